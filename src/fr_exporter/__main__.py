@@ -1,0 +1,5 @@
+import sys
+
+from fr_exporter.cli.main import main
+
+sys.exit(main())

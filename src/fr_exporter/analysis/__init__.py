@@ -1,0 +1,1 @@
+"""Pure functions from positions and traces to verdict, lag and stragglers."""

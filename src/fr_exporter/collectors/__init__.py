@@ -1,0 +1,1 @@
+"""One file per metric area, each a function of a snapshot."""

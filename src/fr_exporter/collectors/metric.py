@@ -1,0 +1,27 @@
+"""A metric is declared once; the exposition and the reference page both come from the declaration."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from fr_exporter.model.histogram import Histogram
+
+JOB = ("training_job",)
+WORLD = (*JOB, "world")
+RANK = (*WORLD, "rank")
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    name: str  # as scraped, `_total` included
+    kind: Literal["gauge", "counter", "histogram"]
+    labels: tuple[str, ...]
+    help: str
+
+    def __call__(self, labels: tuple[str, ...], value: float | Histogram) -> "Sample":
+        return Sample(self, labels, value)
+
+
+class Sample(NamedTuple):
+    metric: Metric
+    labels: tuple[str, ...]  # an empty value leaves its label out
+    value: float | Histogram

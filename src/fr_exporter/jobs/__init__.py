@@ -1,0 +1,1 @@
+"""Watches the inputs, keeps each world's state and publishes immutable snapshots."""

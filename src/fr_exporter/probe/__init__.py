@@ -1,0 +1,1 @@
+"""Runs inside the trainer and publishes raw facts. Nothing here raises into the caller."""

@@ -1,0 +1,1 @@
+"""The stats file: its layout, writer and reader."""

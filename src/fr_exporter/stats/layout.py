@@ -1,0 +1,45 @@
+"""The bytes of a stats file, as docs/stats-format.md describes them."""
+
+import os
+import struct
+import zlib
+
+MAGIC = b"FRSTATS\0"
+VERSION = 1
+SUFFIX = ".frstats"
+
+HEADER = struct.Struct("<8sII")  # magic, version, number of sections
+SECTION = struct.Struct("<24sII")  # name, offset of its two slots, payload capacity of each
+SLOT = struct.Struct("<IIQ")  # CRC-32 of the rest of the slot's header and the payload, payload length, update number
+_CHECKED = struct.Struct("<IQ")
+
+MAX_SECTIONS = 64
+MAX_CAPACITY = 1 << 20
+
+# Readers follow each file's own table, so capacities can change without a new version.
+CAPACITIES = {
+    "process": 2048,
+    "drops": 2048,
+    "rank": 32768,
+    "pulse": 16384,
+    "stack": 16384,
+    "pause": 1024,
+    "end": 2048,
+    "event_cache": 2048,
+    "weight_sync": 65536,
+    "planner": 32768,
+}
+
+
+def pack_slot(update: int, payload: bytes) -> bytes:
+    checked = _CHECKED.pack(len(payload), update) + payload
+    return zlib.crc32(checked).to_bytes(4, "little") + checked
+
+
+def slot_offset(section_offset: int, capacity: int, slot: int) -> int:
+    return section_offset + slot * (SLOT.size + capacity)
+
+
+def stats_directory() -> str:
+    """Where writers and the exporter meet. The default is per user, since users of one host cannot share a folder."""
+    return os.environ.get("FR_EXPORTER_STATS_DIR") or f"/dev/shm/fr-exporter-{os.getuid()}"

@@ -1,0 +1,92 @@
+"""Reads a stats file with read(): a mapping of a truncated tmpfs file would kill the reader with SIGBUS."""
+
+import fcntl
+import os
+import stat
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fr_exporter.stats import layout
+
+_FLOCK = struct.Struct("hhqqi4x")  # Linux's struct flock: type, whence, start, length, pid
+_ATTEMPTS = 4
+
+
+class StatsError(Exception):
+    """The file is not a stats file that this release can read."""
+
+
+@dataclass(frozen=True)
+class Section:
+    update: int
+    payload: bytes
+
+
+@dataclass(frozen=True)
+class StatsFile:
+    path: str
+    sections: Mapping[str, Section]  # only those that have been written
+    locked: bool  # its writer holds the lock; never true of the reader's own process
+    pid: int | None  # the writer's, where it is visible from here
+
+
+def read_stats(path: str, previous: StatsFile | None = None) -> StatsFile:
+    """Raises OSError or StatsError. A section that has not changed since `previous` is the same object again."""
+    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC)
+    try:
+        if not stat.S_ISREG(os.fstat(fd).st_mode):
+            raise StatsError("not a regular file")
+        # The lock comes first: once it is seen gone, what is read after it is the writer's last word.
+        locked, pid = _lock_holder(fd)
+        sections = {}
+        for name, offset, capacity in _table(fd):
+            section = _read_section(fd, offset, capacity, previous.sections.get(name) if previous else None)
+            if section:
+                sections[name] = section
+        return StatsFile(path, sections, locked, pid)
+    finally:
+        os.close(fd)
+
+
+def _lock_holder(fd: int) -> tuple[bool, int | None]:
+    kind, _, _, _, pid = _FLOCK.unpack(fcntl.fcntl(fd, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0)))
+    locked = kind != fcntl.F_UNLCK
+    return locked, pid if locked and pid > 0 else None
+
+
+def _table(fd: int) -> list[tuple[str, int, int]]:
+    head = os.pread(fd, layout.HEADER.size + layout.MAX_SECTIONS * layout.SECTION.size, 0)
+    if len(head) < layout.HEADER.size or not head.startswith(layout.MAGIC):
+        raise StatsError("not a stats file: the magic number is missing")
+    _, version, count = layout.HEADER.unpack_from(head)
+    if version != layout.VERSION:
+        raise StatsError(f"format version {version}; this release reads version {layout.VERSION}")
+    rows = head[layout.HEADER.size :][: count * layout.SECTION.size]
+    if len(rows) != count * layout.SECTION.size:
+        raise StatsError(f"the section table is cut short, or has over {layout.MAX_SECTIONS} sections")
+    table = [(name.rstrip(b"\0").decode("ascii", "replace"), *rest) for name, *rest in layout.SECTION.iter_unpack(rows)]
+    if any(capacity > layout.MAX_CAPACITY for _, _, capacity in table):
+        raise StatsError(f"a section is larger than the limit of {layout.MAX_CAPACITY} bytes")
+    return table
+
+
+def _read_section(fd: int, offset: int, capacity: int, known: Section | None) -> Section | None:
+    for _ in range(_ATTEMPTS):  # a fast writer can overwrite both slots between two reads
+        slots = []
+        for index in (0, 1):
+            at = layout.slot_offset(offset, capacity, index)
+            head = os.pread(fd, layout.SLOT.size, at)
+            if len(head) < layout.SLOT.size:
+                raise StatsError("truncated")
+            _, length, update = layout.SLOT.unpack(head)
+            slots.append((update, length, at))
+        for update, length, at in sorted(slots, reverse=True):
+            if update <= (known.update if known else 0):
+                return known
+            raw = os.pread(fd, layout.SLOT.size + min(length, capacity), at)
+            if raw == layout.pack_slot(update, raw[layout.SLOT.size :]):
+                return Section(update, raw[layout.SLOT.size :])
+    if known is None:
+        raise StatsError("both slots of a section fail their checksum")
+    return known

@@ -1,0 +1,77 @@
+"""Outside programs and data, and waiting on conditions."""
+
+import contextlib
+import importlib.util
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def missing(reason):
+    """Skips the test, or fails it in CI, where everything is meant to be installed."""
+    if os.environ.get("CI"):
+        pytest.fail(f"{reason}, and CI must not skip")
+    pytest.skip(reason)
+
+
+def program(name):
+    found = shutil.which(name, path=f"{ROOT / '.tools/bin'}{os.pathsep}{os.environ['PATH']}")
+    return found or missing(f"{name} is not installed")
+
+
+def library(name):
+    if importlib.util.find_spec(name) is None:
+        missing(f"the Python package {name} is not installed")
+
+
+def shared(relative):
+    path = ROOT.parent / "shared" / relative
+    return path if path.exists() else missing(f"../shared/{relative} is not there")
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def wait_for(condition, what, timeout=120):
+    """Returns the condition's first true value. `what` may be a function, to describe the state at the time-out."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            pytest.fail(f"timed out waiting for {what() if callable(what) else what}")
+        time.sleep(0.05)
+    return value
+
+
+def clean_environment(**variables):
+    """This process's environment without settings of ours or of the recorder, plus `variables`."""
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(("FR_EXPORTER_", "TORCH_FR_", "TORCH_NCCL_"))}
+    return kept | {name: str(value) for name, value in variables.items()}
+
+
+@contextlib.contextmanager
+def process(command, **options):
+    """Runs a command, and on the way out ends it and the descendants it still has."""
+    with subprocess.Popen([str(word) for word in command], **options) as child:
+        try:
+            yield child
+        finally:
+            family = []
+            if child.poll() is None:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    family = psutil.Process(child.pid).children(recursive=True)
+            child.kill()
+            for member in family:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    member.send_signal(signal.SIGKILL)
