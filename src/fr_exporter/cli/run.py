@@ -1,0 +1,81 @@
+"""`fr-exporter run`: becomes the training command, with the recorder on and the probe attached."""
+
+import argparse
+import os
+import signal
+import sys
+
+from fr_exporter.cli.flags import Parser, UsageError, seconds
+from fr_exporter.cli.install_probe import STARTUP_FOLDER
+from fr_exporter.cli.run_serve import serve_beside_this_process
+from fr_exporter.probe.switches import missing_variables
+from fr_exporter.stats.layout import stats_directory
+
+
+def configure(parser: Parser) -> None:
+    parser.usage = "%(prog)s [options] -- COMMAND [ARGUMENT ...]"
+    parser.flag("--dump-dir", metavar="DIR", help="where PyTorch's dumps and the probe's snapshots go")
+    parser.flag("--stats-dir", metavar="DIR", default=stats_directory(), help="a tmpfs folder that the exporter reads")
+    parser.flag("--training-job", metavar="NAME", help="the training_job label")
+    parser.flag("--sample", choices=("auto", "on", "off"), help="sample the recorder for durations and stragglers")
+    parser.flag("--count-events", action="store_true", help="count the CUDA event cache's hits and misses")
+    parser.flag("--serve", action="store_true", help="also run the exporter, until shortly after the job ends")
+    parser.flag("--web.listen-address", metavar="HOST:PORT", help="with --serve: the address to serve on")
+    parser.flag("--stall-after", metavar="SECONDS", type=seconds, help="with --serve: how long a stall is ignored")
+    parser.add_argument("command", metavar="COMMAND", nargs=argparse.REMAINDER, help="such as: torchrun train.py")
+
+
+def main(args: argparse.Namespace) -> int:
+    command = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if not command or not command[0]:
+        raise UsageError("no command to run; try: fr-exporter run -- torchrun train.py")
+    if "," in (args.dump_dir or ""):
+        raise UsageError(f"a job has one dump folder, with no comma in its name, not {args.dump_dir!r}")
+
+    environment = os.environ | _settings(args)
+    environment |= missing_variables(environment, _make_dump_folder(args.dump_dir))
+    if args.serve:
+        serve_beside_this_process(_serve_flags(args), environment)
+    others = [environment["PYTHONPATH"]] if environment.get("PYTHONPATH") else []
+    environment["PYTHONPATH"] = os.pathsep.join([str(STARTUP_FOLDER), *others])
+    return _become(command, environment)
+
+
+def _settings(args: argparse.Namespace) -> dict[str, str]:
+    """What the probe reads. Paths are absolute, since ranks may change folder."""
+    settings = {
+        "FR_EXPORTER_DUMP_DIR": args.dump_dir and os.path.abspath(args.dump_dir),
+        "FR_EXPORTER_STATS_DIR": args.stats_dir and os.path.abspath(args.stats_dir),
+        "FR_EXPORTER_TRAINING_JOB": args.training_job,
+        "FR_EXPORTER_SAMPLE": args.sample,
+        "FR_EXPORTER_COUNT_EVENTS": args.count_events and "1",
+    }
+    return {name: value for name, value in settings.items() if value}
+
+
+def _serve_flags(args: argparse.Namespace) -> list[str]:
+    flags = {"--web.listen-address": args.web_listen_address, "--stall-after": args.stall_after}
+    return [f"{name}={value}" for name, value in flags.items() if value is not None]
+
+
+def _make_dump_folder(directory: str | None) -> str | None:
+    """PyTorch does not create it. A folder that cannot be made is no reason to lose a place in the queue."""
+    if not directory:
+        return None
+    try:
+        os.makedirs(directory, exist_ok=True)
+    except OSError as error:
+        print(f"fr-exporter: cannot create {directory}: {error.strerror}; running without it", file=sys.stderr)
+        return None
+    return os.path.abspath(directory)
+
+
+def _become(command: list[str], environment: dict[str, str]) -> int:
+    """No process of ours stays between the job and its parent, so signals, streams and the exit status are its own."""
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        print(f"fr-exporter: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
+        return 127 if isinstance(error, FileNotFoundError) else 126  # as a shell does

@@ -1,0 +1,71 @@
+"""`fr-exporter run --serve`: an exporter that lives as long as the job, and that the job cannot notice."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+
+import psutil
+
+_LINGER_SECONDS = "10"  # two scrapes, for the dump that a dying job writes
+_POLL_SECONDS = 0.25
+
+
+def serve_beside_this_process(flags: list[str], environment: Mapping[str, str]) -> None:
+    """Returns at once. The keeper is a grandchild in its own session, out of reach of the job's `wait` and Ctrl-C."""
+    linger = {"FR_EXPORTER_LINGER": environment.get("FR_EXPORTER_LINGER") or _LINGER_SECONDS}
+    try:
+        job = psutil.Process()
+        child = os.fork()
+    except (OSError, psutil.Error) as error:
+        print(f"fr-exporter: cannot start the exporter: {error}; running without it", file=sys.stderr)
+        return
+    if child:
+        with contextlib.suppress(ChildProcessError):  # where SIGCHLD is ignored
+            os.waitpid(child, 0)
+        return
+    try:
+        os.setsid()
+        if os.fork() == 0:
+            _release_streams()
+            _keep([sys.executable, "-m", "fr_exporter", "serve", *flags], {**environment, **linger}, job)
+    finally:
+        os._exit(0)  # whatever happened, this copy must not go on to run the job a second time
+
+
+def _release_streams() -> None:
+    """Keeps only stderr, so that whoever reads the job's output sees it end when the job does."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, 0)
+    os.dup2(nothing, 1)
+    os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)
+
+
+def _keep(command: list[str], environment: Mapping[str, str], job: psutil.Process) -> None:
+    """Restarts an exporter that stops, ever more slowly: the previous job's may hold the port for a little longer."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    pause = 2.0
+    while _alive(job):
+        with subprocess.Popen(command, env=environment) as exporter:
+            try:
+                _wait(job, until=lambda: exporter.poll() is not None)
+            finally:
+                exporter.terminate()
+        retry_at = time.monotonic() + pause
+        _wait(job, until=lambda: time.monotonic() > retry_at)  # noqa: B023
+        pause *= 2
+
+
+def _wait(job: psutil.Process, until: Callable[[], bool]) -> None:
+    while _alive(job) and not until():
+        time.sleep(_POLL_SECONDS)
+
+
+def _alive(job: psutil.Process) -> bool:
+    try:
+        return job.is_running() and job.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
