@@ -27,6 +27,7 @@ CAPACITIES = {
     "end": 2048,
     "event_cache": 2048,
     "weight_sync": 65536,
+    "syncing": 16384,
     "planner": 32768,
 }
 

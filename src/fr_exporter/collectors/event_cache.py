@@ -1,0 +1,35 @@
+"""PyTorch's cache of CUDA events. A rank's sources measure the same requests, so they must never be summed."""
+
+from collections.abc import Iterator
+
+from fr_exporter.collectors.metric import RANK, Metric, Sample
+from fr_exporter.model.snapshot import Snapshot
+
+_SOURCE = (*RANK, "source")
+_ESTIMATE = " With source=estimated it is an estimate, from the peak of unfinished NCCL works."
+
+REQUESTS = Metric("fr_event_cache_requests_total", "counter", _SOURCE, "CUDA events asked of the cache." + _ESTIMATE)
+HITS = Metric("fr_event_cache_hits_total", "counter", _SOURCE, "Requests that reused a cached CUDA event." + _ESTIMATE)
+HIT_RATIO = Metric(
+    "fr_event_cache_hit_ratio", "gauge", _SOURCE, "Hits over requests since the process began." + _ESTIMATE
+)
+POOL = Metric("fr_event_cache_pool_events", "gauge", _SOURCE, "CUDA events in the pool, in use or free." + _ESTIMATE)
+ENABLED = Metric("fr_event_cache_enabled", "gauge", RANK, "1 where a NCCL rank's CUDA event cache is on, else 0.")
+
+
+def collect(snapshot: Snapshot) -> Iterator[Sample]:
+    for job, records in snapshot.records.items():
+        for (world, rank, source), cache in records.event_caches.items():
+            labels = (*_rank(job, world, rank), source)
+            yield REQUESTS(labels, cache.requests)
+            yield HITS(labels, cache.hits)
+            if cache.requests:
+                yield HIT_RATIO(labels, cache.hits / cache.requests)
+            if cache.pool is not None:
+                yield POOL(labels, cache.pool)
+        for (world, rank), enabled in records.event_cache_enabled.items():
+            yield ENABLED(_rank(job, world, rank), int(enabled))
+
+
+def _rank(job: str, world: str | None, rank: int | None) -> tuple[str, str, str]:
+    return job, world or "", "" if rank is None else str(rank)

@@ -1,0 +1,88 @@
+"""Estimates the CUDA event cache's use from the recorder.
+
+A NCCL work holds its events until it is retired, and the cache allocates only when all that it has are held. So the
+pool is as large as the most works ever unfinished at once, and every other request was a hit.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+_MAX_ENTRIES = 4096  # bounds the time for which a sample of a huge ring competes with the trainer
+_MAX_THREADS = 64
+
+
+class Estimate:
+    def __init__(self, timing: bool) -> None:
+        self._timing = timing
+        self._calls = self._last_calls = self._hits = self._counter_peak = 0
+        self._last: dict[int, tuple[int, int]] = {}  # each group's enqueued and completed
+        self._highest: dict[int, int] = {}
+        self._mixed: set[int] = set()
+        self._p2p: dict[object, int] = {}
+        self._thread_peaks: dict[object, int] = {}
+
+    def observe(self, counters: Mapping[int, tuple[int, int, int]], calls: int) -> None:
+        self._calls += max(calls - self._last_calls, 0)  # the sum falls when a group is destroyed
+        self._last_calls = calls
+        unfinished = 0
+        for group, (enqueued, started, completed) in counters.items():
+            self._timing |= started > 0
+            self._highest[group] = max(self._highest.get(group, 0), enqueued)
+            was_enqueued, was_completed = self._last.get(group, (-1, -1))
+            self._last[group] = (enqueued, completed)
+            if enqueued < was_enqueued or completed < was_completed or completed > enqueued:
+                self._distrust(group)
+            if group not in self._mixed:
+                unfinished += max(enqueued, 0) - max(completed, 0)
+        self._counter_peak = max(self._counter_peak, unfinished)
+
+    def learn(self, peaks: Mapping[object, int], counts: Mapping[Any, tuple[int, int]]) -> None:
+        """Takes what `read_entries` found."""
+        for thread, peak in peaks.items():
+            if thread in self._thread_peaks or len(self._thread_peaks) < _MAX_THREADS:
+                self._thread_peaks[thread] = max(self._thread_peaks.get(thread, 0), peak)
+        for group, (collectives, p2p) in counts.items():
+            self._p2p[group] = max(self._p2p.get(group, 0), p2p)
+            if collectives and p2p:
+                self._distrust(group)
+
+    def figures(self) -> tuple[int, int, int]:
+        """Requests, hits and the pool's size. Requests and hits never fall."""
+        events = 2 if self._timing else 1
+        works = max(self._calls + sum(self._p2p.values()), sum(self._highest.values()))
+        peak = min(max(self._counter_peak, sum(self._thread_peaks.values()), 1), works)
+        self._hits = max(self._hits, (works - peak) * events)
+        return works * events, self._hits, peak * events
+
+    def _distrust(self, group: int) -> None:
+        """With both p2p and collectives, a group's counters jump between two counts and their gap is no depth."""
+        if group not in self._mixed:
+            self._mixed.add(group)
+            self._counter_peak = 0  # it may have come from such a gap
+
+
+def read_entries(entries: Sequence[Mapping[str, Any]]) -> tuple[dict[object, int], dict[Any, tuple[int, int]]]:
+    """Each thread's peak of works held at once, and each group's counts of collectives and of p2p calls."""
+    changes: dict[object, list[tuple[int, int]]] = defaultdict(list)
+    counts: dict[Any, tuple[int, int]] = {}
+    seen, overtaken = set(), set()
+    for entry in reversed(entries[-_MAX_ENTRIES:]):
+        group = entry.get("pg_id")
+        numbers = (entry.get("collective_seq_id", entry.get("seq_id", 0)), entry.get("p2p_seq_id", 0))
+        if (group, numbers) in seen:  # a member of a batch: the closing entry holds the events of them all
+            continue
+        seen.add((group, numbers))
+        counts.setdefault(group, numbers)
+        created, thread = entry.get("time_created_ns"), changes[entry.get("thread_id")]
+        if created is None:
+            continue
+        if entry.get("retired"):
+            overtaken.add(group)
+            if ended := entry.get("time_discovered_completed_ns"):
+                thread += [(created, 1), (ended, -1)]
+        elif group not in overtaken:  # else it will never retire, like one captured in a CUDA graph
+            thread.append((created, 1))
+    peaks = {thread: max(accumulate(step for _, step in sorted(steps)), default=0) for thread, steps in changes.items()}
+    return peaks, counts
