@@ -44,11 +44,10 @@ class Channel:
 
     def drop(self, what: str, cause: object) -> None:
         with contextlib.suppress(Exception):
-            with self._lock:
-                self._drops[what] = self._drops.get(what, 0) + 1
-                if self._writer:
-                    self._writer.write("drops", encode(self._drops).encode())
             self.warn(what, f"{what} dropped: {cause}")
+        with contextlib.suppress(Exception), self._lock:
+            self._drops[what] = self._drops.get(what, 0) + 1
+            self.publish("drops", self._drops)
 
     def warn(self, topic: str, message: str) -> None:
         """Once per topic, straight to the descriptor: `warnings` can be set to raise, and `logging` takes locks."""

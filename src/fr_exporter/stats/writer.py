@@ -32,6 +32,7 @@ class StatsWriter:
             os.posix_fallocate(self._fd, 0, size)  # a tmpfs that fills up later cannot fail an update
             os.pwrite(self._fd, head, 0)
             fcntl.lockf(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._identity = os.fstat(self._fd)
             os.rename(draft, self.path)
         except OSError:
             os.close(self._fd)
@@ -44,12 +45,21 @@ class StatsWriter:
         if len(payload) > capacity:
             raise ValueError(f"{len(payload)} bytes do not fit the {capacity} of the stats section {section!r}")
         with self._lock:
+            if not self._owns_descriptor():
+                raise OSError(f"{self.path} has been closed")
             update = self._updates[section] + 1
             os.pwrite(self._fd, layout.pack_slot(update, payload), layout.slot_offset(offset, capacity, update % 2))
             self._updates[section] = update
 
     def close(self) -> None:
         """Takes no lock, because a forked child calls it on a copy whose lock another thread may have held."""
-        fd, self._fd = self._fd, -1
-        if fd >= 0:
+        if self._owns_descriptor():
+            fd, self._fd = self._fd, -1
             os.close(fd)
+
+    def _owns_descriptor(self) -> bool:
+        """A program can close descriptors wholesale. The number may then be its checkpoint's, and is not touched."""
+        try:
+            return os.path.samestat(os.fstat(self._fd), self._identity)
+        except OSError:
+            return False
