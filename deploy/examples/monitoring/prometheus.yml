@@ -1,0 +1,18 @@
+# What the chart's PodMonitor does, for a Prometheus without the operator.
+scrape_configs:
+  - job_name: fr-exporter
+    scrape_interval: 5s
+    honor_labels: true
+    kubernetes_sd_configs:
+      - role: pod
+        selectors:
+          - {role: pod, label: fr-exporter/mode}
+    relabel_configs:
+      - action: keep
+        source_labels: [__meta_kubernetes_pod_container_name, __meta_kubernetes_pod_phase]
+        regex: fr-exporter;Running
+      - {source_labels: [__meta_kubernetes_pod_ip], regex: "([^:]+)", target_label: __address__, replacement: "$1:19870"}
+      - {source_labels: [__meta_kubernetes_pod_ip], regex: "(.*:.*)", target_label: __address__, replacement: "[$1]:19870"}
+      - {target_label: app, replacement: fr-exporter}
+      - {source_labels: [__meta_kubernetes_namespace], target_label: namespace}
+      - {source_labels: [__meta_kubernetes_pod_name], target_label: pod}

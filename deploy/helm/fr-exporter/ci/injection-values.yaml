@@ -1,0 +1,8 @@
+injection:
+  enabled: true
+podMonitor:
+  labels:
+    release: monitoring
+prometheusRule:
+  labels:
+    release: monitoring

@@ -1,0 +1,6 @@
+standalone:
+  enabled: true
+  dumpVolume:
+    persistentVolumeClaim:
+      claimName: dumps
+  subPath: traces

@@ -1,0 +1,38 @@
+{{- if .Values.podMonitor.enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ include "fr-exporter.fullname" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- merge (dict) .Values.podMonitor.labels (include "fr-exporter.labels" . | fromYaml) | toYaml | nindent 4 }}
+spec:
+  namespaceSelector:
+    any: true
+  selector:
+    matchExpressions:
+      - {key: fr-exporter/mode, operator: Exists}
+  podMetricsEndpoints:
+    - interval: {{ .Values.podMonitor.interval }}
+      # fr_rank_info has its own `pod` and `node`.
+      honorLabels: true
+      relabelings:
+        # A pod has an address while its init containers run, before any exporter could answer.
+        - action: keep
+          sourceLabels: [__meta_kubernetes_pod_container_name, __meta_kubernetes_pod_phase]
+          regex: fr-exporter;Running
+        # The sidecar declares no port.
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_ip]
+          regex: ([^:]+)
+          targetLabel: __address__
+          replacement: "$1:{{ int .Values.port }}"
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_ip]
+          regex: (.*:.*)
+          targetLabel: __address__
+          replacement: "[$1]:{{ int .Values.port }}"
+        # How the rules find our `up` series.
+        - action: replace
+          targetLabel: app
+          replacement: fr-exporter
+{{- end }}
