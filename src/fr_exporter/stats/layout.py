@@ -7,6 +7,8 @@ import zlib
 MAGIC = b"FRSTATS\0"
 VERSION = 1
 SUFFIX = ".frstats"
+SAMPLE_SUFFIX = ".trace"  # after the stats file's name: the rank's latest recorder sample
+TERMINATED_SUFFIX = ".term"  # likewise: empty, until the rank is sent SIGTERM
 
 HEADER = struct.Struct("<8sII")  # magic, version, number of sections
 SECTION = struct.Struct("<24sII")  # name, offset of its two slots, payload capacity of each

@@ -1,0 +1,129 @@
+"""Everything known about one rank at one moment, whether from a dump or from its probe."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+from fr_exporter.model.trace import Call, Frame, Trace
+
+Members = range | tuple[int, ...]
+
+IN_A_TRANSFER = "waits in a send or receive, which gloo does not record"
+
+
+class Group(NamedTuple):
+    label: str  # the same on every member and unique in the world
+    description: str
+    members: Members | None  # world ranks in group-rank order; None where the source does not say
+    on_device: bool  # runs on a GPU's queue, where finishing means success; gloo retires a failure too
+    comparable: bool = True  # False where the source cannot tell which ranks' numbers belong together
+    inferred: bool = False  # `members` are those seen to use it, and there may be more
+
+
+class Pending(NamedTuple):
+    """The oldest unfinished collective of a group."""
+
+    sequence: int
+    call: Call | None = None
+    first_synchronising: int | None = None  # the oldest unfinished one of that kind
+    started: bool | None = None  # None without timing
+    oldest: bool = False  # nothing of this rank's, in any group, is queued before it
+
+
+class Position(NamedTuple):
+    enqueued: int
+    completed: int | None  # None while counters alone cannot tell
+    confirmed: int = 0  # the last known to have finished by itself and in time, not by an abort
+    synchronised: int = 0  # the last finished that every member must have called
+    pending: Pending | None = None
+    timeout: float | None = None
+
+
+class Transfer(NamedTuple):
+    """Unfinished sends or receives of one rank with one peer. Ranks are world ranks."""
+
+    group: str
+    source: int
+    destination: int
+    number: int
+    timeout: float | None = None
+
+
+class Ending(Enum):
+    CLEAN = "clean"
+    CRASHED = "crashed"  # by an exception of its own
+    LOST_PEER = "lost_peer"  # by an exception out of torch.distributed
+    TERMINATED = "terminated"  # told to stop
+    VANISHED = "vanished"  # killed, aborted, or gone without running exit handlers
+
+
+class End(NamedTuple):
+    how: Ending
+    earliest: float
+    latest: float
+    detail: str = ""
+
+
+class Usage(NamedTuple):
+    cpu_seconds: float
+    resident_bytes: int
+    state: str
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """What only a probe knows."""
+
+    host: str = ""
+    local_rank: int | None = None
+    gpu_uuid: str = ""
+    recorder: str = "on"  # on, off, or unavailable: the probe cannot read it and has stood down
+    dump_path: str = ""  # where PyTorch will write this rank's dump
+    dump_visible: bool | None = None
+    silent_seconds: float = 0.0  # since the last heartbeat
+    busy: bool = False  # taking a sample, which holds the GIL
+    pause: str = ""  # the reason of a declared pause that has time left
+    waiting_seconds: float | None = None  # time so far with something unfinished, sampled at each heartbeat
+    cpu_seconds: float | None = None  # the probe's own
+    end: End | None = None
+    usage: Usage | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Rank:
+    rank: int
+    seen_at: float  # when this was true, on the wall clock
+    idle_seconds: float  # without progress by then; infinite where it has never been seen to move
+    groups: tuple[Group, ...] = ()
+    positions: Mapping[str, Position] = field(default_factory=dict)  # by group label; absent where unknown
+    transfers: tuple[Transfer, ...] = ()
+    unplaced: tuple[int, ...] = ()  # counters that belong to no known group, or may count sends and receives
+    busy: bool = False  # something is unfinished that is neither a position nor a transfer
+    hidden_wait: str = ""  # why it may be waiting where the recorder cannot see
+    background: frozenset[str] = frozenset()  # groups that only a thread beside the training uses
+    partial: bool = False  # some collectives run in CUDA graphs, out of the recorder's sight
+    unrecorded_transfers: bool = False  # it sends or receives on gloo, which leaves no entry
+    trace: Trace | None = None
+    last_call: tuple[Frame, ...] = ()  # innermost first: where it called its oldest unfinished op, or else its last
+    stack: tuple[Frame, ...] = ()  # innermost first: where its training thread is now
+    probe: Probe | None = None
+
+    @property
+    def pending(self) -> dict[str, Pending]:
+        """Unfinished collectives by group. A background thread's wait neither counts nor excuses."""
+        return {g: p.pending for g, p in self.positions.items() if p.pending and g not in self.background}
+
+    @property
+    def unfinished(self) -> bool:
+        return self.busy or bool(self.transfers) or bool(self.pending)
+
+    @property
+    def timeout(self) -> float | None:
+        """The shortest timeout of what it waits in."""
+        timeouts = [self.positions[g].timeout for g in self.pending] + [t.timeout for t in self.transfers]
+        return min(filter(None, timeouts), default=None)
+
+    @property
+    def end(self) -> End | None:
+        return self.probe.end if self.probe else None

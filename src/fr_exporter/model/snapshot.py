@@ -1,0 +1,52 @@
+"""What the exporter knows at one moment. Immutable, so a scrape never waits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fr_exporter.model.records import Records
+from fr_exporter.model.timings import Timings
+from fr_exporter.model.verdict import Verdict
+from fr_exporter.model.world import World
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Job:
+    """One world of a training job. The same object recurs in snapshots for as long as nothing in it changes."""
+
+    name: str
+    label: str  # the `world` label
+    source: str  # probe, dumps or control_plane
+    world: World
+    verdict: Verdict
+    timings: Timings = field(default_factory=Timings)
+    attempt: str = ""  # the operator's attempt and torchrun's restart count, where known
+    started_at: float | None = None
+    folder: str = ""  # of its dumps
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    path: str  # below its dump directory; a worker's address
+    reason: str  # one of a few fixed words, fit for a label
+    detail: str
+
+
+@dataclass(frozen=True, slots=True)
+class Watched:
+    kind: str  # dumps, stats or worker
+    path: str
+    readable: bool
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Snapshot:
+    taken_at: float = 0.0
+    jobs: tuple[Job, ...] = ()
+    records: Mapping[str, Records] = field(default_factory=dict)  # by training job
+    unreadable: tuple[Unreadable, ...] = ()
+    watched: tuple[Watched, ...] = ()
+    files_read: int = 0
+    files_refused: Mapping[str, int] = field(default_factory=dict)  # by reason
+    training_job: str = ""  # as configured
+    pod: str = ""
+    node: str = ""

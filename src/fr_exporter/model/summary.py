@@ -1,0 +1,83 @@
+"""The verdict in words: the same sentence in the log, the terminal and the page."""
+
+import re
+from collections.abc import Sequence
+
+from fr_exporter.model.records import Records
+from fr_exporter.model.snapshot import Job
+from fr_exporter.model.trace import Frame
+from fr_exporter.model.verdict import Activity, Cause, Culprit, State
+from fr_exporter.model.world import ranges
+
+_LIBRARY = re.compile(
+    r"/(torch|fr_exporter)/|/lib/python3\.\d+/(?!site-packages|dist-packages)|^<frozen |\.(cpp|cc|c|h|so)\b|^\?\?"
+)
+_SHOWN = 3
+
+
+def own_frame(frames: Sequence[Frame]) -> Frame | None:
+    """The innermost frame that is not PyTorch's or Python's."""
+    return next(
+        (f for f in frames if not _LIBRARY.search(f.file) or f.file.endswith("demo_job.py")),
+        frames[0] if frames else None,
+    )
+
+
+def duration(seconds: float) -> str:
+    for unit, size, limit in (("s", 1, 120), ("min", 60, 120), ("h", 3600, 48)):
+        if seconds < size * limit:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds / 86400:.0f} days"
+
+
+def name_ranks(ranks: Sequence[int], limit: int = 60) -> str:
+    text = ranges(ranks)
+    if len(text) > limit:
+        text = f"{text[:limit].rpartition(', ')[0]}, ... ({len(ranks)} in all)"
+    return f"rank {text}" if len(ranks) == 1 else f"ranks {text}"
+
+
+def accusation(job: Job, culprit: Culprit) -> str:
+    rank = job.world.ranks[culprit.rank]
+    where = f" on {rank.probe.host}" if rank.probe and rank.probe.host else ""
+    text = f"rank {culprit.rank}{where} {culprit.evidence}"
+    if culprit.cause is not Cause.DEAD and (frame := own_frame(rank.stack)):
+        if culprit.cause is Cause.UNRESPONSIVE or rank.end:
+            return f"{text}; it was last seen in {frame}"
+        return f"{text}; it has been in {frame} for {duration(rank.idle_seconds)}"
+    if frame := own_frame(rank.last_call):
+        return f"{text}; its {'unfinished' if rank.unfinished else 'last'} call came from {frame}"
+    return text
+
+
+def summary(job: Job, records: Records | None = None) -> str:
+    verdict = job.verdict
+    parts = [accusation(job, culprit) for culprit in verdict.culprits[:_SHOWN]]
+    if len(verdict.culprits) > _SHOWN:
+        parts.append(f"there is evidence against {name_ranks([c.rank for c in verdict.culprits[_SHOWN:]])} too")
+    if not parts:
+        parts = [f"{name_ranks(doubt.ranks)} cannot be ruled out: {doubt.reason}" for doubt in verdict.doubts[:_SHOWN]]
+    if verdict.state in (State.DESYNC, State.STALLED):
+        for sync in records.running_syncs[:1] if records else ():
+            if sync.awaited:
+                parts.append(f"a weight sync is waiting for {', '.join(sync.awaited[:_SHOWN])}")
+        if count := len(verdict.waiting):
+            them = "" if not verdict.culprits else " on it" if len(verdict.culprits) == 1 else " on them"
+            unexplained = "" if parts else ", and nothing in sight explains it"
+            parts.append(f"{count} {'rank waits' if count == 1 else 'ranks wait'}{them}{unexplained}")
+    return "; ".join(parts) or _all_is_quiet(job)
+
+
+def _all_is_quiet(job: Job) -> str:
+    doing = set(job.verdict.activity.values())
+    if job.verdict.state is State.NO_DATA:
+        probes = any(rank.probe for rank in job.world.ranks.values())
+        return (
+            "the recorder is off or cannot be read: set TORCH_FR_BUFFER_SIZE" if probes else "no dump here can be used"
+        )
+    if doing <= {Activity.EXITED, Activity.FAILED, Activity.DEAD}:
+        return "the job has ended"
+    if paused := [number for number, activity in job.verdict.activity.items() if activity is Activity.PAUSED]:
+        probe = job.world.ranks[paused[0]].probe
+        return f"{name_ranks(paused)} declared a pause ({probe.pause if probe else ''})"
+    return f"no rank holds up another ({len(job.world.ranks)} of {job.world.size} in sight)"

@@ -1,0 +1,32 @@
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from fr_exporter.model.rank import Group, Rank
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class World:
+    """The ranks in sight of one `init_process_group`. Ranks are only ever compared within a world."""
+
+    size: int
+    ranks: Mapping[int, Rank]  # by rising rank
+    groups: Mapping[str, Group]
+    live: bool = False  # seen now, all at once; dumps are each from a moment of their own
+    set_aside: Mapping[int, str] = field(default_factory=dict)  # ranks whose dump cannot be used, and why
+
+    def members_in_sight(self, label: str) -> list[Rank]:
+        members = self.groups[label].members or ()
+        if isinstance(members, range) and len(members) > len(self.ranks):
+            return [rank for number, rank in self.ranks.items() if number in members]
+        return [self.ranks[number] for number in members if number in self.ranks]
+
+
+def ranges(ranks: Iterable[int]) -> str:
+    """`0-3, 8, 10-11`."""
+    runs: list[list[int]] = []
+    for rank in sorted(ranks):
+        if runs and rank == runs[-1][1] + 1:
+            runs[-1][1] = rank
+        else:
+            runs.append([rank, rank])
+    return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)

@@ -1,0 +1,72 @@
+"""Bytes to plain containers. A pickle is data here: nothing that it names is looked up or run."""
+
+import io
+import json
+import pickle
+from typing import Any, NoReturn
+
+from fr_exporter.recorder.refusal import Refused
+
+_WRAPPINGS = 3
+_BYTE_ORDER_MARKS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")
+SNIFF_BYTES = 512
+
+
+class _DataOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise Refused("unsafe", f"the pickle names {module}.{name}; a dump holds only plain data, so it was not run")
+
+    def persistent_load(self, pid: object) -> NoReturn:
+        raise Refused("unsafe", "the pickle refers to an outside object; a dump holds only plain data")
+
+
+def looks_like_dump(head: bytes) -> bool:
+    """By its first bytes, so that a large log or checkpoint is never read. An empty file may yet become one."""
+    text = head.replace(b"\0", b"")  # UTF-16, as PowerShell redirects
+    for mark in _BYTE_ORDER_MARKS:
+        text = text.removeprefix(mark)
+    return not head or head[0] == 0x80 or head[:1] in b"(}]c" or text.lstrip()[:1] in (b"{", b"[", b'"')
+
+
+def decode(data: bytes) -> Any:
+    """Scripts pickle or JSON-encode what a binding had already encoded, so unwrap until it is a container."""
+    document: Any = data
+    for _ in range(_WRAPPINGS):
+        if isinstance(document, str):
+            document = document.encode(errors="replace")
+        if not isinstance(document, bytes | bytearray):
+            break
+        if not document:
+            raise Refused("truncated", "the file is empty")
+        if not looks_like_dump(bytes(document[:SNIFF_BYTES])):
+            raise Refused("not_a_dump", "neither a pickle nor JSON")
+        document = _unpickle(document) if document[:1] in b"\x80(}]c" else _parse_json(document)
+    return document
+
+
+def _unpickle(data: bytes | bytearray) -> Any:
+    try:
+        # Without `peek`, which BytesIO lacks, the unpickler calls `read` for every opcode.
+        return _DataOnly(io.BufferedReader(io.BytesIO(data), 1 << 20)).load()
+    except (Refused, MemoryError):
+        raise
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        if data[0] != 0x80:
+            raise Refused("not_a_dump", "neither a pickle nor JSON") from None
+        if isinstance(error, EOFError) or "truncated" in str(error):
+            raise Refused("truncated", f"the pickle stops after {len(data)} bytes") from None
+        raise Refused("corrupt", f"not a valid pickle: {error}") from None
+
+
+def _parse_json(data: bytes | bytearray) -> Any:
+    text = data.decode(json.detect_encoding(data), errors="replace").rstrip(" \t\r\n\0\x1a")
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise Refused("limit", "nested deeper than the limit of about 1,000 levels") from None
+    except json.JSONDecodeError as error:
+        if error.msg.startswith("Unterminated") or error.pos >= len(text) - len("false"):
+            raise Refused("truncated", f"the JSON stops after {len(data)} bytes") from None
+        raise Refused("corrupt", f"not valid JSON: {error}") from None
+    except ValueError as error:
+        raise Refused("corrupt", f"not valid JSON: {error}") from None

@@ -1,0 +1,91 @@
+"""Brings every format version, pickled or JSON, to one shape."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from fr_exporter.model.rank import Members
+from fr_exporter.recorder.groups import DEFAULT, compact, parse_members
+from fr_exporter.recorder.refusal import Limits, Refused
+
+Entry = dict[str, Any]
+
+
+class Status(NamedTuple):
+    """Raw counters of one group, which follow sends and receives too. -1 until the first update."""
+
+    enqueued: int
+    started: int
+    completed: int
+
+
+@dataclass(frozen=True)
+class Document:
+    entries: list[Entry] | None  # None where the key is missing: counters only, or JSON of an empty ring
+    config: dict[str, tuple[str, Members | None]]  # name: description, members
+    status: dict[int, Status]  # by process-local id
+    legacy: bool = False  # before format 2: one counter for collectives, sends and receives, and no group names
+
+
+def read_document(raw: object, limits: Limits) -> Document:
+    if isinstance(raw, list) and raw and isinstance(raw[0], dict) and "seq_id" in raw[0]:
+        raw = {"entries": raw, "version": "1.0"}  # torch 2.2
+    if not isinstance(raw, dict) or not (raw.keys() & {"pg_config", "pg_status"} or _has_entries(raw)):
+        raise Refused("not_a_dump", "it has none of a dump's keys")
+    entries, config, status = raw.get("entries"), raw.get("pg_config") or {}, raw.get("pg_status") or {}
+    if not isinstance(entries, list | None) or not isinstance(config, dict) or not isinstance(status, dict):
+        raise TypeError("`entries` must be a list, and `pg_config` and `pg_status` mappings")
+    if len(entries or ()) > limits.entries:
+        raise Refused("limit", f"over the limit of {limits.entries} entries (--max-entries)")
+    check_groups(max(len(config), len(status)), limits)
+    if "seq_id" in (entries or [{}])[0] or any(isinstance(group, list) for group in config.values()):
+        return _from_legacy(entries or [], config)
+    return Document(
+        entries,
+        {str(name): (str(group.get("desc", "")), _members(group.get("ranks"))) for name, group in config.items()},
+        {int(pg_id): _status(counters) for pg_id, counters in status.items()},
+    )
+
+
+def check_groups(count: int, limits: Limits) -> None:
+    if count > limits.groups:
+        raise Refused("limit", f"over the limit of {limits.groups} groups a rank (--max-groups)")
+
+
+def _has_entries(raw: dict[Any, Any]) -> bool:
+    entries = raw.get("entries")
+    if not isinstance(entries, list):
+        return False
+    return isinstance(entries[0], dict) and "pg_id" in entries[0] if entries else "version" in raw
+
+
+def _members(ranks: Any) -> Members | None:
+    return parse_members(ranks) if isinstance(ranks, str) else compact(ranks or ())
+
+
+def _status(counters: dict[str, Any]) -> Status:
+    return Status(*(whole(counters.get(f"last_{stage}_collective", -1)) for stage in Status._fields))
+
+
+def whole(value: Any) -> int:
+    """Native JSON has counters as strings."""
+    number = int(value)
+    if abs(number) >= 1 << 63:
+        raise ValueError("a counter does not fit 64 bits")
+    return number
+
+
+def _from_legacy(entries: list[Entry], config: dict[Any, Any]) -> Document:
+    def name(pg_id: object) -> str:
+        return DEFAULT if str(pg_id) == "0" else f"id{pg_id}"  # ids differ between ranks, except the default group's
+
+    renamed = [
+        entry
+        | {
+            "process_group": (name(entry["pg_id"]), ""),
+            "collective_seq_id": entry["seq_id"],
+            "time_created_ns": entry.get("time_created_ns") or int(entry["time_created_us"]) * 1000,
+        }
+        for entry in entries
+    ]
+    groups = {name(pg_id): ("", _members(g.get("ranks") if isinstance(g, dict) else g)) for pg_id, g in config.items()}
+    return Document(renamed, groups, {}, legacy=True)

@@ -1,0 +1,142 @@
+"""From a probe's counters, and its latest sample, to positions."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from fr_exporter.model.rank import Pending, Position, Rank
+from fr_exporter.recorder.document import Status
+from fr_exporter.recorder.dump import Dump
+from fr_exporter.recorder.facts import Identity, Pulse, Stack
+from fr_exporter.recorder.groups import GLOO
+from fr_exporter.recorder.links import pair_in_order
+from fr_exporter.recorder.stacks import hidden_wait
+
+_SETTLED_SECONDS = 0.5  # a call raises the group's number a moment before the recorder's
+
+
+class Memory:
+    """What samples and counters have shown of one rank. The ring evicts the entries that showed it."""
+
+    def __init__(self) -> None:
+        self.links: dict[tuple[str, int], str] = {}
+        self.with_p2p: set[str] = set()
+        self.background: frozenset[str] = frozenset()
+        self.partial = False
+        self.sample: Dump | None = None
+
+    def learn(self, sample: Dump) -> None:
+        self.sample = sample
+        self.links |= sample.links
+        self.with_p2p |= sample.with_p2p
+        self.background = self.background.difference(sample.rank.trace.labels if sample.rank.trace else ())
+        self.background |= sample.rank.background
+        self.partial |= sample.rank.partial
+
+
+def live_rank(identity: Identity, pulse: Pulse, stack: Stack | None, memory: Memory) -> Rank:
+    sample = memory.sample
+    rank = Rank(identity.rank, pulse.at, pulse.idle_seconds, identity.groups, background=memory.background)
+    if sample:
+        rank = replace(rank, trace=sample.rank.trace)
+    if pulse.recorder != "on":
+        return replace(
+            rank, hidden_wait="its recorder is off" if pulse.recorder == "off" else "its probe has stood down"
+        )
+
+    exact = sample if sample and sample.origin and sample.origin.progress == pulse.progress else None
+    rank = _place(rank, identity, pulse, memory, exact)
+    if stack is None or (stack.epoch, stack.progress) != (pulse.epoch, pulse.progress):
+        return replace(rank, hidden_wait="its probe has not read its stack yet")
+    return with_stack(rank, stack)
+
+
+def with_stack(rank: Rank, stack: Stack) -> Rank:
+    background_waits = any(rank.positions[label].pending for label in rank.background & rank.positions.keys())
+    reason = hidden_wait(stack.frames, stack.names, partial=rank.partial, background_waits=background_waits)
+    return replace(rank, stack=stack.frames, hidden_wait=reason)
+
+
+def _place(rank: Rank, identity: Identity, pulse: Pulse, memory: Memory, exact: Dump | None) -> Rank:
+    linked = _link(identity, pulse, memory)
+    counters = {(backend, name): pulse.status[backend, pg_id] for (backend, pg_id), name in linked.items()}
+    loose = {key: status for key, status in pulse.status.items() if key not in linked}
+    in_flight = {backend for (backend, _), status in loose.items() if status.enqueued != status.completed}
+    busy = exact.rank.busy if exact else bool(in_flight)
+    positions = {}
+    for declared, group, timeout in zip(identity.declared, identity.groups, identity.timeouts, strict=True):
+        label, calls = group.label, pulse.calls.get(f"{declared.backend}:{declared.name}")
+        status = counters.get((declared.backend, declared.name))
+        if status and calls is not None:
+            settled = pulse.idle_seconds >= _SETTLED_SECONDS
+            if status.enqueued > calls or (declared.backend == GLOO and settled and status.enqueued < calls):
+                memory.with_p2p.add(label)
+        position = exact.rank.positions.get(label) if exact and label not in exact.counted else None
+        if position and group.on_device and calls is not None and calls > position.enqueued + 1:
+            memory.partial = True  # a capture raised the number and left no entry
+        if position is None:
+            unclear = any(backend == declared.backend for backend, _ in loose)
+            position = _from_counters(
+                group.on_device, calls, status, label in memory.with_p2p, unclear, bool(in_flight)
+            )
+            unfinished = status is not None and status.enqueued != status.completed
+            if exact and position and not group.on_device:  # gloo's workers can finish out of order
+                position = position._replace(completed=position.enqueued, pending=None)
+            elif unfinished and not (position and position.pending) and label not in rank.background:
+                busy = busy or not exact or group.on_device
+        if position and group.comparable:
+            positions[label] = position._replace(timeout=position.timeout or timeout)
+    return replace(
+        rank,
+        positions=positions,
+        busy=busy,
+        transfers=exact.rank.transfers if exact else (),
+        partial=memory.partial,
+        unrecorded_transfers=any(not group.on_device and group.label in memory.with_p2p for group in identity.groups),
+    )
+
+
+def _from_counters(
+    on_device: bool, calls: int | None, status: Status | None, has_p2p: bool, unclear: bool, in_flight: bool
+) -> Position | None:
+    """`calls` counts collectives alone on a device, and sends and receives too on gloo. `status` always counts both."""
+    if status is None:
+        if calls is None or (calls and unclear and not on_device):
+            return None
+        enqueued = calls if on_device else 0  # on gloo, a group with no counters has only sent and received
+        return Position(enqueued, None if enqueued and in_flight else enqueued)
+    if not on_device or calls is None:
+        if has_p2p or status.enqueued < 0:
+            return None
+        calls = status.enqueued
+    if status.enqueued < 0:  # TORCH_NCCL_BLOCKING_WAIT: no watchdog moves the counters
+        return Position(calls, None)
+    if has_p2p or status.enqueued != calls:
+        return Position(calls, calls if status.enqueued == status.completed else None)
+    completed = min(max(status.completed, 0), calls)
+    return Position(calls, completed, completed, pending=Pending(completed + 1) if completed < calls else None)
+
+
+def _link(identity: Identity, pulse: Pulse, memory: Memory) -> dict[tuple[str, int], str]:
+    links: dict[tuple[str, int], str] = {}
+    known = {**identity.links, **memory.links}
+    for backend in {backend for backend, _ in pulse.status}:
+        status = {pg_id: counters for (own, pg_id), counters in pulse.status.items() if own == backend}
+        calls = {d.name: pulse.calls.get(f"{backend}:{d.name}") for d in identity.declared if d.backend == backend}
+        found = {pg_id: name for (own, pg_id), name in known.items() if own == backend and pg_id in status}
+        if len(found) < len(status):
+            found = pair_in_order(status, [name for name, number in calls.items() if number != 0], found)
+            found |= _by_equal_numbers(status, calls, found.keys(), found.values())
+        links |= {(backend, pg_id): name for pg_id, name in found.items()}
+    return links
+
+
+def _by_equal_numbers(
+    status: Mapping[int, Status], calls: Mapping[str, int | None], ids: Collection[int], names: Collection[str]
+) -> dict[int, str]:
+    free = {pg_id: counters.enqueued for pg_id, counters in status.items() if pg_id not in ids}
+    links = {}
+    for pg_id, enqueued in free.items():
+        matches = [name for name, number in calls.items() if number == enqueued and name not in names]
+        if len(matches) == 1 and list(free.values()).count(enqueued) == 1:
+            links[pg_id] = matches[0]
+    return links

@@ -1,0 +1,141 @@
+"""From a file's bytes to a Dump: PyTorch's own, or a snapshot that the probe took."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fr_exporter.model.rank import Position, Probe, Rank
+from fr_exporter.model.text import clean
+from fr_exporter.model.trace import Trace
+from fr_exporter.recorder.decode import decode
+from fr_exporter.recorder.document import Document, read_document
+from fr_exporter.recorder.dump import Dump, Origin, read_dump
+from fr_exporter.recorder.facts import read_identity, read_pause, read_stack
+from fr_exporter.recorder.groups import GLOO
+from fr_exporter.recorder.live import with_stack
+from fr_exporter.recorder.records import amount, count
+from fr_exporter.recorder.refusal import Limits, Refused
+from fr_exporter.recorder.stacks import IN_A_WEIGHT_SYNC
+
+SNAPSHOT_KEY = "fr_exporter_snapshot"
+SNAPSHOT_VERSION = 1
+_MAIN_THREAD_SHARE = 20  # the thread that made the world trains, unless another makes this many times its calls
+
+
+def load(data: bytes, rank: int, seen_at: float, limits: Limits) -> Dump:
+    """Raises Refused, and nothing else short of MemoryError."""
+    raw = decode(data)
+    try:
+        if isinstance(raw, dict) and SNAPSHOT_KEY in raw:
+            return _from_snapshot(raw, seen_at, limits)
+        if rank >= limits.ranks:
+            raise Refused(
+                "limit", f"the number in its name is over the limit of {limits.ranks} ranks; see --dump-pattern"
+            )
+        return read_dump(read_document(raw, limits), rank, seen_at, limits)
+    except RecursionError:
+        raise Refused("limit", "nested deeper than the limit of about 1,000 levels") from None
+    except KeyError as error:
+        raise Refused("malformed", clean(f"the field {error} is missing", 200)) from None
+    except (TypeError, ValueError, AttributeError, IndexError, ArithmeticError) as error:
+        raise Refused("malformed", clean(f"a field has the wrong type or value: {error}", 200)) from None
+
+
+def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
+    if raw[SNAPSHOT_KEY] != SNAPSHOT_VERSION:
+        raise ValueError(f"snapshot version {raw[SNAPSHOT_KEY]}; this release reads version {SNAPSHOT_VERSION}")
+    identity, taken_at = read_identity(raw["rank"]), amount(raw["at"])
+    documents = {backend: read_document(decode(data), limits) for backend, data in raw["recorders"].items()}
+    thread = _training_thread(documents, identity.thread)
+    parts = []
+    for backend, document in documents.items():
+        # The recorder outlives a world: leave out what belongs to the process's earlier ones.
+        earlier = set(raw["rank"].get("earlier_ids", {}).get(backend, ()))
+        if earlier:
+            entries = [entry for entry in document.entries or () if entry["pg_id"] not in earlier]
+            status = {pg_id: counters for pg_id, counters in document.status.items() if pg_id not in earlier}
+            document = replace(document, entries=entries, status=status)
+        declared = [group for group in identity.declared if group.backend == backend]
+        part = read_dump(document, identity.rank, taken_at, limits, declared, thread)
+        parts.append(replace(part, links={(backend, pg_id): name for (_, pg_id), name in part.links.items()}))
+
+    seen_at = max(seen_at, taken_at)  # the probe touches the file for as long as the stall lasts
+    positions = {label: position for part in parts for label, position in part.rank.positions.items()}
+    never_called = {
+        group.label: Position(0, 0)
+        for declared_group, group in zip(identity.declared, identity.groups, strict=True)
+        if raw.get("calls", {}).get(f"{declared_group.backend}:{declared_group.name}") == 0
+    }
+    pause = read_pause(raw["pause"]) if raw.get("pause") else None
+    rank = Rank(
+        identity.rank,
+        seen_at,
+        amount(raw["idle"]) + seen_at - taken_at,
+        identity.groups,
+        never_called | positions,
+        transfers=tuple(transfer for part in parts for transfer in part.rank.transfers),
+        unplaced=tuple(counter for part in parts for counter in part.rank.unplaced),
+        busy=any(part.rank.busy for part in parts),
+        background=frozenset().union(*(part.rank.background for part in parts)),
+        partial=any(part.rank.partial for part in parts),
+        unrecorded_transfers=any(part.rank.unrecorded_transfers for part in parts),
+        trace=_merge([part.rank.trace for part in parts if part.rank.trace]),
+        probe=Probe(
+            host=clean(str(raw.get("host", ""))),
+            local_rank=identity.local_rank,
+            gpu_uuid=identity.gpu_uuid,
+            pause=pause.reason if pause and pause.until > seen_at else "",
+        ),
+    )
+    if raw.get("stack"):
+        rank = with_stack(rank, read_stack(raw["stack"]))
+    if raw.get("syncing"):
+        rank = replace(rank, hidden_wait=IN_A_WEIGHT_SYNC)
+    return Dump(
+        rank,
+        identity.size,
+        backend="probe",
+        links={key: name for part in parts for key, name in part.links.items()},
+        counted=frozenset().union(*(part.counted for part in parts)),
+        with_p2p=frozenset().union(*(part.with_p2p for part in parts)),
+        origin=Origin(
+            clean(str(raw.get("job", ""))), identity.world, identity.attempt, count(raw["progress"]), taken_at
+        ),
+    )
+
+
+def _training_thread(documents: dict[str, Document], main: str) -> str:
+    """The one that made most calls, on a device if there are any: a gloo recorder may hold a checkpoint's alone."""
+    on_device = [document for backend, document in documents.items() if backend != GLOO and document.entries]
+    entries = (entry for document in on_device or documents.values() for entry in document.entries or ())
+    uses = Counter(e.get("thread_id") for e in entries if not str(e.get("thread_name")).startswith("pt_autograd"))
+    busiest, most = uses.most_common(1)[0] if uses else (main, 0)
+    return main if _MAIN_THREAD_SHARE * uses[main] >= most else str(busiest)
+
+
+def _merge(traces: list[Trace]) -> Trace | None:
+    """A rank's NCCL and gloo recorders, in the order of the calls."""
+    if len(traces) < 2:
+        return traces[0] if traces else None
+    order = np.argsort(np.concatenate([trace.created for trace in traces]), kind="stable")
+
+    def column(name: str, table: str = "") -> Any:
+        shifts = np.cumsum([0, *(len(getattr(trace, table)) if table else 0 for trace in traces)]).tolist()
+        return np.concatenate([getattr(trace, name) + shift for trace, shift in zip(traces, shifts, strict=False)])[
+            order
+        ]
+
+    return Trace(
+        labels=tuple(label for trace in traces for label in trace.labels),
+        calls=tuple(call for trace in traces for call in trace.calls),
+        group=column("group", "labels"),
+        call=column("call", "calls"),
+        sequence=column("sequence"),
+        created=column("created"),
+        duration=column("duration"),
+        state=column("state"),
+        from_start=all(trace.from_start for trace in traces),
+        gapless=any(trace.gapless for trace in traces),
+    )

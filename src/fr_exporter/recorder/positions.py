@@ -1,0 +1,110 @@
+"""From one group's entries and counters to its position."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fr_exporter.model.rank import Pending, Position
+from fr_exporter.model.trace import EntryState
+from fr_exporter.recorder.document import Status
+from fr_exporter.recorder.ring import FINISHED, Ring
+
+_CAPTURED = int(EntryState.CAPTURED)
+_LOOK_BACK = 16
+# With no entry to say what they were, the last few finished may all be broadcasts, whose root can run ahead.
+_ROOT_MAY_LEAD_BY = 8
+
+
+class Reading(NamedTuple):
+    position: Position
+    transfers: list[int]  # the rows of unfinished sends and receives
+    has_p2p: bool
+    partial: bool
+    progressed_at: float
+
+
+def position_from_counters(counters: Status, *, all_finished: bool) -> Position:
+    """For a group with no entry. Holds only if it has no sends and receives, which the caller has to find out."""
+    enqueued, confirmed = max(counters.enqueued, 0), max(counters.completed, 0)
+    completed = enqueued if all_finished else min(confirmed, enqueued)
+    pending = Pending(completed + 1) if completed < enqueued else None
+    return Position(enqueued, completed, confirmed, max(confirmed - _ROOT_MAY_LEAD_BY, 0), pending)
+
+
+def read_group(ring: Ring, rows: list[int], last: int, counters: Status | None, on_device: bool) -> Reading:
+    """`rows` are the group's kept rows and `last` its newest. Corrects `ring.states` where it misleads."""
+    has_p2p = bool(ring.entries[last].get("p2p_seq_id")) or bool(ring.p2p[last])
+    watchdog = on_device and counters is not None and counters.enqueued >= 0
+    pure = counters if watchdog and not has_p2p else None
+    state, sequence, p2p = ring.states, ring.sequences, ring.is_p2p
+    progressed_at = float(ring.created[last])
+
+    if on_device:
+        for row in reversed(rows):
+            if state[row] == FINISHED:
+                if not _aborted(ring, row, watchdog):
+                    progressed_at = max(progressed_at, _completion_time(ring, row))
+                    break
+                state[row] = int(EntryState.SCHEDULED)
+    finished = [row for row in rows[-_LOOK_BACK:] if state[row] == FINISHED and not p2p[row]] or [
+        row for row in rows if state[row] == FINISHED and not p2p[row]
+    ][-_LOOK_BACK:]
+    confirmed = max(sequence[finished[-1]] if finished else 0, pure.completed if pure else 0)
+    enqueued = max(sequence[last], pure.enqueued if pure else 0)
+
+    unfinished = [row for row in rows if state[row] < FINISHED]
+    captured = _captured(ring, unfinished, finished, confirmed, pure) if on_device and unfinished else []
+    for row in captured:
+        state[row] = _CAPTURED
+    waiting = [row for row in unfinished if state[row] < FINISHED and not p2p[row]]
+    transfers = [row for row in unfinished if state[row] < FINISHED and p2p[row]]
+
+    pending = None
+    if waiting:
+        head = waiting[0]
+        timed = counters is not None and counters.started >= 0
+        pending = Pending(
+            sequence[head],
+            ring.call_at(head),
+            next((sequence[row] for row in waiting if ring.call_at(row).synchronising), None),
+            state[head] == EntryState.STARTED if timed or state[head] == EntryState.STARTED else None,
+        )
+    synchronised = next((sequence[row] for row in reversed(finished) if ring.call_at(row).synchronising), 0)
+    if not ring.gapless:
+        synchronised = max(confirmed - _ROOT_MAY_LEAD_BY, 0)
+    completed = max(pending.sequence - 1, 0) if pending else enqueued
+    position = Position(enqueued, completed, min(confirmed, completed), synchronised, pending, ring.timeout(last))
+    partial = ring.gapless and (bool(captured) or _skips_numbers(ring, rows))
+    return Reading(position, transfers, has_p2p, partial, progressed_at)
+
+
+def _completion_time(ring: Ring, row: int) -> float:
+    """On an unretired entry the "discovered" time is only the time of the dump."""
+    entry = ring.entries[row]
+    return int(entry.get("time_discovered_completed_ns") or 0) / 1e9 if entry.get("retired") else 0.0
+
+
+def _aborted(ring: Ring, row: int, watchdog: bool) -> bool:
+    """An abort marks a hung op completed, after its timeout. With no watchdog, every entry is discovered late."""
+    entry, timeout = ring.entries[row], ring.timeout(row)
+    discovered = int(entry.get("time_discovered_completed_ns") or 0) / 1e9
+    return timeout is not None and (watchdog or bool(entry.get("retired"))) and discovered - ring.created[row] > timeout
+
+
+def _captured(ring: Ring, unfinished: list[int], finished: list[int], confirmed: int, pure: Status | None) -> list[int]:
+    """A queue runs in order, so what a finished collective has passed was never on it. Nor was what the watchdog
+    has not been handed, unless it is the one call that the rank is still inside."""
+    sequence, p2p = ring.sequences, ring.is_p2p
+    passed = [row for row in unfinished if not p2p[row] and sequence[row] <= confirmed]
+    # A send runs on a queue of its own, but cannot have been unfinished for longer than its timeout unnoticed.
+    latest = float(ring.created[finished[-1]]) if finished else 0.0
+    passed += [row for row in unfinished if p2p[row] and latest - ring.created[row] > (ring.timeout(row) or np.inf)]
+    unwatched = [row for row in unfinished if pure and sequence[row] > pure.enqueued]
+    return passed + ([] if unwatched == [len(ring.entries) - 1] else unwatched)
+
+
+def _skips_numbers(ring: Ring, rows: list[int]) -> bool:
+    """Capturing a graph raises the counter and may leave no entry."""
+    if not rows:
+        return False
+    return ring.sequences[rows[-1]] - ring.sequences[rows[0]] > len(rows) - 1

@@ -1,0 +1,25 @@
+from dataclasses import dataclass
+
+
+class Refused(Exception):
+    """A file that cannot be used. `reason` is one of REASONS; `detail` names the cause for a person."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+
+
+REASONS = ("truncated", "corrupt", "unsafe", "not_a_dump", "malformed", "limit", "io_error")
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Each is above what real jobs bring. docs/limits.md lists them with their flags."""
+
+    dump_mb: int = 512
+    entries: int = 2_500_000
+    groups: int = 1024
+    ranks: int = 1 << 20
+    decode_memory_mb: int = 4096
+    decode_seconds: float = 60.0

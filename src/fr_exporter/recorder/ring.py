@@ -1,0 +1,184 @@
+"""A recorder's entries as columns, with batches resolved. This is the hot path of reading a dump."""
+
+import marshal
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fr_exporter.model.trace import Call, EntryState
+from fr_exporter.recorder.calls import CLOSING, call_from_key
+from fr_exporter.recorder.document import Entry, Status
+from fr_exporter.recorder.groups import GLOO
+
+FINISHED = int(EntryState.FINISHED)
+_STATES = {"scheduled": int(EntryState.SCHEDULED), "started": int(EntryState.STARTED), "completed": FINISHED}
+_NUMBERS = ("pg_id", "collective_seq_id", "time_created_ns")
+_ARGUMENTS = {"profiling_name": "", "input_sizes": (), "output_sizes": (), "input_dtypes": ()}
+_OPTIONAL = {"state": "scheduled", "retired": False, "thread_id": ""}
+_MANY_OVERTAKEN = 8
+
+
+@dataclass
+class Ring:
+    entries: list[Entry]  # kept for the few fields that are read from a few rows
+    calls: list[Call]
+    backends: list[str]  # of each call
+    pg_id: NDArray[np.int64]
+    sequence: NDArray[np.int64]  # a send or receive repeats its group's last collective number
+    created: NDArray[np.float64]
+    call: NDArray[np.int32]
+    state: NDArray[np.uint8]
+    p2p: NDArray[np.bool_]
+    keep: NDArray[np.bool_]  # False for rows that another row stands for
+    threads: tuple[Any, ...]
+    last: dict[int, int]  # pg_id: its newest row
+    gapless: bool
+
+    # Lists, because a few Python steps per group cost less than as many numpy calls. They are copies: take them
+    # only once batches are resolved.
+    @cached_property
+    def states(self) -> list[int]:
+        return list(self.state.tobytes())
+
+    @cached_property
+    def sequences(self) -> list[int]:
+        return self.sequence.tolist()  # type: ignore[no-any-return]
+
+    @cached_property
+    def is_p2p(self) -> bytes:
+        return self.p2p.tobytes()
+
+    def rows_by_group(self) -> dict[int, list[int]]:
+        kept = np.flatnonzero(self.keep)
+        ordered = kept[np.argsort(self.pg_id[kept], kind="stable")]
+        ids = sorted(self.last)
+        ends = np.searchsorted(self.pg_id[ordered], ids, side="right").tolist()
+        rows = ordered.tolist()
+        return {pg_id: rows[start:end] for pg_id, start, end in zip(ids, [0, *ends], ends, strict=False)}
+
+    def call_at(self, row: int) -> Call:
+        call: Call = self.calls[self.call[row]]
+        return call
+
+    def timeout(self, row: int) -> float | None:
+        milliseconds = self.entries[row].get("timeout_ms")
+        return milliseconds / 1000 if milliseconds and 0 < milliseconds < 1e15 else None
+
+    def durations(self) -> NDArray[np.float32]:
+        finished = np.flatnonzero(self.keep & (self.state == FINISHED))
+        if not any("duration_ms" in self.entries[row] for row in finished[:: len(finished) // 8 + 1].tolist()):
+            return np.broadcast_to(np.float32(np.nan), len(self.entries))  # takes no memory
+        milliseconds = np.array([entry.get("duration_ms") for entry in self.entries], np.float64)
+        if milliseconds.ndim != 1:
+            raise TypeError("`duration_ms` is not a number")
+        return np.where((milliseconds >= 0) & (milliseconds < 1e12), milliseconds / 1000, np.nan).astype(np.float32)
+
+
+def read_ring(entries: list[Entry], status: Mapping[int, Status]) -> Ring:
+    """`entries` is not empty."""
+    try:
+        ring = _columns(entries)
+    except KeyError:
+        ring = _columns([_ARGUMENTS | _OPTIONAL | entry for entry in entries])
+    _close_batches(ring)
+    if not ring.gapless:
+        _finish_unclosed_batches(ring, status)
+    return ring
+
+
+def _columns(entries: list[Entry]) -> Ring:
+    count = len(entries)
+    own = {key: key for key in entries[0]}  # entries share their key objects, and a lookup by identity is fastest
+    present = [key for key in (*_NUMBERS, *_OPTIONAL) if key in own]
+    columns = dict(zip(present, zip(*map(itemgetter(*map(own.get, present)), entries), strict=True), strict=True))
+    pg_id, sequence, created = (np.fromiter(columns[key], np.int64, count) for key in _NUMBERS)
+
+    keys = list(map(marshal.dumps, map(itemgetter(*(own[key] for key in _ARGUMENTS)), entries), repeat(2)))
+    index = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    backends, calls = map(list, zip(*map(call_from_key, index), strict=True))
+    call = np.fromiter(map(index.__getitem__, keys), np.int32, count)
+
+    state = np.fromiter(map(_STATES.get, columns["state"], repeat(0)), np.uint8, count)
+    if GLOO in backends:  # where only `retired` shows completion
+        on_gloo = np.array([backend == GLOO for backend in backends])[call]
+        state[on_gloo & np.fromiter(columns["retired"], np.bool_, count)] = FINISHED
+    return Ring(
+        entries=entries,
+        calls=calls,
+        backends=backends,
+        pg_id=pg_id,
+        sequence=sequence,
+        created=created / 1e9,
+        call=call,
+        state=state,
+        p2p=np.array([c.p2p for c in calls])[call],
+        keep=np.ones(count, np.bool_),
+        threads=columns.get("thread_id", ()),
+        last=dict(zip(pg_id.tolist(), range(count), strict=True)),
+        gapless=GLOO in backends or bool((state == FINISHED).any()),
+    )
+
+
+def _close_batches(ring: Ring) -> None:
+    """Members of a batch stay `scheduled` for ever. Sends and receives take the closing entry's state and replace
+    it; coalesced collectives are replaced by it."""
+    closers = [number for number, call in enumerate(ring.calls) if call.op == CLOSING]
+    if not closers:
+        return
+    entries, pg_id, sequence, p2p = ring.entries, ring.pg_id.tolist(), ring.sequence.tolist(), ring.p2p.tolist()
+    closing = np.isin(ring.call, closers).tolist()
+    open_rows: dict[int, list[int]] = {}
+    for row, group in enumerate(pg_id):
+        before = open_rows.setdefault(group, [])
+        if not closing[row]:
+            before.append(row)
+            continue
+        if before and p2p[before[-1]]:
+            batch = entries[row].get("p2p_seq_id")
+            members = [r for r in before if p2p[r] and entries[r].get("p2p_seq_id") == batch]
+            for member in members:
+                ring.state[member] = ring.state[row]
+            if members:
+                ring.keep[row] = False
+        elif members := [r for r in before if sequence[r] == sequence[row]]:
+            ring.keep[members] = False
+        elif ring.state[row] == FINISHED:  # its members have left the ring, so its kind is unknown
+            ring.keep[row] = False
+        elif entries[row].get("p2p_seq_id"):
+            ring.p2p[row] = True
+        before.clear()
+
+
+def _finish_unclosed_batches(ring: Ring, status: Mapping[int, Status]) -> None:
+    """An active-only dump lists the members of every batch in the ring, and omits a closing entry that finished."""
+    pg_id, sequence, p2p = ring.pg_id.tolist(), ring.sequence.tolist(), ring.p2p.tolist()
+    numbers = [e.get("p2p_seq_id") if t else s for e, t, s in zip(ring.entries, p2p, sequence, strict=True)]
+    batch = list(zip(pg_id, p2p, numbers, strict=True))
+    closers = [row for row in range(len(batch)) if ring.call_at(row).op == CLOSING]
+    closed = {(pg_id[row], True, ring.entries[row].get("p2p_seq_id")) for row in closers if not ring.keep[row]}
+    closed |= {batch[row] for row in closers if ring.keep[row]}
+    sizes = Counter(key for key, kept in zip(batch, ring.keep.tolist(), strict=True) if kept and key[2])
+
+    def overtaken(key: tuple[int, bool, Any]) -> bool:
+        counters = status.get(key[0])
+        return key[1] and counters is not None and counters.completed > 0 and (
+            counters.completed == counters.enqueued or key[2] <= counters.completed
+        )  # fmt: skip
+
+    # A batch of one looks like a plain send, which later ones can really overtake. So go by the group's habits.
+    lone = Counter(key[0] for key in sizes if overtaken(key))
+    batching = {key[0] for key in sizes if key[1] and (sizes[key] > 1 or key in closed)}
+    batching |= {group for group, count in lone.items() if count > _MANY_OVERTAKEN}
+    for row, key in enumerate(batch):
+        if key not in sizes or key in closed:
+            continue
+        being_issued = key == batch[-1] and not overtaken(key)
+        if (sizes[key] > 1 and not being_issued) or (key[0] in batching and overtaken(key)):
+            ring.state[row] = FINISHED

@@ -1,0 +1,45 @@
+"""Tells from a rank's stack whether it waits where the recorder cannot see."""
+
+import re
+from collections.abc import Sequence
+
+from fr_exporter.model.rank import IN_A_TRANSFER
+from fr_exporter.model.trace import Frame
+
+IN_A_WEIGHT_SYNC = "waits inside a weight sync, which the recorder cannot see"
+BESIDE_A_RANK = "is a trainer's helper process, and may be waiting for that trainer"
+
+_TRANSFERS = {"send", "recv", "isend", "irecv", "batch_isend_irecv"}
+_STORE_CALLS = {"get", "wait", "multi_get", "queue_pop"}
+_GPU_WAITS = {"synchronize", "item", "cpu", "tolist", "replay", "numpy", "to", "float", "bool", "int"}
+# Much of torch.distributed, such as FSDP and checkpointing, does work of the rank's own. These parts only wait.
+_WAITING_MODULES = re.compile(r"torch/distributed/(distributed_c10d|rendezvous|elastic/utils/store|rpc/\w+)\.py$")
+_RAY = re.compile(r"/ray/(_private/worker|util/queue|util/collective/\w+)\.py$")
+_RAY_WAITS = {"get", "wait", "get_objects", "allreduce", "broadcast", "barrier", "send", "recv"}
+_THREADING = re.compile(r"/(threading|concurrent/futures/_base)\.py$")
+
+
+def hidden_wait(frames: Sequence[Frame], names: Sequence[str], *, partial: bool, background_waits: bool) -> str:
+    """`frames` are innermost first. `names` are those on the innermost line: a call into C++ has no frame."""
+    if not frames:
+        return "its stack could not be read"
+    if any(frame.function == "_checkpointing_subprocess" for frame in frames):  # dcp.async_save's child
+        return BESIDE_A_RANK
+    inner = frames[0]
+    in_c10d = [frame.function for frame in frames[:4] if _WAITING_MODULES.search(frame.file)]
+    if _TRANSFERS.intersection(in_c10d) or inner.function == "_wait_batch_p2p":
+        return IN_A_TRANSFER
+    if in_c10d:
+        return f"waits in {in_c10d[-1]}, which the recorder cannot see"
+    if any(_RAY.search(frame.file) and frame.function in _RAY_WAITS for frame in frames[:6]):
+        return "waits in Ray, which the recorder cannot see"
+    if _THREADING.search(inner.file):
+        on_a_queue = any(frame.file.endswith(("/queue.py", "/queues.py")) for frame in frames[:3])
+        return "waits for a thread that waits in a collective" if background_waits and not on_a_queue else ""
+    if any("store" in name.lower() for name in names) and _STORE_CALLS.intersection(names):
+        return "waits in the store, which the recorder cannot see"
+    if "wait" in names and not inner.file.endswith(("/subprocess.py", "/connection.py", "/selectors.py")):
+        return "waits on a handle, perhaps of a gloo send or receive, which the recorder cannot see"
+    if partial and _GPU_WAITS.intersection(names):
+        return "waits for its GPU, which replays collectives that the recorder cannot see"
+    return ""
