@@ -1,0 +1,141 @@
+"""Cycles of waits, and the rank that left the order that the others keep."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+
+from fr_exporter.analysis.waits import describe
+from fr_exporter.model.rank import Rank
+from fr_exporter.model.verdict import Cause, Culprit, Doubt, Wait
+from fr_exporter.model.world import World
+
+Path = tuple[tuple[object, ...], ...]
+
+
+def find_deadlocks(world: World, waits: Collection[Wait], explained: Collection[int]) -> Iterator[Culprit | Doubt]:
+    """`explained` are ranks with evidence or doubt against them already; a cycle that leads to one is their doing."""
+    for cycle in _cycles(waits, explained):
+        on_cycle = [w for w in waits if not cycle.isdisjoint(w.waiters) and not cycle.isdisjoint(w.awaited)]
+        collectives = sorted(
+            (w for w in on_cycle if w.sequence), key=lambda w: -len(world.groups[w.group].members or ())
+        )
+        strays = next(filter(None, (_left_the_order(world, wait, cycle) for wait in collectives)), None)
+        strays = strays or _in_the_minority(world, collectives, cycle)
+        if not strays:
+            yield Doubt(tuple(sorted(cycle)), "on a cycle of waits, with no majority to say who left the order")
+        for number in sorted(strays):
+            own = next(wait for wait in on_cycle if number in wait.waiters)
+            owed = next(wait for wait in on_cycle if number in wait.awaited)
+            called, skipped = (describe(world, w.group, w.sequence, w.op) for w in (own, owed))
+            yield Culprit(
+                number, Cause.DEADLOCK, f"called {called} while peers wait in {skipped}", own.group, own.sequence
+            )
+
+
+def _cycles(waits: Collection[Wait], explained: Collection[int]) -> list[set[int]]:
+    """Sets of ranks that wait on each other and on nothing else. Each wait is a node too, so that edges stay linear."""
+    edges: dict[int, list[int]] = defaultdict(list)
+    open_ends = set(explained)
+    for index, wait in enumerate(waits, 1):
+        edges[-index] = list(wait.awaited)
+        for number in wait.waiters:
+            edges[number].append(-index)
+        if wait.uncertain or (wait.unseen and not wait.awaited):
+            open_ends.add(-index)
+    open_ends |= {number for targets in edges.values() for number in targets if number not in edges}
+    backwards: dict[int, list[int]] = defaultdict(list)
+    for node, targets in edges.items():
+        for target in targets:
+            backwards[target].append(node)
+    closed = edges.keys() - _reach(open_ends, backwards, None)
+
+    cycles = []
+    remaining = set(closed)
+    for node in reversed(_finishing_order(closed, edges)):  # Kosaraju
+        if node in remaining:
+            component = _reach({node}, backwards, remaining)
+            remaining -= component
+            if len(component) > 1:
+                cycles.append(component)
+    # A cycle that also waits on another one is its victim.
+    on_cycles = set().union(*cycles)
+    roots = [cycle for cycle in cycles if (_reach(cycle, edges, None) - cycle).isdisjoint(on_cycles)]
+    return [{node for node in cycle if node >= 0} for cycle in roots]
+
+
+def _reach(starts: set[int], edges: dict[int, list[int]], within: set[int] | None) -> set[int]:
+    reached, stack = set(starts), list(starts)
+    while stack:
+        for target in edges.get(stack.pop(), ()):
+            if target not in reached and (within is None or target in within):
+                reached.add(target)
+                stack.append(target)
+    return reached
+
+
+def _finishing_order(nodes: set[int], edges: dict[int, list[int]]) -> list[int]:
+    order: list[int] = []
+    visited: set[int] = set()
+    stack = [(node, False) for node in sorted(nodes)]
+    while stack:
+        node, finished = stack.pop()
+        if finished:
+            order.append(node)
+        elif node not in visited:
+            visited.add(node)
+            stack.append((node, True))
+            stack += [(target, False) for target in edges[node] if target in nodes]
+    return order
+
+
+def _left_the_order(world: World, wait: Wait, cycle: set[int]) -> set[int]:
+    """Compares what each member did since the group's previous collective. Counting who waits where would blame the
+    one rank that dutifully waits for the stray in a smaller group."""
+    assert wait.sequence
+    members = world.members_in_sight(wait.group)
+    size = len(world.groups[wait.group].members or ())
+    paths = {rank.rank: _path(world, rank, wait.group, wait.sequence) for rank in members}
+    votes = Counter(path for path in paths.values() if path is not None)
+    if not votes or any(paths.get(number) is None for number in cycle & paths.keys()):
+        return set()
+    usual, count = votes.most_common(1)[0]
+
+    def conforms(number: int) -> bool:
+        path = paths[number]
+        return path is None or path == usual or (number in wait.awaited and path == usual[: len(path)])
+
+    strays = {number for number in paths if not conforms(number)}
+    if 2 * count <= size or not strays <= cycle or strays == cycle:
+        return set()
+    # Pipeline stages differ by right: a stray must have kept the order the time before, where that can be seen.
+    before = {rank.rank: _path(world, rank, wait.group, wait.sequence - 1) for rank in members if wait.sequence > 1}
+    habit = Counter(path for number, path in before.items() if path is not None and number not in strays)
+    if habit and any(before[number] not in (None, habit.most_common(1)[0][0]) for number in strays):
+        return set()
+    return strays
+
+
+def _path(world: World, rank: Rank, label: str, sequence: int) -> Path | None:
+    """What the rank called after the group's collective before `sequence`, up to that one or to the trace's end."""
+    trace = rank.trace
+    if trace is None or not trace.gapless:
+        return None
+    previous = trace.row(label, sequence - 1)
+    if previous is None and not (sequence == 1 and trace.from_start):
+        return None
+    end = trace.row(label, sequence)
+    rows = range(0 if previous is None else previous + 1, len(trace) if end is None else end)
+    steps = ((world.groups[trace.labels[trace.group[row]]], trace.calls[trace.call[row]]) for row in rows)
+    return tuple(
+        (group.description, len(group.members or ()), call.op)
+        for group, call in steps
+        if not call.p2p and group.label not in rank.background
+    )
+
+
+def _in_the_minority(world: World, waits: list[Wait], cycle: set[int]) -> set[int]:
+    """With no history, a vote still settles it between groups that have the same members."""
+    if len(waits) < 2 or len({world.groups[wait.group].members for wait in waits}) > 1:
+        return set()
+    largest = max(waits, key=lambda wait: len(wait.waiters))
+    majority = 2 * len(largest.waiters) > len(world.groups[largest.group].members or ())
+    return cycle & set(largest.awaited) if majority else set()

@@ -1,0 +1,44 @@
+"""Ranks whose GPU has stopped although they called what they should."""
+
+from collections.abc import Collection, Iterator
+
+from fr_exporter.analysis.waits import describe
+from fr_exporter.model.rank import Rank
+from fr_exporter.model.verdict import Cause, Culprit, Doubt, Wait
+from fr_exporter.model.world import World
+
+
+def find_frozen(world: World, waits: Collection[Wait], gone: Collection[int]) -> Iterator[Culprit | Doubt]:
+    """`gone` are ranks that died or fell silent: a collective that loses a member can finish on only some others."""
+    for wait in waits:
+        if wait.sequence is None or wait.awaited or wait.retired or not world.groups[wait.group].on_device:
+            continue
+        members = [rank for rank in world.members_in_sight(wait.group) if wait.group in rank.positions]
+        confirmed = max((rank.positions[wait.group].confirmed for rank in members), default=0)
+        called_by_all = min((rank.positions[wait.group].enqueued for rank in members), default=0)
+        lost_a_member = any(rank.rank in gone for rank in members)
+        late = _not_started(wait, members)
+        for number in wait.waiters:
+            rank = world.ranks[number]
+            pending = rank.pending[wait.group]
+            sequence = pending.first_synchronising
+            if sequence is not None and sequence <= min(confirmed, called_by_all) and not lost_a_member:
+                op = wait.op if sequence == wait.sequence else "collective"
+                what = describe(world, wait.group, sequence, op)
+                yield Culprit(number, Cause.FROZEN, f"has not finished {what}, which a peer has", wait.group, sequence)
+            elif number in late:
+                what = describe(world, wait.group, wait.sequence, wait.op)
+                evidence = f"has not started {what}, which its peers have"
+                yield Culprit(number, Cause.FROZEN, evidence, wait.group, wait.sequence)
+            elif wait.sequence <= confirmed and (pending.oldest or pending.call is None):
+                what = describe(world, wait.group, wait.sequence, wait.op)
+                yield Doubt((number,), f"has not finished {what}, which a peer has")
+
+
+def _not_started(wait: Wait, members: list[Rank]) -> set[int]:
+    """With timing on: members that have it first in their queue and have not begun it, while all the others have.
+    One that has other work queued before it may be waiting there."""
+    heads = {rank.rank: rank.positions[wait.group].pending for rank in members}
+    late = {n for n, head in heads.items() if head and head.started is False and head.oldest}
+    begun = {n for n, head in heads.items() if head and head.started and head.sequence == wait.sequence}
+    return late if begun and not wait.uncertain and len(late) + len(begun) == len(members) else set()

@@ -1,0 +1,150 @@
+"""Who waits on whom. A rank waits on another only for what that one has not called."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+
+from fr_exporter.model.rank import Rank
+from fr_exporter.model.verdict import Wait
+from fr_exporter.model.world import World
+
+_NEARLY = 0.9
+_BURST_SECONDS = 1.0
+_DUMP_DELAY_SECONDS = 60.0
+
+
+def find_waits(world: World, waiters: Collection[Rank]) -> list[Wait]:
+    return [*_collective_waits(world, waiters), *_transfer_waits(world, waiters)]
+
+
+def _collective_waits(world: World, waiters: Collection[Rank]) -> Iterator[Wait]:
+    sitting: dict[str, dict[int, list[Rank]]] = defaultdict(lambda: defaultdict(list))
+    for rank in waiters:
+        for label, pending in rank.pending.items():
+            sitting[label][pending.sequence].append(rank)
+    for label, by_sequence in sitting.items():
+        members = world.members_in_sight(label)
+        placed = sorted((rank.positions[label].enqueued, rank.rank) for rank in members if label in rank.positions)
+        unknown = [rank for rank in members if label not in rank.positions]
+        for sequence, ranks in sorted(by_sequence.items()):
+            furthest = placed[-1][0] if placed else sequence
+            uncertain = {rank.rank for rank in unknown if _may_have_called(world, rank, label, sequence, furthest)}
+            behind = [number for _, number in placed[: bisect_left(placed, (sequence, -1))]]
+            calls = Counter(call.op for rank in ranks if (call := rank.pending[label].call))
+            yield _wait(
+                label,
+                sequence,
+                calls.most_common(1)[0][0] if calls else "collective",
+                ranks,
+                awaited=behind + [rank.rank for rank in unknown if rank.rank not in uncertain],
+                uncertain=uncertain,
+                unseen=len(world.groups[label].members or ()) - len(members),
+            )
+
+
+def _may_have_called(world: World, rank: Rank, label: str, sequence: int, furthest: int) -> bool:
+    """A member with no position in the group has not called it, unless some counter of its own could say so."""
+    members = world.groups[label].members
+    twins = [p.enqueued for other, p in rank.positions.items() if world.groups[other].members == members]
+    return any(sequence <= counter <= furthest for counter in (*rank.unplaced, *twins))
+
+
+def _transfer_waits(world: World, waiters: Collection[Rank]) -> Iterator[Wait]:
+    """Matching sends and receives that are both queued wait for a GPU, not for a call: only the surplus counts."""
+    for rank in waiters:
+        for transfer in rank.transfers:
+            sending = transfer.source == rank.rank
+            number = transfer.destination if sending else transfer.source
+            peer = world.ranks.get(number)
+            if peer is None or transfer.number > sum(t.number for t in peer.transfers if t[:3] == transfer[:3]):
+                awaited, unseen = ([number], 0) if peer else ([], 1)
+                yield _wait(transfer.group, None, "send" if sending else "recv", [rank], awaited, (), unseen)
+
+
+def find_failed_waits(world: World, stall_after: float) -> list[Wait]:
+    """Gloo retires an op that timed out like one that finished. So a rank whose last act was to "finish" what a
+    member never called, and that did nothing after it, was waiting for that member."""
+    last_acts: dict[tuple[str, int], list[Rank]] = defaultdict(list)
+    for rank in world.ranks.values():
+        if rank.trace and not rank.unfinished and (sequence := int(rank.trace.sequence[-1])):
+            label = rank.trace.labels[rank.trace.group[-1]]
+            if label in rank.positions and label not in rank.background and not world.groups[label].on_device:
+                timeout = rank.positions[label].timeout or stall_after
+                if rank.idle_seconds >= _NEARLY * min(timeout, stall_after):
+                    last_acts[label, sequence].append(rank)
+    waits = (_failed_wait(world, label, sequence, ranks) for (label, sequence), ranks in last_acts.items())
+    return [wait for wait in waits if wait]
+
+
+def _failed_wait(world: World, label: str, sequence: int, ranks: list[Rank]) -> Wait | None:
+    witness = max(ranks, key=lambda rank: rank.idle_seconds)
+    assert witness.trace
+    timeout = witness.positions[label].timeout or float("inf")
+    timed_out = witness.idle_seconds >= _NEARLY * timeout
+    call = witness.trace.calls[witness.trace.call[-1]]
+    first = sequence
+    if timed_out and witness.idle_seconds <= 2 * timeout + _DUMP_DELAY_SECONDS:  # the file's time is believable
+        rows = witness.trace.rows(label)  # several asynchronous ops fail together
+        burst = rows[witness.trace.created[rows] >= witness.trace.created[-1] - _BURST_SECONDS]
+        first = int(witness.trace.sequence[burst[0]])
+    elif not call.synchronising:
+        return None
+    members = world.members_in_sight(label)
+    behind = [r.rank for r in members if label in r.positions and first <= r.positions[label].enqueued + 1 <= sequence]
+    unseen = len(world.groups[label].members or ()) - len(members)
+    if world.groups[label].inferred and len(members) < _widest_like(world, label):
+        unseen = world.size - len(world.ranks)
+    if not behind and not (unseen and timed_out and not world.live):
+        return None
+    return _wait(label, sequence, call.op, ranks, behind, (), unseen, retired=True)
+
+
+def _widest_like(world: World, label: str) -> int:
+    description = world.groups[label].description
+    return max(len(g.members or ()) for g in world.groups.values() if g.inferred and g.description == description)
+
+
+def _wait(
+    label: str,
+    sequence: int | None,
+    op: str,
+    ranks: list[Rank],
+    awaited: Collection[int],
+    uncertain: Collection[int],
+    unseen: int,
+    retired: bool = False,
+) -> Wait:
+    longest = max(ranks, key=lambda rank: rank.idle_seconds)
+    seconds = longest.idle_seconds
+    if longest.probe is None:  # a copied file has a late time, but nothing waits beyond its timeout
+        position = longest.positions.get(label)
+        seconds = min(seconds, (position.timeout if position else longest.timeout) or seconds)
+    return Wait(
+        label,
+        sequence,
+        op,
+        tuple(sorted(rank.rank for rank in ranks)),
+        tuple(sorted(awaited)),
+        tuple(sorted(uncertain)),
+        unseen,
+        seconds,
+        min(rank.seen_at - rank.idle_seconds for rank in ranks),
+        retired,
+    )
+
+
+def unseen_members(world: World, wait: Wait) -> set[int]:
+    """The ranks out of sight that this may be waiting on."""
+    group = world.groups[wait.group]
+    if wait.sequence is None:
+        transfers = [t for t in world.ranks[wait.waiters[0]].transfers if t.group == wait.group]
+        return {end for t in transfers for end in (t.source, t.destination)} - world.ranks.keys()
+    if group.inferred:
+        return set(range(world.size)) - world.ranks.keys()
+    return set(group.members or ()) - world.ranks.keys() if wait.unseen else set()
+
+
+def describe(world: World, label: str, sequence: int | None, op: str) -> str:
+    group = world.groups[label]
+    name = f"{group.description} ({label})" if group.description else label
+    return f"{op} in {name}" if sequence is None else f"{op} #{sequence} in {name}"
