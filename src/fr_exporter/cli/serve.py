@@ -1,0 +1,107 @@
+"""`fr-exporter serve`."""
+
+import argparse
+import logging
+import os
+import signal
+import time
+from dataclasses import replace
+
+from fr_exporter import __version__
+from fr_exporter.cli import logs, reading
+from fr_exporter.cli.flags import Parser, UsageError, seconds
+from fr_exporter.jobs.monitor import Monitor
+from fr_exporter.jobs.settings import Root, Settings, pytorch_roots
+from fr_exporter.model.text import clean
+from fr_exporter.stats.layout import stats_directory
+from fr_exporter.web.app import App
+from fr_exporter.web.server import Server
+
+log = logging.getLogger(__name__)
+
+
+def configure(parser: Parser) -> None:
+    parser.flag(
+        "--dump-dir", action="append", metavar="DIR", help="watch DIR and its subfolders; else where PyTorch writes"
+    )
+    parser.flag("--stats-dir", metavar="DIR", help="where probes publish; else /dev/shm/fr-exporter-UID")
+    parser.flag(
+        "--local-ranks-only", action="store_true", help="read only the dumps of the ranks in the stats directory"
+    )
+    parser.flag("--rescan", type=seconds, metavar="SECONDS", default=Settings.rescan_seconds, help="between full scans")
+    parser.flag(
+        "--keep-ended",
+        type=seconds,
+        metavar="SECONDS",
+        default=Settings.keep_ended_seconds,
+        help="to show an ended world",
+    )
+    parser.flag("--linger", type=seconds, metavar="SECONDS", default=0.0, help="to stay up after SIGTERM")
+    parser.flag("--pod", metavar="NAME", default="", help="for fr_rank_info, in a sidecar")
+    parser.flag("--node", metavar="NAME", default="", help="for fr_rank_info, in a sidecar")
+    reading.add_flags(parser)
+    add_serving_flags(parser)
+
+
+def add_serving_flags(parser: Parser) -> None:
+    parser.flag("--web.listen-address", metavar="HOST:PORT", default="127.0.0.1:19870", help=":PORT is every interface")
+    parser.flag("--web.metrics-only", action="store_true", help="serve no page and no API, which show source paths")
+    logs.add_flags(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    for folder in args.dump_dir:
+        if os.path.exists(folder) and not os.path.isdir(folder):
+            raise UsageError(f"--dump-dir {folder!r} is not a directory")
+    roots = tuple(Root(path) for path in dict.fromkeys(map(os.path.abspath, args.dump_dir))) or pytorch_roots(
+        os.environ
+    )
+    settings = replace(
+        reading.settings_from(args, roots),
+        stats_dir=os.path.abspath(args.stats_dir or stats_directory()),
+        local_ranks_only=args.local_ranks_only,
+        rescan_seconds=args.rescan,
+        keep_ended_seconds=args.keep_ended,
+        pod=clean(args.pod),
+        node=clean(args.node),
+    )
+    return serve(settings, args, args.linger)
+
+
+def serve(settings: Settings, args: argparse.Namespace, linger: float = 0.0) -> int:
+    """Until SIGINT, or SIGTERM and `linger` seconds more: a dying job writes its dumps after the signal."""
+    logs.set_up(args.log_level, args.log_format)
+    host, port = _address(args.web_listen_address)
+    monitor = Monitor(settings)
+    try:
+        server = Server(App(monitor, metrics_only=args.web_metrics_only), host, port)
+    except OSError as error:
+        cause = "the address is in use" if "in use" in str(error) else str(error)
+        raise UsageError(f"cannot listen on {args.web_listen_address}: {cause}; see --web.listen-address") from None
+    signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda received, _: signals.append(received))
+    monitor.start()
+    server.start()
+    shown = f"[{host}]" if ":" in host else host
+    places = {"dump_dirs": [root.path for root in settings.roots], "stats_dir": settings.stats_dir}
+    log.info(
+        "listening", extra={"fields": {"url": f"http://{shown}:{server.address[1]}/", "version": __version__, **places}}
+    )
+    while not signals:
+        time.sleep(0.25)
+    if signals == [signal.SIGTERM] and linger:
+        log.info("stopping soon", extra={"fields": {"seconds": linger}})
+        deadline = time.monotonic() + linger
+        while signal.SIGINT not in signals and time.monotonic() < deadline:
+            time.sleep(0.1)
+    server.stop()
+    monitor.stop()
+    return 0
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, colon, port = text.rpartition(":")
+    if not colon or not port.isdecimal() or int(port) > 65535:
+        raise UsageError(f"--web.listen-address: expected HOST:PORT, such as 127.0.0.1:19870, not {text!r}")
+    return host.strip("[]") or "0.0.0.0", int(port)

@@ -1,0 +1,67 @@
+"""The exporter's own health and usage."""
+
+import contextlib
+import platform
+from collections import Counter
+from collections.abc import Iterator
+
+import psutil
+
+from fr_exporter import __version__
+from fr_exporter.collectors.metric import WORLD, Metric, Sample
+from fr_exporter.model.snapshot import Snapshot
+
+BUILD = Metric("fr_exporter_build_info", "gauge", ("version", "python"), "1.")
+RANKS = Metric("fr_exporter_ranks", "gauge", ("source",), "Ranks in sight, by where they are seen.")
+READ = Metric("fr_exporter_files_read_total", "counter", (), "Dumps and samples decoded.")
+REFUSED = Metric("fr_exporter_files_refused_total", "counter", ("reason",), "Files refused.")
+UNREADABLE = Metric("fr_exporter_unreadable_files", "gauge", (), "Files, folders and workers that cannot be read now.")
+INPUTS = Metric(
+    "fr_exporter_readable_inputs", "gauge", ("kind",), "Dump directories, stats directories and workers that answer."
+)
+MISSED = Metric(
+    "fr_exporter_entries_missed_total",
+    "counter",
+    WORLD,
+    "Collectives that left a ring before their members were compared.",
+)
+CPU = Metric("fr_exporter_cpu_seconds_total", "counter", (), "CPU time, workers included.")
+MEMORY = Metric("fr_exporter_resident_memory_bytes", "gauge", (), "Resident memory, workers included.")
+DESCRIPTORS = Metric("fr_exporter_open_fds", "gauge", (), "Open file descriptors.")
+
+
+def collect(snapshot: Snapshot) -> Iterator[Sample]:
+    yield BUILD((__version__, platform.python_version()), 1)
+    for source in ("probe", "dumps", "control_plane"):
+        yield RANKS((source,), sum(len(job.world.ranks) for job in snapshot.jobs if job.source == source))
+    yield READ((), snapshot.files_read)
+    for reason, count in sorted(snapshot.files_refused.items()):
+        yield REFUSED((reason,), count)
+    yield UNREADABLE((), len(snapshot.unreadable))
+    readable: Counter[str] = Counter()
+    for place in snapshot.watched:
+        readable[place.kind] += place.readable
+    for kind, count in readable.items():
+        yield INPUTS((kind,), count)
+    for job in snapshot.jobs:
+        if job.timings.compared:
+            yield MISSED((job.name, job.label), job.timings.missed)
+
+    process = psutil.Process()
+    cpu, memory = sum(process.cpu_times()[:4]), process.memory_info().rss
+    for pid in _children():
+        with contextlib.suppress(psutil.Error):
+            worker = psutil.Process(pid)
+            cpu, memory = cpu + sum(worker.cpu_times()[:2]), memory + worker.memory_info().rss
+    yield CPU((), cpu)
+    yield MEMORY((), memory)
+    yield DESCRIPTORS((), process.num_fds())
+
+
+def _children() -> list[int]:
+    """psutil's own `children` reads every process on the host."""
+    pids: list[int] = []
+    for thread in psutil.Process().threads():
+        with contextlib.suppress(OSError), open(f"/proc/self/task/{thread.id}/children") as listing:
+            pids += map(int, listing.read().split())
+    return pids

@@ -1,0 +1,92 @@
+"""Runs the collectors. A failing one reports itself and never fails the scrape.
+
+A collector is a module that declares Metrics and has `collect(snapshot)`, `collect_job(job)` or both.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+from types import ModuleType
+
+from prometheus_client.core import Metric as Family
+from prometheus_client.samples import Sample as Point
+from prometheus_client.utils import floatToGoString
+
+from fr_exporter.collectors import (
+    drops,
+    event_cache,
+    exporter,
+    planner,
+    positions,
+    ranks,
+    timings,
+    verdict,
+    waits,
+    weight_sync,
+)
+from fr_exporter.collectors.metric import Metric, Sample
+from fr_exporter.model.histogram import Histogram
+from fr_exporter.model.snapshot import Snapshot
+
+log = logging.getLogger(__name__)
+
+COLLECTORS = (verdict, positions, waits, ranks, timings, event_cache, weight_sync, planner, drops, exporter)
+SUCCESS = Metric("fr_exporter_collector_success", "gauge", ("collector",), "Whether the collector ran without a fault.")
+DURATION = Metric("fr_exporter_collector_duration_seconds", "gauge", ("collector",), "How long the collector took.")
+
+
+def declared(module: ModuleType) -> list[Metric]:
+    return [value for value in vars(module).values() if isinstance(value, Metric)]
+
+
+def samples(snapshot: Snapshot) -> dict[Metric, list[Sample]]:
+    found: dict[Metric, list[Sample]] = {metric: [] for module in COLLECTORS for metric in declared(module)}
+    found |= {SUCCESS: [], DURATION: []}
+    for module in COLLECTORS:
+        name, started, succeeded = module.__name__.rpartition(".")[2], time.perf_counter(), True
+        try:
+            for sample in _run(module, snapshot):
+                found[sample.metric].append(sample)
+        except Exception:
+            log.exception("collector failed", extra={"fields": {"collector": name}})
+            succeeded = False
+        found[SUCCESS].append(SUCCESS((name,), succeeded))
+        found[DURATION].append(DURATION((name,), time.perf_counter() - started))
+    return {metric: own for metric, own in found.items() if own}
+
+
+def _run(module: ModuleType, snapshot: Snapshot) -> Iterator[Sample]:
+    if hasattr(module, "collect"):
+        yield from module.collect(snapshot)
+    if hasattr(module, "collect_job"):
+        for job in snapshot.jobs:
+            yield from module.collect_job(job)
+
+
+class SnapshotCollector:
+    """For prometheus-client. Families are fresh on every scrape, so what is gone disappears."""
+
+    def __init__(self, source: Callable[[], Snapshot]) -> None:
+        self._source = source
+
+    def collect(self) -> Iterator[Family]:
+        for metric, own in samples(self._source()).items():
+            family = Family(metric.name.removesuffix("_total"), metric.help, metric.kind)
+            for _, values, value in own:
+                labels = {name: text for name, text in zip(metric.labels, values, strict=True) if text}
+                if isinstance(value, Histogram):
+                    family.samples += _histogram(metric.name, labels, value)
+                else:
+                    family.samples.append(Point(metric.name, labels, float(value)))
+            yield family
+
+
+def _histogram(name: str, labels: dict[str, str], histogram: Histogram) -> list[Point]:
+    bounds = [*map(floatToGoString, histogram.bounds), "+Inf"]
+    buckets = zip(bounds, accumulate(histogram.counts), strict=True)
+    return [
+        *(Point(f"{name}_bucket", labels | {"le": bound}, count) for bound, count in buckets),
+        Point(f"{name}_count", labels, sum(histogram.counts)),
+        Point(f"{name}_sum", labels, histogram.total),
+    ]

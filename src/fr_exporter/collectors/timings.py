@@ -1,0 +1,41 @@
+"""Durations, arrival skew and stragglers."""
+
+from collections.abc import Iterator
+
+from fr_exporter.collectors.metric import RANK, WORLD, Metric, Sample
+from fr_exporter.model.snapshot import Job
+
+DURATION = Metric(
+    "fr_collective_duration_seconds",
+    "histogram",
+    (*WORLD, "op", "description"),
+    "GPU time of each rank's collectives, waiting for peers included. Needs TORCH_NCCL_ENABLE_TIMING=1.",
+)
+SKEW = Metric(
+    "fr_collective_arrival_skew_seconds",
+    "histogram",
+    (*WORLD, "op", "description"),
+    "From the first member in sight arriving at a collective to the last.",
+)
+DELAY = Metric(
+    "fr_straggler_delay_seconds_total",
+    "counter",
+    RANK,
+    "Waiting that this rank caused, not what it passed on: the other members' mean, over the collectives compared.",
+)
+COMPARED = Metric("fr_collective_compared_total", "counter", WORLD, "Collectives whose members were compared for skew.")
+COVERAGE = Metric(
+    "fr_collective_sample_coverage_ratio", "gauge", WORLD, "The share of collectives so far that were compared."
+)
+
+
+def collect_job(job: Job) -> Iterator[Sample]:
+    world, timings = (job.name, job.label), job.timings
+    for metric, histograms in ((DURATION, timings.durations), (SKEW, timings.skews)):
+        for kind, histogram in histograms.items():
+            yield metric((*world, *kind), histogram)
+    for number, delay in timings.delays.items():
+        yield DELAY((*world, str(number)), delay)
+    if timings.compared:
+        yield COMPARED(world, timings.compared)
+        yield COVERAGE(world, timings.compared / (timings.compared + timings.missed))

@@ -1,0 +1,45 @@
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fr_exporter.recorder.names import Naming
+from fr_exporter.recorder.refusal import Limits
+
+EVIDENCE_FOLDER = "fr-exporter"  # below a dump directory, where the probe keeps its snapshots
+
+
+@dataclass(frozen=True)
+class Root:
+    """A dump directory."""
+
+    path: str
+    only: tuple[str, ...] = ()  # in a folder shared with other things, how the names to look at begin
+
+
+@dataclass(frozen=True)
+class Settings:
+    roots: tuple[Root, ...] = ()
+    stats_dir: str | None = None
+    workers: tuple[str, ...] = ()  # PyTorch control-plane addresses
+    training_job: str = ""
+    stall_after: float = 10.0
+    naming: Naming = field(default_factory=Naming)
+    limits: Limits = field(default_factory=Limits)
+    max_jobs: int = 256
+    decode_workers: int = 1
+    rescan_seconds: float = 5.0
+    keep_ended_seconds: float = 600.0
+    local_ranks_only: bool = False
+    pod: str = ""
+    node: str = ""
+
+
+def pytorch_roots(environ: Mapping[str, str]) -> tuple[Root, ...]:
+    """Where PyTorch writes, by its own variables and the defaults of each version."""
+    prefix = environ.get("TORCH_FR_DUMP_TEMP_FILE") or environ.get("TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
+    if prefix:
+        folder, name = os.path.split(prefix)
+        return (Root(os.path.abspath(folder), (name, EVIDENCE_FOLDER) if name else ()),)
+    caches = dict.fromkeys(filter(None, (environ.get("XDG_CACHE_HOME"), os.path.expanduser("~/.cache"))))
+    names = ("comm_lib_trace_rank_", "nccl_trace_rank_", EVIDENCE_FOLDER)
+    return (*(Root(os.path.join(cache, "torch"), names) for cache in caches), Root("/tmp", ("nccl_trace_rank_",)))

@@ -1,0 +1,85 @@
+"""The process that reads dumps, so that no file can crash, hang or exhaust the exporter."""
+
+import gc
+import os
+import pickle
+import resource
+import signal
+import stat
+import sys
+from multiprocessing.connection import Connection
+
+from fr_exporter.recorder.decode import SNIFF_BYTES, looks_like_dump
+from fr_exporter.recorder.dump import Dump
+from fr_exporter.recorder.load import load
+from fr_exporter.recorder.refusal import Limits, Refused
+
+_COLLECT_EVERY = 256  # files
+
+
+def read_file(source: str | bytes, rank: int, seen_at: float, limits: Limits) -> Dump | Refused:
+    """`source` is a path, or the bytes themselves."""
+    try:
+        data = source if isinstance(source, bytes) else _read(source, limits)
+        return load(data, rank, seen_at, limits)
+    except Refused as refusal:
+        return Refused(refusal.reason, refusal.detail)  # without the traceback, which holds the file's contents
+    except MemoryError:
+        return Refused("limit", f"needs over {limits.decode_memory_mb} MB to decode (--decode-memory-mb)")
+    except OSError as error:
+        return Refused("io_error", error.strerror or str(error))
+
+
+def _read(path: str, limits: Limits) -> bytes:
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb", buffering=0) as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode):
+            raise Refused("not_a_dump", "not a regular file")
+        if not looks_like_dump(os.pread(file.fileno(), SNIFF_BYTES, 0)):
+            raise Refused("not_a_dump", "neither a pickle nor JSON")
+        if status.st_size > limits.dump_mb << 20:
+            raise Refused("limit", f"over the limit of {limits.dump_mb} MB (--max-dump-mb)")
+        return file.readall()
+
+
+def main(descriptor: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the exporter decides when to stop; it closes the connection
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    connection = Connection(descriptor)
+    limits: Limits = connection.recv()
+    _confine(limits)
+    gc.disable()  # a dump is a tree of fresh containers, which the collector would walk again and again
+    since_collection = 0
+    while True:
+        tasks = connection.recv()
+        results = []
+        for task in tasks:
+            signal.setitimer(signal.ITIMER_REAL, limits.decode_seconds)  # unhandled, so it ends even a loop in C
+            results.append(read_file(*task, limits=limits))
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        connection.send_bytes(pickle.dumps(results, pickle.HIGHEST_PROTOCOL))
+        since_collection += len(tasks)
+        if since_collection >= _COLLECT_EVERY or any(isinstance(result, Refused) for result in results):
+            since_collection = 0
+            gc.collect()
+
+
+def _confine(limits: Limits) -> None:
+    with open("/proc/self/statm") as statm:
+        mapped = int(statm.read().split()[0]) * resource.getpagesize()
+    _, ceiling = resource.getrlimit(resource.RLIMIT_AS)
+    wanted = mapped + (limits.decode_memory_mb << 20)
+    resource.setrlimit(resource.RLIMIT_AS, (wanted if ceiling < 0 else min(wanted, ceiling), ceiling))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    try:
+        with open("/proc/self/oom_score_adj", "w") as score:
+            score.write("1000")  # if memory runs out, take this process and not a trainer
+    except OSError:
+        pass
+
+
+if __name__ == "__main__":
+    try:
+        main(int(sys.argv[1]))
+    except (EOFError, ConnectionError):
+        os._exit(0)
