@@ -121,14 +121,12 @@ def test_it_serves_a_verdict_outlasts_sigterm_and_logs_the_verdict(containers, i
     flags = [f"--env=FR_EXPORTER_{name}={value}" for name, value in variables.items()]
     with containers.start(*flags, f"--volume={shared('dumps/gpu-error')}:/dumps:ro", image) as exporter:
         wait_for(lambda: set(scrape(address).culprits()) == {12, 14}, exporter.log)
-        before = exporter.log()
-        exporter.terminate()
-        wait_for(lambda: exporter.log() != before, exporter.log)
+        exporter.send("TERM")
+        wait_for(lambda: "stopping soon" in exporter.log(), exporter.log)
         assert set(scrape(address).culprits()) == {12, 14}
-        before = exporter.log()
-        exporter.terminate()
+        exporter.send("INT")  # cuts the linger short
         assert exporter.process.wait() == 0
-        assert "desync" in exporter.log().removeprefix(before)
+        assert "desync" in exporter.log().partition("last verdict")[2]
 
 
 @pytest.mark.parametrize(
@@ -168,9 +166,9 @@ def test_the_sidecar_names_the_stuck_rank_of_a_trainer_that_is_another_user(cont
         metrics = scrape(pod.address)
         assert metrics.culprits() == {1: "absent"}
         assert metrics.value("fr_rank_info", rank=1, training_job="llama", pod="llama-0", node="node-7") == 1
-        sidecar.terminate()
+        sidecar.send("TERM")
         assert sidecar.process.wait() == 0
-        assert "desync" in sidecar.log().splitlines()[-1]
+        assert "desync" in sidecar.log().partition("last verdict")[2]
     assert (tmp_path / "fr-exporter-stats/stats").stat().st_mode & 0o7777 == 0o777
 
 
@@ -184,4 +182,6 @@ def test_a_sidecar_whose_port_is_taken_stays_up_and_serves_once_it_is_free(conta
             wait_for(lambda: "starting it again" in sidecar.log(), sidecar.log)
             holder.close()
             wait_for(lambda: scrape(pod.address).samples, sidecar.log)
-            assert sidecar.process.poll() is None
+            sidecar.send("TERM")
+            assert sidecar.process.wait() == 0
+            assert "stopping soon" in sidecar.log()

@@ -37,8 +37,8 @@ class Container:
     def log(self):
         return self.log_file.read_text()
 
-    def terminate(self):
-        checked([*self.podman, "kill", "--signal=TERM", self.name])
+    def send(self, signal):
+        checked([*self.podman, "kill", f"--signal={signal}", self.name])
 
 
 @dataclass
