@@ -1,14 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+CUDA_PYTHON ?= .venv-cuda/bin/python
 
-.PHONY: run test lint
+.PHONY: run test test-cuda-build lint
 
 run: $(VENV)/.run  ## Serve the recorded demo hang
 	$(BIN)/fr-exporter demo
 
 test: $(VENV)/.test  ## Run the tests; those whose outside program is missing skip
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-cuda-build: $(VENV)/.test $(filter .venv-cuda/%,$(CUDA_PYTHON:bin/python=.ready))  ## Count events on a CUDA torch: 6 GB, no GPU
+	CUDA_PYTHON=$(abspath $(CUDA_PYTHON)) $(BIN)/pytest tests/probe/test_event_counter.py $(ARGS)
 
 lint: $(VENV)/.test  ## ruff, strict mypy and the import rules
 	$(BIN)/ruff check .
@@ -27,3 +31,8 @@ $(VENV)/.test: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[dev,rig]'
 	$(BIN)/pip install --quiet --no-deps torchrec==1.8.0
 	touch $@ $(VENV)/.run
+
+.venv-cuda/.ready:
+	$(PYTHON) -m venv .venv-cuda
+	.venv-cuda/bin/pip install --quiet torch==2.14.1 nvidia-cuda-crt==13.0.88 nvidia-cuda-cccl==13.0.85
+	touch $@
