@@ -17,6 +17,7 @@ class ArchiveFile:
         self.archive = Archive()  # the last good one, which stands if the file is spoiled or removed
         self.problem: str | None = None
         self._stamp: tuple[int, int, int] | None = None
+        self._document = b""  # of `archive`
 
     def refresh(self) -> None:
         """Raises OSError where there is a file that cannot be read: it must then not be replaced."""
@@ -33,7 +34,8 @@ class ArchiveFile:
             if stamp != self._stamp:
                 document = os.pread(fd, status.st_size, 0)
                 self._stamp, self.problem = stamp, None
-                self.archive = decode_archive(document)
+                if not document or document != self._document:
+                    self.archive, self._document = decode_archive(document), document
         except ValueError as error:
             self.problem = str(error)
         finally:
@@ -52,13 +54,13 @@ class ArchiveFile:
 
     def replace(self, archive: Archive) -> None:
         """Call it under `locked`."""
-        draft = self.path + ".new"
+        draft, document = self.path + ".new", encode_archive(archive)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(draft)
         with open(draft, "xb") as file:
             os.fchmod(file.fileno(), 0o644)
-            file.write(encode_archive(archive))
+            file.write(document)
             file.flush()
             os.fsync(file.fileno())
         os.rename(draft, self.path)
-        self.archive, self.problem = archive, None
+        self.archive, self._document, self.problem = archive, document, None

@@ -1,0 +1,64 @@
+"""Which series exist when: what was not measured is absent."""
+
+import pytest
+
+from fr_exporter import probe
+from fr_exporter.collectors import event_cache, weight_sync
+from fr_exporter.model.records import EventCache, Records, RunningSync
+from fr_exporter.model.snapshot import Snapshot
+from tests.support.records import recorded, recording
+
+
+def series(collector, records):
+    samples = list(collector.collect(Snapshot(taken_at=100.0, records={"job": records})))
+    assert all(len(sample.labels) == len(sample.metric.labels) for sample in samples)
+    prefix = f"fr_{collector.__name__.rpartition('.')[2]}_"
+    found = {(sample.metric.name.removeprefix(prefix), *sample.labels[1:]): sample.value for sample in samples}
+    assert len(found) == len(samples)
+    return found
+
+
+@pytest.mark.parametrize("collector", [event_cache, weight_sync])
+def test_a_job_that_recorded_nothing_has_no_series(collector):
+    assert series(collector, Records()) == {}
+
+
+def test_syncs_in_progress_name_their_actors_and_start_the_failures_at_zero():
+    running = (RunningSync(40.0, ("a",), 1), RunningSync(90.0, ("a", "b"), 50))
+    assert series(weight_sync, Records(running_syncs=running)) == {
+        ("failures_total",): 0,
+        ("in_progress",): 2,
+        ("in_progress_since_timestamp_seconds",): 40.0,
+        ("awaited_actors",): 51,
+        ("awaited_actor_seconds", "a"): 60.0,
+        ("awaited_actor_seconds", "b"): 10.0,
+    }
+
+
+@pytest.mark.parametrize(
+    ("failed", "names"),
+    [
+        (True, {"last_failure_timestamp_seconds"}),
+        (False, {"duration_seconds", "last_duration_seconds", "last_success_timestamp_seconds"}),
+    ],
+)
+def test_a_sync_without_actors_has_no_actor_series(tmp_path, failed, names):
+    with recording(tmp_path):
+        probe.record_weight_sync(1.0, failed=failed)
+    assert {key[0] for key in series(weight_sync, recorded(tmp_path))} == {"failures_total", "in_progress", *names}
+
+
+def test_a_nccl_rank_has_five_event_cache_series():
+    records = Records(event_caches={("w", 0, "estimated"): EventCache(10, 8, 2)}, event_cache_enabled={("w", 0): True})
+    assert series(event_cache, records) == {
+        ("requests_total", "w", "0", "estimated"): 10,
+        ("hits_total", "w", "0", "estimated"): 8,
+        ("hit_ratio", "w", "0", "estimated"): 0.8,
+        ("pool_events", "w", "0", "estimated"): 2,
+        ("enabled", "w", "0"): 1,
+    }
+
+
+def test_no_requests_give_no_ratio_and_no_rank_gives_empty_labels():
+    found = series(event_cache, Records(event_caches={(None, None, "reported"): EventCache(0, 0)}))
+    assert found == {("requests_total", "", "", "reported"): 0, ("hits_total", "", "", "reported"): 0}
