@@ -15,6 +15,7 @@ from fr_exporter.jobs.settings import Root, Settings, pytorch_roots
 from fr_exporter.model.text import clean
 from fr_exporter.stats.layout import stats_directory
 from fr_exporter.web.app import App
+from fr_exporter.web.config import ConfigError, ConfigFile
 from fr_exporter.web.server import Server
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,7 @@ def configure(parser: Parser) -> None:
 
 def add_serving_flags(parser: Parser) -> None:
     parser.flag("--web.listen-address", metavar="HOST:PORT", default="127.0.0.1:19870", help=":PORT is every interface")
+    parser.flag("--web.config.file", metavar="FILE", help="TLS and basic auth, in Prometheus's format")
     parser.flag("--web.metrics-only", action="store_true", help="serve no page and no API, which show source paths")
     logs.add_flags(parser)
 
@@ -72,22 +74,28 @@ def serve(settings: Settings, args: argparse.Namespace, linger: float = 0.0) -> 
     """Until SIGINT, or SIGTERM and `linger` seconds more: a dying job writes its dumps after the signal."""
     logs.set_up(args.log_level, args.log_format)
     host, port = _address(args.web_listen_address)
+    try:
+        config = ConfigFile(args.web_config_file) if args.web_config_file else None
+    except ConfigError as error:
+        raise UsageError(f"--web.config.file {args.web_config_file!r}: {error}") from None
     monitor = Monitor(settings)
     try:
-        server = Server(App(monitor, metrics_only=args.web_metrics_only), host, port)
-    except OSError as error:
-        cause = "the address is in use" if "in use" in str(error) else str(error)
-        raise UsageError(f"cannot listen on {args.web_listen_address}: {cause}; see --web.listen-address") from None
+        server = Server(App(monitor, metrics_only=args.web_metrics_only), host, port, config)
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or "not a host's name or address"
+        cause = "the address is in use" if "in use" in cause else cause
+        raise UsageError(
+            f"cannot listen on {clean(args.web_listen_address)}: {cause}; see --web.listen-address"
+        ) from None
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: signals.append(received))
     monitor.start()
     server.start()
-    shown = f"[{host}]" if ":" in host else host
+    scheme = "https" if config and config.access.tls else "http"
+    url = f"{scheme}://{f'[{host}]' if ':' in host else host}:{server.port}/"
     places = {"dump_dirs": [root.path for root in settings.roots], "stats_dir": settings.stats_dir}
-    log.info(
-        "listening", extra={"fields": {"url": f"http://{shown}:{server.address[1]}/", "version": __version__, **places}}
-    )
+    log.info("listening", extra={"fields": {"url": url, "version": __version__, **places}})
     while not signals:
         time.sleep(0.25)
     if signals == [signal.SIGTERM] and linger:

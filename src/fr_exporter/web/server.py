@@ -1,31 +1,157 @@
-"""The HTTP server: a fixed number of threads, and a timeout on every connection."""
+"""The HTTP server. One event loop does all the waiting on clients, so no number of slow ones holds a thread."""
 
+import asyncio
 import logging
-import socket
 import threading
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any
 
-from cheroot import wsgi
+from tornado.httpserver import HTTPServer
+from tornado.httputil import HTTPHeaders, HTTPServerRequest, ResponseStartLine
+from tornado.iostream import IOStream
+from tornado.netutil import bind_sockets
+
+from fr_exporter.web.app import PROBES, App, Request, Response
+from fr_exporter.web.config import Access, ConfigFile
 
 log = logging.getLogger(__name__)
 
-_THREADS = 8
-_TIMEOUT_SECONDS = 10
+MAX_CONNECTIONS = 256
+_MAX_UNSENT_BYTES = 16 << 20  # held for clients that do not read, beyond the newest answer
+_PATIENCE_SECONDS = 75.0  # for a client to finish a handshake, a request or its reading; above a scrape interval
+_READING_SECONDS = 2.0
+_REFUSAL = Response(
+    b"a user name and password are needed\n",
+    status=HTTPStatus.UNAUTHORIZED,
+    headers=(("WWW-Authenticate", 'Basic realm="fr-exporter", charset="UTF-8"'),),
+)
+_FAILURE = Response(b"the exporter failed to answer; its log says why\n", status=HTTPStatus.INTERNAL_SERVER_ERROR)
+
+
+@dataclass
+class _Client:
+    since: float
+    unsent: int = 0
+    answering: bool = False  # the wait is ours, not the client's
+
+
+class _Listener(HTTPServer):
+    """Bounds descriptors and memory by dropping whoever has kept it waiting longest, never by turning a client away."""
+
+    clients: dict[IOStream, _Client]
+
+    def initialize(self, *arguments: Any, **options: Any) -> None:
+        super().initialize(*arguments, **options)
+        self.clients = {}
+
+    def handle_stream(self, stream: IOStream, address: Any) -> None:
+        self.clients[stream] = _Client(time.monotonic())
+        super().handle_stream(stream, address)
+        self.make_room()
+
+    def make_room(self) -> None:
+        now = time.monotonic()
+        self.clients = {stream: client for stream, client in self.clients.items() if not stream.closed()}
+        surplus = len(self.clients) - MAX_CONNECTIONS
+        unsent = sum(client.unsent for stream, client in self.clients.items() if stream.writing())
+        for stream, client in sorted(self.clients.items(), key=lambda item: (item[1].answering, item[1].since)):
+            waited = 0.0 if client.answering else now - client.since
+            hoards = stream.writing() and unsent - client.unsent > _MAX_UNSENT_BYTES and waited > _READING_SECONDS
+            if surplus > 0 or hoards or waited > _PATIENCE_SECONDS:
+                surplus, unsent = surplus - 1, unsent - client.unsent * stream.writing()
+                stream.close()
 
 
 class Server:
-    def __init__(self, app: Callable[..., object], host: str, port: int) -> None:
+    def __init__(self, app: App, host: str, port: int, config: ConfigFile | None = None) -> None:
         """Binds at once, and raises OSError where it cannot."""
-        self._server = wsgi.Server((host, port), app, numthreads=_THREADS, max=_THREADS, timeout=_TIMEOUT_SECONDS)
-        self._server.request_queue_size = socket.SOMAXCONN
-        self._server.max_request_header_size = 64 << 10
-        self._server.max_request_body_size = 1 << 10
-        self._server.error_log = lambda message="", *_, **__: log.debug(message)
-        self._server.prepare()
-        self.address: tuple[str, int] = self._server.bind_addr
+        self._app, self._config = app, config
+        self._sockets = bind_sockets(port, host, backlog=1024)
+        self.port: int = self._sockets[0].getsockname()[1]
+        # A lane each, so that neither a large page nor wrong passwords can queue in front of a scrape.
+        self._scrapes, self._pages, self._passwords = (ThreadPoolExecutor(n, "http") for n in (2, 1, 1))
+        self._answers: set[asyncio.Task[None]] = set()
+        self._loop = asyncio.new_event_loop()
+        self._stopping = asyncio.Event()
+        self._thread = threading.Thread(target=lambda: self._loop.run_until_complete(self._serve()), daemon=True)
+        logging.getLogger("tornado.general").setLevel(logging.CRITICAL)  # a line for each client that hangs up
 
     def start(self) -> None:
-        threading.Thread(target=self._server.serve, name="http", daemon=True).start()
+        self._thread.start()
 
     def stop(self) -> None:
-        self._server.stop()
+        self._loop.call_soon_threadsafe(self._stopping.set)
+        self._thread.join(2.0)
+        for lane in (self._scrapes, self._pages, self._passwords):
+            lane.shutdown(wait=False, cancel_futures=True)
+
+    @property
+    def _access(self) -> Access:
+        return self._config.access if self._config else Access()
+
+    async def _serve(self) -> None:
+        self._listener = _Listener(
+            self._accept,
+            ssl_options=self._access.tls,
+            max_header_size=32 << 10,
+            max_body_size=1 << 10,
+            max_buffer_size=128 << 10,
+        )
+        self._listener.add_sockets(self._sockets)
+        housekeeping = asyncio.create_task(self._keep_house())
+        await self._stopping.wait()
+        self._listener.stop()
+        for task in (housekeeping, *self._answers):
+            task.cancel()
+        await self._listener.close_all_connections()
+        await asyncio.gather(housekeeping, *self._answers, return_exceptions=True)
+
+    async def _keep_house(self) -> None:
+        while True:
+            await asyncio.sleep(1.0)
+            self._listener.make_room()
+            if self._config:
+                await self._loop.run_in_executor(self._passwords, self._config.refresh)
+                self._listener.ssl_options = self._access.tls
+
+    def _accept(self, request: HTTPServerRequest) -> None:
+        task = asyncio.create_task(self._answer(request))
+        self._answers.add(task)
+        task.add_done_callback(self._answers.discard)
+
+    async def _answer(self, request: HTTPServerRequest) -> None:
+        connection: Any = request.connection
+        stream: IOStream = connection.stream
+        client = self._listener.clients.get(stream) or _Client(0.0)
+        client.answering = True
+        try:
+            body, content_type, status, extra = await self._respond(request, stream)
+        except Exception:
+            log.exception("cannot answer", extra={"fields": {"path": request.path}})
+            body, content_type, status, extra = _FAILURE
+        headers = HTTPHeaders({"Content-Type": content_type, "Content-Length": str(len(body))})
+        headers.update({"X-Content-Type-Options": "nosniff", **dict(extra), **self._access.headers})
+        start = ResponseStartLine("HTTP/1.1", status.value, status.phrase)
+        client.since, client.unsent, client.answering = time.monotonic(), len(body), False
+        connection.write_headers(start, headers, b"" if request.method == "HEAD" else body)
+        connection.finish()
+
+    async def _respond(self, request: HTTPServerRequest, stream: IOStream) -> Response:
+        async def in_lane(lane: ThreadPoolExecutor, work: Callable[[Any], Any], argument: object) -> Any:
+            # Nothing is done for a client that left while it queued.
+            return await self._loop.run_in_executor(lane, lambda: None if stream.closed() else work(argument))
+
+        accepts = (request.headers.get(name, "") for name in ("Accept", "Accept-Encoding"))
+        asked = Request(request.method or "", request.path, request.query, *accepts)
+        if request.path in PROBES:  # the kubelet has no password, and they say nothing of a job
+            return self._app.respond(asked)
+        users, header = self._access.users, request.headers.get("Authorization", "")
+        if users and not users.remembers(header) and not await in_lane(self._passwords, users.accepts, header):
+            return _REFUSAL
+        lane = self._scrapes if request.path == "/metrics" else self._pages
+        response: Response | None = await in_lane(lane, self._app.respond, asked)
+        return response or _FAILURE
