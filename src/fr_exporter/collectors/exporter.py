@@ -8,10 +8,11 @@ from collections.abc import Iterator
 import psutil
 
 from fr_exporter import __version__
-from fr_exporter.collectors.metric import WORLD, Metric, Sample
+from fr_exporter.collectors.metric import JOB, WORLD, Metric, Sample
 from fr_exporter.model.snapshot import Snapshot
 
 BUILD = Metric("fr_exporter_build_info", "gauge", ("version", "python"), "1.")
+SERVES = Metric("fr_exporter_training_job_info", "gauge", JOB, "1; present where the exporter serves one named job.")
 RANKS = Metric("fr_exporter_ranks", "gauge", ("source",), "Ranks in sight, by where they are seen.")
 READ = Metric("fr_exporter_files_read_total", "counter", (), "Dumps and samples decoded.")
 REFUSED = Metric("fr_exporter_files_refused_total", "counter", ("reason",), "Files refused.")
@@ -32,6 +33,8 @@ DESCRIPTORS = Metric("fr_exporter_open_fds", "gauge", (), "Open file descriptors
 
 def collect(snapshot: Snapshot) -> Iterator[Sample]:
     yield BUILD((__version__, platform.python_version()), 1)
+    if snapshot.training_job:
+        yield SERVES((snapshot.training_job,), 1)
     for source in ("probe", "dumps", "control_plane"):
         yield RANKS((source,), sum(len(job.world.ranks) for job in snapshot.jobs if job.source == source))
     yield READ((), snapshot.files_read)

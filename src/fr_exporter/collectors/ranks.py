@@ -22,12 +22,14 @@ STATE = Metric(
 IDLE = Metric(
     "fr_rank_idle_seconds", "gauge", RANK, "Time without progress in any group; for a dump, by the file's time."
 )
+SEEN = Metric("fr_rank_last_seen_timestamp_seconds", "gauge", RANK, "The rank's last heartbeat, or its dump's time.")
 ENDED = Metric("fr_rank_end_timestamp_seconds", "gauge", (*RANK, "how"), "The latest that the rank can have ended.")
 WAITED = Metric(
     "fr_rank_waiting_seconds_total",
     "counter",
     RANK,
-    "Time with a collective unfinished, sampled at each heartbeat. Across pods, a straggler is the rank with the least.",
+    "Time with a collective unfinished, sampled at each heartbeat. Across pods, a straggler is the rank with the "
+    "least. Absent for a rank that also waits out of the recorder's sight, in gloo receives or CUDA graphs.",
 )
 CPU = Metric("fr_rank_cpu_seconds_total", "counter", RANK, "CPU time of the rank's process, where its pid is visible.")
 MEMORY = Metric("fr_rank_resident_memory_bytes", "gauge", RANK, "Resident memory of the rank's process, likewise.")
@@ -62,11 +64,12 @@ def collect_job(job: Job) -> Iterator[Sample]:
     for number, rank in job.world.ranks.items():
         who = (*world, str(number))
         yield STATE((*who, job.verdict.activity[number].value), 1)
+        yield SEEN(who, rank.seen_at)
         if math.isfinite(rank.idle_seconds):
             yield IDLE(who, rank.idle_seconds)
         if rank.end:
             yield ENDED((*who, rank.end.how.value), rank.end.latest)
-        if rank.probe and rank.probe.waiting_seconds is not None:
+        if rank.probe and rank.probe.waiting_seconds is not None and not (rank.unrecorded_transfers or rank.partial):
             yield WAITED(who, rank.probe.waiting_seconds)
         if rank.probe and (usage := rank.probe.usage):
             yield CPU(who, usage.cpu_seconds)
