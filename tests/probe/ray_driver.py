@@ -10,10 +10,12 @@ from open_instruct.grpo_utils import perform_weight_sync
 
 from fr_exporter import probe
 
+GATE = sys.argv[1]
+
 
 class Gated(example.Engine):
     def load(self, weights):
-        while not os.path.exists(sys.argv[1]):
+        while not os.path.exists(GATE):
             time.sleep(0.05)
         return super().load(weights)
 

@@ -95,20 +95,25 @@ def test_an_unmodified_torchrec_script(tmp_path):
     assert scrape.value("fr_planner_duration_seconds_count") == 4
 
 
-def test_gloo_ranks_export_no_event_cache(tmp_path):
+def gloo_job(home, ranks, *script):
     library("torch")
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--master-addr=127.0.0.1",
-        f"--master-port={free_port()}",
-    ]
-    command = under_run(tmp_path, *torchrun, ROOT / "examples/event_cache.py", "--leak")
-    with serve(tmp_path) as exporter, process(command, env=clean_environment(GLOO_SOCKET_IFNAME="lo")):
-        wait_for(
-            lambda: any(s.value > 100 for s in exporter.scrape().select("fr_collective_completed_sequence")), "steps"
-        )
+    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    command = under_run(home, *torchrun, "--master-addr=127.0.0.1", f"--master-port={free_port()}", *script)
+    return process(command, env=clean_environment(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS=1))
+
+
+def test_a_rank_that_waits_in_a_sync_is_not_blamed_and_the_actor_is_named(tmp_path):
+    with serve(tmp_path, "--stall-after", "1") as exporter, gloo_job(tmp_path, 2, ROOT / "tests/probe/stuck_sync.py"):
+        scrape_when(exporter, "fr_weight_sync_awaited_actors", 1)
+        wait_for(lambda: [job["state"] for job in exporter.report()["jobs"]] == ["stalled"], exporter.report)
+        scrape = exporter.scrape()
+    assert scrape.culprits() == {}
+    assert list(by_label(scrape, "fr_weight_sync_awaited_actor_seconds", "actor")) == ["engine-1"]
+
+
+def test_gloo_ranks_export_no_event_cache(tmp_path):
+    with serve(tmp_path) as exporter, gloo_job(tmp_path, 1, ROOT / "examples/event_cache.py", "--leak"):
+        wait_for(lambda: (exporter.scrape().value("fr_collective_completed_sequence") or 0) > 100, "five steps")
         scrape = exporter.scrape()
     assert not [sample for sample in scrape.samples if sample.name.startswith("fr_event_cache")]
 

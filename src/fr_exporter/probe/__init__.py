@@ -5,13 +5,23 @@ Under `fr-exporter run` every Python process imports this package, so each name 
 
 TYPE_CHECKING = False  # importing `typing` would cost more than the rest of this file
 if TYPE_CHECKING:
+    from fr_exporter.probe.boot import start
     from fr_exporter.probe.event_cache import record_event_cache
+    from fr_exporter.probe.pause import expected_pause
     from fr_exporter.probe.planner_hook import register_planner
     from fr_exporter.probe.plans import record_plan
     from fr_exporter.probe.sync_timer import weight_sync
     from fr_exporter.probe.sync_totals import record_weight_sync
 
-__all__ = ["record_event_cache", "record_plan", "record_weight_sync", "register_planner", "weight_sync"]
+__all__ = [
+    "expected_pause",
+    "record_event_cache",
+    "record_plan",
+    "record_weight_sync",
+    "register_planner",
+    "start",
+    "weight_sync",
+]
 
 _HOMES = {
     "expected_pause": "pause",
