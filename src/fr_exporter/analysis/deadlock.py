@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from fr_exporter.analysis.waits import describe
 from fr_exporter.model.rank import Rank
@@ -9,6 +10,7 @@ from fr_exporter.model.verdict import Cause, Culprit, Doubt, Wait
 from fr_exporter.model.world import World
 
 Path = tuple[tuple[object, ...], ...]
+_CANDIDATES = 8
 
 
 def find_deadlocks(world: World, waits: Collection[Wait], explained: Collection[int]) -> Iterator[Culprit | Doubt]:
@@ -27,8 +29,21 @@ def find_deadlocks(world: World, waits: Collection[Wait], explained: Collection[
             owed = next(wait for wait in on_cycle if number in wait.awaited)
             called, skipped = (describe(world, w.group, w.sequence, w.op) for w in (own, owed))
             yield Culprit(
-                number, Cause.DEADLOCK, f"called {called} while peers wait in {skipped}", own.group, own.sequence
+                number, Cause.DEADLOCK, f"called {called} before {skipped}, unlike its peers", own.group, own.sequence
             )
+
+
+def queue_waits(world: World, waits: Collection[Wait]) -> list[Wait]:
+    """A CPU that runs ahead has called both ops of a wrong order, so no rank waits for a call. But each GPU sits in
+    its oldest op, and waits for the members that have something else first."""
+    narrowed = []
+    for wait in waits:
+        if wait.sequence and world.groups[wait.group].on_device:
+            heads = tuple(number for number in wait.waiters if world.ranks[number].pending[wait.group].oldest)
+            members = {rank.rank for rank in world.members_in_sight(wait.group)}
+            if heads:
+                narrowed.append(replace(wait, waiters=heads, awaited=tuple(sorted(members.difference(heads)))))
+    return narrowed
 
 
 def _cycles(waits: Collection[Wait], explained: Collection[int]) -> list[set[int]]:
@@ -97,14 +112,14 @@ def _left_the_order(world: World, wait: Wait, cycle: set[int]) -> set[int]:
     votes = Counter(path for path in paths.values() if path is not None)
     if not votes or any(paths.get(number) is None for number in cycle & paths.keys()):
         return set()
-    usual, count = votes.most_common(1)[0]
+    behind = {rank.rank for rank in members if rank.positions.get(wait.group, (0,))[0] < wait.sequence}
 
-    def conforms(number: int) -> bool:
-        path = paths[number]
-        return path is None or path == usual or (number in wait.awaited and path == usual[: len(path)])
+    def leaving(usual: Path) -> set[int]:
+        """One that has not called it yet need only be on its way."""
+        return {n for n, p in paths.items() if p is not None and p != (usual[: len(p)] if n in behind else usual)}
 
-    strays = {number for number in paths if not conforms(number)}
-    if 2 * count <= size or not strays <= cycle or strays == cycle:
+    strays = min((leaving(path) for path, _ in votes.most_common(_CANDIDATES)), key=len)
+    if 2 * (votes.total() - len(strays)) <= size or not strays < cycle:
         return set()
     # Pipeline stages differ by right: a stray must have kept the order the time before, where that can be seen.
     before = {rank.rank: _path(world, rank, wait.group, wait.sequence - 1) for rank in members if wait.sequence > 1}

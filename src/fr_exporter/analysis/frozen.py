@@ -7,6 +7,8 @@ from fr_exporter.model.rank import Rank
 from fr_exporter.model.verdict import Cause, Culprit, Doubt, Wait
 from fr_exporter.model.world import World
 
+_SKEW_SECONDS = 2.5  # the most that a probe's counters can be older than its heartbeat
+
 
 def find_frozen(world: World, waits: Collection[Wait], gone: Collection[int]) -> Iterator[Culprit | Doubt]:
     """`gone` are ranks that died or fell silent: a collective that loses a member can finish on only some others."""
@@ -14,10 +16,13 @@ def find_frozen(world: World, waits: Collection[Wait], gone: Collection[int]) ->
         if wait.sequence is None or wait.awaited or wait.retired or not world.groups[wait.group].on_device:
             continue
         members = [rank for rank in world.members_in_sight(wait.group) if wait.group in rank.positions]
-        confirmed = max((rank.positions[wait.group].confirmed for rank in members), default=0)
+        # A peer that has moved since the waiters were last seen may have finished it together with them.
+        last_seen = min(world.ranks[number].seen_at for number in wait.waiters) - _SKEW_SECONDS
+        settled = [rank for rank in members if rank.seen_at - rank.idle_seconds < last_seen]
+        confirmed = max((rank.positions[wait.group].confirmed for rank in settled), default=0)
         called_by_all = min((rank.positions[wait.group].enqueued for rank in members), default=0)
         lost_a_member = any(rank.rank in gone for rank in members)
-        late = _not_started(wait, members)
+        late = _not_started(wait, members) if len(settled) == len(members) else set()
         for number in wait.waiters:
             rank = world.ranks[number]
             pending = rank.pending[wait.group]

@@ -31,7 +31,7 @@ def find_mismatches(world: World, ranks: Collection[Rank]) -> list[Mismatch]:
     slots = np.flatnonzero(differs)
     rows = np.flatnonzero(differs[aligned.slot])
     rows = rows[np.argsort(aligned.slot[rows], kind="stable")]
-    bounds = np.searchsorted(aligned.slot[rows], np.r_[slots, aligned.slots]).tolist()
+    bounds: list[int] = np.searchsorted(aligned.slot[rows], np.append(slots, aligned.slots)).tolist()
     first: dict[str, tuple[float, Mismatch]] = {}
     places = zip(aligned.group_of(slots).tolist(), aligned.sequence_of(slots).tolist(), strict=True)
     for (group, sequence), (start, end) in zip(places, pairwise(bounds), strict=True):

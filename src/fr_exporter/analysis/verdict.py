@@ -3,17 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from fr_exporter.analysis.activity import activities
-from fr_exporter.analysis.deadlock import find_deadlocks
+from fr_exporter.analysis.absence import blame_awaited
+from fr_exporter.analysis.activity import activities, blame_death
+from fr_exporter.analysis.deadlock import find_deadlocks, queue_waits
 from fr_exporter.analysis.frozen import find_frozen
 from fr_exporter.analysis.mismatch import blame_mismatches, find_mismatches
-from fr_exporter.analysis.waits import describe, find_failed_waits, find_waits, unseen_members
-from fr_exporter.model.rank import IN_A_TRANSFER, Ending, Rank
+from fr_exporter.analysis.waits import find_failed_waits, find_waits, unseen_members
+from fr_exporter.model.rank import IN_A_TRANSFER, Ending
 from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, State, Verdict, Wait
 from fr_exporter.model.world import World
 
 Findings = Iterator[Culprit | Doubt]
-_CLOCK_SLACK = 2.0
 
 
 def judge(world: World, stall_after: float) -> Verdict:
@@ -39,12 +39,14 @@ def judge(world: World, stall_after: float) -> Verdict:
     muddled = {mismatch.group for mismatch in mismatches if mismatch.blocking}
     gone = [n for n, doing in activity.items() if doing in (Activity.DEAD, Activity.SILENT)]
     culprits, doubts = _collect(
-        _blame_death(world, activity, waits),
+        blame_death(world, activity, waits),
         blame_mismatches(world, mismatches),
         find_frozen(world, [wait for wait in lasting if wait.group not in muddled], gone),
-        _blame_awaited(world, activity, waits, outdated, stall_after),
+        blame_awaited(world, activity, waits, outdated, stall_after),
     )
     deadlocks = list(find_deadlocks(world, lasting, culprits.keys() | doubts.keys()))
+    if not (culprits or doubts or deadlocks):
+        deadlocks = list(find_deadlocks(world, queue_waits(world, lasting), ()))
     culprits, doubts = _collect(culprits.values(), deadlocks, doubts.values())
 
     awaited = {number for wait in waits for number in (*wait.awaited, *wait.uncertain)} - waiting - doubts.keys()
@@ -111,79 +113,6 @@ def _only_trails(world: World, wait: Wait) -> bool:
         return False
     positions = (rank.positions.get(wait.group) for rank in world.members_in_sight(wait.group))
     return any(position and position.synchronised >= wait.sequence for position in positions)
-
-
-def _blame_death(world: World, activity: Mapping[int, Activity], waits: list[Wait]) -> Findings:
-    dead = tuple(number for number, doing in activity.items() if doing is Activity.DEAD)
-    if not dead:
-        return
-    # A process that skips its exit handlers looks killed. That matters only if it left someone waiting or falling.
-    in_groups = {label for label in {wait.group for wait in waits} if dead[0] in (world.groups[label].members or ())}
-    harmed = bool(in_groups) or Activity.FAILED in activity.values()
-    harmed = harmed or any(
-        r.hidden_wait == IN_A_TRANSFER and activity[n] is Activity.BLOCKED for n, r in world.ranks.items()
-    )
-    if len(dead) == 1 and harmed:
-        end = world.ranks[dead[0]].end
-        assert end
-        how = {Ending.CRASHED: f"crashed with {end.detail}", Ending.TERMINATED: "was sent SIGTERM"}
-        yield Culprit(dead[0], Cause.DEAD, f"{how.get(end.how, 'was killed or aborted')} before any other rank ended")
-    elif harmed or len(dead) == len(activity):
-        yield Doubt(dead, "ended without a clean exit, and which rank went first cannot be known")
-
-
-def _blame_awaited(
-    world: World, activity: Mapping[int, Activity], waits: list[Wait], outdated: set[int], stall_after: float
-) -> Findings:
-    waiters = {number for wait in waits for number in wait.waiters}
-    judged: set[int] = set()
-    for wait in sorted(waits, key=lambda wait: (wait.retired, wait.sequence is None, wait.since)):
-        what = describe(world, wait.group, wait.sequence, wait.op)
-        for number in set(wait.awaited) - waiters - judged:
-            rank, doing = world.ranks[number], activity[number]
-            if doing is Activity.SILENT:
-                yield _blame_silence(world, rank, wait, what)
-            elif number in outdated or (rank.seen_at < wait.since - _CLOCK_SLACK and not world.live):
-                yield Doubt((number,), "its dump was written before its peers began to wait")
-            elif rank.unfinished or doing in (Activity.PAUSED, Activity.DEAD, Activity.FAILED):
-                continue
-            elif doing is Activity.BLOCKED or (rank.hidden_wait and not world.live):
-                yield Doubt((number,), rank.hidden_wait or "its probe was busy or has stood down")
-            elif doing is Activity.RUNNING and (
-                world.live or rank.seen_at - rank.idle_seconds > wait.since + stall_after / 2
-            ):
-                continue
-            elif wait.retired:
-                yield Doubt((number,), f"never called {what}, which its peers show as finished, so it failed")
-            else:
-                verb = "exited without calling" if doing is Activity.EXITED else "never called"
-                matching = "" if wait.sequence else f"its side of rank {wait.waiters[0]}'s "
-                yield Culprit(number, Cause.ABSENT, f"{verb} {matching}{what}", wait.group, wait.sequence)
-            judged.add(number)
-        for number in set(wait.uncertain) - waiters:
-            if activity[number] is Activity.SILENT:
-                yield _blame_silence(world, world.ranks[number], wait, what)
-            elif activity[number] in (Activity.IDLE, Activity.BLOCKED):
-                yield Doubt((number,), f"its counters do not say whether it has called {what}")
-        if wait.sequence and not wait.awaited:  # stopped inside the call
-            for rank in world.members_in_sight(wait.group):
-                position = rank.positions.get(wait.group)
-                if activity[rank.rank] is Activity.SILENT and position and (position.completed or 0) < wait.sequence:
-                    yield _blame_silence(world, rank, wait, what)
-
-
-def _blame_silence(world: World, rank: Rank, wait: Wait, what: str) -> Culprit | Doubt:
-    """A call that blocks while it holds the GIL silences the probe too, so a rank last seen waiting may still be."""
-    assert rank.probe
-    stopped = rank.probe.usage is not None and rank.probe.usage.state == "stopped"
-    for own in () if stopped else find_waits(world, [rank]):
-        behind = (world.ranks[number].probe for number in own.awaited)
-        if any(probe and probe.silent_seconds < _CLOCK_SLACK for probe in behind) or (
-            own.unseen and own.group != wait.group
-        ):
-            return Doubt((rank.rank,), "its probe is silent, but it was last seen waiting for another rank")
-    how = "is stopped" if stopped else "has stopped publishing (GIL held, stopped or swapped out)"
-    return Culprit(rank.rank, Cause.UNRESPONSIVE, f"{how} while peers wait in {what}", wait.group, wait.sequence)
 
 
 def _doubt_the_unseen(

@@ -33,7 +33,7 @@ class _Worker:
         self.connection, theirs = Pipe()
         with theirs:
             # `-c` would put the working directory on the path, and that may be a folder of dumps.
-            start = f"import sys, runpy; sys.path[:] = {sys.path!r}; runpy.run_module('fr_exporter.jobs.worker', None, '__main__')"
+            start = f"import sys; sys.path[:] = {sys.path!r}; from fr_exporter.jobs.worker import main; main()"
             self.process = subprocess.Popen(
                 [sys.executable, "-I", "-c", start, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],

@@ -50,7 +50,7 @@ class LiveFeed:
             problems[self._directory] = ("limit", f"holds more worlds than the limit of {most} (--max-jobs)")
         self._worlds = {key: self._worlds.get(key) or LiveWorld(*key, self._settings.stall_after) for key in worlds}
         ranks = {(t.process.host, t.process.pid): t for members in worlds.values() for t in members}
-        parents = {t: ranks[key] for t in ranks.values() if (key := (t.process.host, t.process.parent)) in ranks}
+        parents = {t: ranks[pid] for t in ranks.values() if (pid := (t.process.host, t.process.parent)) in ranks}
 
         jobs = []
         for key, members in worlds.items():

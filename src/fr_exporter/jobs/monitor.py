@@ -35,6 +35,7 @@ def snapshot_of(views: Sequence[View], settings: Settings, now: float) -> Snapsh
         training_job=settings.training_job,
         pod=settings.pod,
         node=settings.node,
+        note=settings.note,
     )
 
 

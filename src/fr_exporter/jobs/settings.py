@@ -32,6 +32,7 @@ class Settings:
     local_ranks_only: bool = False
     pod: str = ""
     node: str = ""
+    note: str = ""
 
 
 def pytorch_roots(environ: Mapping[str, str]) -> tuple[Root, ...]:

@@ -18,7 +18,6 @@ from fr_exporter.recorder.dump import Dump
 from fr_exporter.recorder.live import Memory, live_rank
 from fr_exporter.recorder.records import MALFORMED, in_weight_sync
 from fr_exporter.recorder.refusal import Refused
-from fr_exporter.recorder.stacks import IN_A_WEIGHT_SYNC
 from fr_exporter.stats.layout import SAMPLE_SUFFIX, TERMINATED_SUFFIX
 from fr_exporter.stats.reader import Section, StatsError, StatsFile, read_stats
 
@@ -105,7 +104,9 @@ class Tracked:
         assert self.identity
         assert self.pulse
         identity, pulse = self.identity, self.pulse
-        rank = live_rank(identity, pulse, self._section("stack", facts.read_stack), self.memory)
+        rank = live_rank(
+            identity, pulse, self._section("stack", facts.read_stack), self.memory, syncing=in_weight_sync(self.file)
+        )
         pause = self._section("pause", facts.read_pause)
         probe = Probe(
             host=self.process.host,
@@ -124,9 +125,7 @@ class Tracked:
         )
         if self.end and not with_end:
             rank = replace(rank, hidden_wait="its process is ending")
-        return replace(
-            rank, probe=probe, hidden_wait=IN_A_WEIGHT_SYNC if in_weight_sync(self.file) else rank.hidden_wait
-        )
+        return replace(rank, probe=probe)
 
     def delete_siblings(self) -> None:
         for suffix in (SAMPLE_SUFFIX, SAMPLE_SUFFIX + ".tmp", TERMINATED_SUFFIX):

@@ -1,5 +1,6 @@
 """The process that reads dumps, so that no file can crash, hang or exhaust the exporter."""
 
+import contextlib
 import gc
 import os
 import pickle
@@ -42,10 +43,14 @@ def _read(path: str, limits: Limits) -> bytes:
         return file.readall()
 
 
-def main(descriptor: int) -> None:
+def main() -> None:
+    with contextlib.suppress(EOFError, ConnectionError):  # the exporter has gone
+        _serve(Connection(int(sys.argv[1])))
+
+
+def _serve(connection: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the exporter decides when to stop; it closes the connection
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    connection = Connection(descriptor)
     limits: Limits = connection.recv()
     _confine(limits)
     gc.disable()  # a dump is a tree of fresh containers, which the collector would walk again and again
@@ -53,9 +58,9 @@ def main(descriptor: int) -> None:
     while True:
         tasks = connection.recv()
         results = []
-        for task in tasks:
+        for source, rank, seen_at in tasks:
             signal.setitimer(signal.ITIMER_REAL, limits.decode_seconds)  # unhandled, so it ends even a loop in C
-            results.append(read_file(*task, limits=limits))
+            results.append(read_file(source, rank, seen_at, limits))
         signal.setitimer(signal.ITIMER_REAL, 0)
         connection.send_bytes(pickle.dumps(results, pickle.HIGHEST_PROTOCOL))
         since_collection += len(tasks)
@@ -71,15 +76,5 @@ def _confine(limits: Limits) -> None:
     wanted = mapped + (limits.decode_memory_mb << 20)
     resource.setrlimit(resource.RLIMIT_AS, (wanted if ceiling < 0 else min(wanted, ceiling), ceiling))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    try:
-        with open("/proc/self/oom_score_adj", "w") as score:
-            score.write("1000")  # if memory runs out, take this process and not a trainer
-    except OSError:
-        pass
-
-
-if __name__ == "__main__":
-    try:
-        main(int(sys.argv[1]))
-    except (EOFError, ConnectionError):
-        os._exit(0)
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+        score.write("1000")  # if memory runs out, take this process and not a trainer

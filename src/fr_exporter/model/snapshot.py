@@ -50,3 +50,4 @@ class Snapshot:
     training_job: str = ""  # as configured
     pod: str = ""
     node: str = ""
+    note: str = ""  # a banner for the page, such as that this is a recording

@@ -1,5 +1,30 @@
-"""What a Python process runs at start-up when the probe is attached from outside."""
+"""Wakes the probe when the program makes a world. Until then there is no thread and no file, so launchers, loader
+workers and unrelated processes carry only an import hook."""
+
+from types import ModuleType
+
+from fr_exporter.probe import sources
+from fr_exporter.probe.channel import channel
+from fr_exporter.probe.imports import when_imported
+
+_armed = False
 
 
 def attach() -> None:
-    """Arms the probe's import hooks. It starts no thread and opens no file, and a second call changes nothing."""
+    """Call it at any time, before or after `init_process_group`. A second call changes nothing."""
+    global _armed
+    with channel.guard("hook"):
+        sources.attach()
+    with channel.guard("hook"):
+        if not _armed:
+            _armed = True
+            when_imported("torch.distributed.distributed_c10d", _follow)
+
+
+start = attach
+
+
+def _follow(c10d: ModuleType) -> None:
+    from fr_exporter.probe.lifecycle import follow
+
+    follow(c10d)

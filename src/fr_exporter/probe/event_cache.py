@@ -70,7 +70,7 @@ def observe(counters: Mapping[int, tuple[int, int, int]], calls: int, torch_vers
         return
     with channel.guard("event_cache"), _state.lock:
         if _state.observed is None:
-            _state.set("enabled", "counted" in _state.section or _cache_is_on(torch_version))
+            _state.set("enabled", "counted" in _state.section or cache_is_on(torch_version))
             if _state.section["enabled"]:
                 _state.estimate = Estimate(_flag("TORCH_NCCL_ENABLE_TIMING") or _flag("TORCH_NCCL_DESYNC_DEBUG"))
         _state.observed = (dict(counters), calls)
@@ -93,7 +93,7 @@ def refine(entries: list[dict[str, Any]]) -> None:
                 _state.publish_estimate()
 
 
-def _cache_is_on(torch_version: str) -> bool:
+def cache_is_on(torch_version: str) -> bool:
     version = tuple(map(int, re.findall(r"\d+", torch_version)[:2]))
     return version >= (2, 5) and _flag("TORCH_NCCL_CUDA_EVENT_CACHE", default=version >= (2, 6))
 

@@ -52,6 +52,9 @@ class _Running:
                     del awaited[actor]
                 self._publish()
 
+    def __bool__(self) -> bool:
+        return bool(self._syncs)
+
     def has(self, sync: object) -> bool:
         return sync in self._syncs
 

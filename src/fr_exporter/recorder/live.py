@@ -7,9 +7,8 @@ from fr_exporter.model.rank import Pending, Position, Rank
 from fr_exporter.recorder.document import Status
 from fr_exporter.recorder.dump import Dump
 from fr_exporter.recorder.facts import Identity, Pulse, Stack
-from fr_exporter.recorder.groups import GLOO
 from fr_exporter.recorder.links import pair_in_order
-from fr_exporter.recorder.stacks import hidden_wait
+from fr_exporter.recorder.stacks import IN_A_WEIGHT_SYNC, hidden_wait
 
 _SETTLED_SECONDS = 0.5  # a call raises the group's number a moment before the recorder's
 
@@ -23,6 +22,16 @@ class Memory:
         self.background: frozenset[str] = frozenset()
         self.partial = False
         self.sample: Dump | None = None
+        self.hidden_at = 0.0
+        self.earlier_calls: Mapping[str, int] = {}
+        self._pulse: Pulse | None = None
+
+    def follow(self, pulse: Pulse) -> None:
+        if self._pulse and pulse.progress != self._pulse.progress:
+            self.earlier_calls = self._pulse.calls
+        if self._pulse is None or pulse.idle_seconds >= _SETTLED_SECONDS:
+            self.earlier_calls = pulse.calls
+        self._pulse = pulse
 
     def learn(self, sample: Dump) -> None:
         self.sample = sample
@@ -33,21 +42,47 @@ class Memory:
         self.partial |= sample.rank.partial
 
 
-def live_rank(identity: Identity, pulse: Pulse, stack: Stack | None, memory: Memory) -> Rank:
+def live_rank(identity: Identity, pulse: Pulse, stack: Stack | None, memory: Memory, *, syncing: bool) -> Rank:
     sample = memory.sample
-    rank = Rank(identity.rank, pulse.at, pulse.idle_seconds, identity.groups, background=memory.background)
-    if sample:
-        rank = replace(rank, trace=sample.rank.trace)
+    trace = sample.rank.trace if sample else None
+    rank = Rank(identity.rank, pulse.at, pulse.idle_seconds, identity.groups, background=memory.background, trace=trace)
     if pulse.recorder != "on":
-        return replace(
-            rank, hidden_wait="its recorder is off" if pulse.recorder == "off" else "its probe has stood down"
-        )
+        reason = "its recorder is off" if pulse.recorder == "off" else "its probe has stood down"
+        return replace(rank, hidden_wait=reason)
 
     exact = sample if sample and sample.origin and sample.origin.progress == pulse.progress else None
+    memory.follow(pulse)
     rank = _place(rank, identity, pulse, memory, exact)
-    if stack is None or (stack.epoch, stack.progress) != (pulse.epoch, pulse.progress):
+    current = stack is not None and (stack.epoch, stack.progress) == (pulse.epoch, pulse.progress)
+    if stack and current:
+        rank = _waiting_for_communicator(with_stack(rank, stack), identity, pulse, memory)
+    if syncing:
+        rank = replace(rank, hidden_wait=IN_A_WEIGHT_SYNC)
+    if rank.hidden_wait:
+        memory.hidden_at = pulse.at
+        return rank
+    if not current:
         return replace(rank, hidden_wait="its probe has not read its stack yet")
-    return with_stack(rank, stack)
+    if rank.unfinished:
+        return rank
+    # A rank that has just left a hidden wait has not been idle for the length of it.
+    return replace(rank, idle_seconds=min(rank.idle_seconds, max(pulse.at - memory.hidden_at, 0.0)))
+
+
+def _waiting_for_communicator(rank: Rank, identity: Identity, pulse: Pulse, memory: Memory) -> Rank:
+    """A group's first NCCL collective waits for every member before the recorder hears of it."""
+    if rank.unfinished or not any(frame.file.endswith("distributed_c10d.py") for frame in rank.stack[:1]):
+        return rank
+    linked = _link(identity, pulse, memory)
+    if len(linked) < len(pulse.status):
+        return rank
+    recorded = {(backend, name) for (backend, _), name in linked.items()}
+    first = {
+        group.label: rank.positions[group.label]._replace(completed=0, pending=Pending(1))
+        for declared, group in zip(identity.declared, identity.groups, strict=True)
+        if group.on_device and declared[:2] not in recorded and rank.positions.get(group.label, (0,))[0] == 1
+    }
+    return replace(rank, positions={**rank.positions, **first})
 
 
 def with_stack(rank: Rank, stack: Stack) -> Rank:
@@ -64,12 +99,18 @@ def _place(rank: Rank, identity: Identity, pulse: Pulse, memory: Memory, exact: 
     busy = exact.rank.busy if exact else bool(in_flight)
     positions = {}
     for declared, group, timeout in zip(identity.declared, identity.groups, identity.timeouts, strict=True):
-        label, calls = group.label, pulse.calls.get(f"{declared.backend}:{declared.name}")
-        status = counters.get((declared.backend, declared.name))
-        if status and calls is not None:
+        label, key = group.label, f"{declared.backend}:{declared.name}"
+        calls, status = pulse.calls.get(key), counters.get((declared.backend, declared.name))
+        if status and calls is not None and status.enqueued >= 0:
+            # The number is read after the counters, so in a running job it is ahead, though never by a whole reading.
             settled = pulse.idle_seconds >= _SETTLED_SECONDS
-            if status.enqueued > calls or (declared.backend == GLOO and settled and status.enqueued < calls):
+            lowest = calls - group.on_device if settled else memory.earlier_calls.get(key, 0) - 1
+            if status.enqueued > calls or (
+                status.enqueued < lowest and (settled or memory.earlier_calls != pulse.calls)
+            ):
                 memory.with_p2p.add(label)
+            elif status.enqueued >= lowest and label not in memory.with_p2p:
+                calls = status.enqueued
         position = exact.rank.positions.get(label) if exact and label not in exact.counted else None
         if position and group.on_device and calls is not None and calls > position.enqueued + 1:
             memory.partial = True  # a capture raised the number and left no entry

@@ -40,6 +40,7 @@ class Ring:
     threads: tuple[Any, ...]
     last: dict[int, int]  # pg_id: its newest row
     gapless: bool
+    doubtful: bool = False  # a send or receive was taken as finished that may not be
 
     # Lists, because a few Python steps per group cost less than as many numpy calls. They are copies: take them
     # only once batches are resolved.
@@ -166,19 +167,24 @@ def _finish_unclosed_batches(ring: Ring, status: Mapping[int, Status]) -> None:
     closed |= {batch[row] for row in closers if ring.keep[row]}
     sizes = Counter(key for key, kept in zip(batch, ring.keep.tolist(), strict=True) if kept and key[2])
 
-    def overtaken(key: tuple[int, bool, Any]) -> bool:
-        counters = status.get(key[0])
-        return key[1] and counters is not None and counters.completed > 0 and (
-            counters.completed == counters.enqueued or key[2] <= counters.completed
-        )  # fmt: skip
+    def overtaken(row: int) -> bool:
+        """By a later op of its group. The counters may be a collective's or a send's: either will do."""
+        counters = status.get(pg_id[row])
+        if not p2p[row] or counters is None or counters.completed <= 0:
+            return False
+        if counters.completed == counters.enqueued:
+            return True
+        newest = row == ring.last[pg_id[row]] and numbers[row] == counters.enqueued
+        return not newest and (
+            numbers[row] <= counters.completed or sequence[row] < counters.completed <= sequence[ring.last[pg_id[row]]]
+        )
 
-    # A batch of one looks like a plain send, which later ones can really overtake. So go by the group's habits.
-    lone = Counter(key[0] for key in sizes if overtaken(key))
-    batching = {key[0] for key in sizes if key[1] and (sizes[key] > 1 or key in closed)}
-    batching |= {group for group, count in lone.items() if count > _MANY_OVERTAKEN}
-    for row, key in enumerate(batch):
-        if key not in sizes or key in closed:
-            continue
-        being_issued = key == batch[-1] and not overtaken(key)
-        if (sizes[key] > 1 and not being_issued) or (key[0] in batching and overtaken(key)):
-            ring.state[row] = FINISHED
+    unclosed = [row for row, key in enumerate(batch) if key in sizes and key not in closed]
+    passed = {row for row in unclosed if overtaken(row)}
+    whole_batches = [
+        row for row in unclosed if sizes[batch[row]] > 1 and batch[row] != batch[-1]
+    ]  # that is being issued
+    ring.state[[*passed, *whole_batches]] = FINISHED
+    # A batch of one looks like a plain send, which a later one can really overtake. So go by the rank's habits.
+    batching = any(key[1] and (sizes[key] > 1 or key in closed) for key in sizes) or len(passed) > _MANY_OVERTAKEN
+    ring.doubtful = bool(passed) and not batching

@@ -10,8 +10,8 @@ IN_A_WEIGHT_SYNC = "waits inside a weight sync, which the recorder cannot see"
 BESIDE_A_RANK = "is a trainer's helper process, and may be waiting for that trainer"
 
 _TRANSFERS = {"send", "recv", "isend", "irecv", "batch_isend_irecv"}
-_STORE_CALLS = {"get", "wait", "multi_get", "queue_pop"}
-_GPU_WAITS = {"synchronize", "item", "cpu", "tolist", "replay", "numpy", "to", "float", "bool", "int"}
+_STORE_CALLS = {".get", ".wait", ".multi_get", ".queue_pop"}
+_STANDARD_LIBRARY = re.compile(r"/lib/python3\.\d+/(?!site-packages|dist-packages)")
 # Much of torch.distributed, such as FSDP and checkpointing, does work of the rank's own. These parts only wait.
 _WAITING_MODULES = re.compile(r"torch/distributed/(distributed_c10d|rendezvous|elastic/utils/store|rpc/\w+)\.py$")
 _RAY = re.compile(r"/ray/(_private/worker|util/queue|util/collective/\w+)\.py$")
@@ -38,8 +38,9 @@ def hidden_wait(frames: Sequence[Frame], names: Sequence[str], *, partial: bool,
         return "waits for a thread that waits in a collective" if background_waits and not on_a_queue else ""
     if any("store" in name.lower() for name in names) and _STORE_CALLS.intersection(names):
         return "waits in the store, which the recorder cannot see"
-    if "wait" in names and not inner.file.endswith(("/subprocess.py", "/connection.py", "/selectors.py")):
+    if ".wait" in names and not inner.file.endswith(("/subprocess.py", "/connection.py", "/selectors.py")):
         return "waits on a handle, perhaps of a gloo send or receive, which the recorder cannot see"
-    if partial and _GPU_WAITS.intersection(names):
-        return "waits for its GPU, which replays collectives that the recorder cannot see"
+    # Nearly any line can wait for the GPU, except one that sleeps or is in Python's own library.
+    if partial and not ({".sleep", "sleep"}.intersection(names) or _STANDARD_LIBRARY.search(inner.file)):
+        return "may be waiting for its GPU, which replays collectives that the recorder cannot see"
     return ""

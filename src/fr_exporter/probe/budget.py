@@ -1,0 +1,44 @@
+"""When a sample of the recorder's entries is affordable. One holds the GIL while it copies the whole ring."""
+
+import math
+
+MOST_ENTRIES_ON_A_STALL = 50_000
+MOST_ENTRIES_WHILE_RUNNING = 25_000
+SHARE = 0.0006  # of a core, for each of the two kinds of sample
+_SHORTEST_PERIOD = 4.0
+_FIXED_SECONDS = 0.001
+_FIRST_GUESS_PER_ENTRY = 10e-6
+_CREDIT_SECONDS = 0.5
+
+
+class Budget:
+    def __init__(self, now: float) -> None:
+        self._per_entry = _FIRST_GUESS_PER_ENTRY
+        self._credit = _CREDIT_SECONDS
+        self._credited_at = now
+
+    def cost(self, entries: int) -> float:
+        return _FIXED_SECONDS + entries * self._per_entry
+
+    def next_instant(self, entries: int, wall: float) -> float:
+        """A multiple of a power of two on the wall clock, so that every rank pauses at once and not in turn."""
+        period = 2.0 ** math.ceil(math.log2(max(self.cost(entries) / SHARE, _SHORTEST_PERIOD)))
+        return (wall // period + 1) * period
+
+    def stall_delay(self, entries: int, on_device: bool, now: float) -> float:
+        """How long without progress before a sample. A job whose every step is that long runs out of credit."""
+        if entries > MOST_ENTRIES_ON_A_STALL:
+            return math.inf
+        self._credit = min(self._credit + (now - self._credited_at) * SHARE, _CREDIT_SECONDS)
+        self._credited_at = now
+        if self._credit < -_CREDIT_SECONDS:
+            return 60.0
+        if self._credit < 0:
+            return 8.0
+        return 5.0 if on_device else 0.6  # on a GPU it queries events, so only in what is surely a stall
+
+    def spend(self, entries: int, seconds: float, *, on_a_stall: bool) -> None:
+        if entries >= 500:
+            self._per_entry = max((seconds - _FIXED_SECONDS) / entries, _FIRST_GUESS_PER_ENTRY / 2)
+        if on_a_stall:
+            self._credit = max(self._credit - seconds, -2 * _CREDIT_SECONDS)

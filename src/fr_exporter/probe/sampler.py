@@ -1,0 +1,152 @@
+"""Takes samples of the recorder's entries. It has its own thread, since a sample or a file server can block."""
+
+import os
+import pickle
+import threading
+import time
+from typing import TYPE_CHECKING, Any
+
+from fr_exporter.probe import event_cache, sync_timer
+from fr_exporter.probe.budget import MOST_ENTRIES_WHILE_RUNNING, Budget
+from fr_exporter.probe.channel import channel
+from fr_exporter.probe.evidence import Evidence, replace_file
+from fr_exporter.probe.pause import pauses
+from fr_exporter.probe.stack import choose_thread, collector_paused
+from fr_exporter.stats.layout import SAMPLE_SUFFIX
+
+if TYPE_CHECKING:
+    from fr_exporter.probe.session import Session
+
+_JOIN_SECONDS = 2.0
+_LATE_SECONDS = 0.5
+_UNMOVED = 0  # as a sample's progress: the rank was running, so the sample matches no pulse
+
+
+class Sampler:
+    def __init__(self, session: "Session") -> None:
+        self.cpu = 0.0
+        self._session = session
+        self._budget = Budget(time.monotonic())
+        self._evidence = Evidence(session.identity)
+        self._mode = os.environ.get("FR_EXPORTER_SAMPLE", "").strip().lower()
+        self._wake = threading.Event()
+        self._stopping = self._resolved = False
+        self._sampled = 0  # the progress at the last sample
+        self._stall: dict[str, Any] | None = None  # the sample of the stall that is going on
+        self._stall_tried = 0
+        self._instant: float | None = None
+        self._thread = threading.Thread(target=self._run, name="fr-exporter-sample", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, *, resolved: bool) -> None:
+        self._stopping, self._resolved = True, resolved
+        self._wake.set()
+        if self._thread.is_alive():
+            self._thread.join(_JOIN_SECONDS)
+
+    def consider(self) -> None:
+        """Called at each heartbeat. Wakes the thread only where there may be something to do."""
+        session = self._session
+        if session.recorder == "on" and (
+            session.idle or self._evidence.on_disk or (self._instant is None and self._periodic)
+        ):
+            self._wake.set()
+
+    @property
+    def _on_device(self) -> bool:
+        return any(backend != "gloo" for backend in self._session.backends)
+
+    @property
+    def _periodic(self) -> bool:
+        """On a GPU a sample queries the events of unfinished works, which without the cache may be destroyed."""
+        if self._entries() > MOST_ENTRIES_WHILE_RUNNING:
+            return False
+        if self._on_device:
+            return self._mode in ("on", "1", "true") and event_cache.cache_is_on(self._session.recorders.version)
+        return self._mode not in ("off", "0", "false")
+
+    def _entries(self) -> int:
+        """About how many the rings hold. Earlier worlds' entries stay, and on a GPU the numbers leave out sends,
+        receives and the members of batches, so there the ring is taken to be full."""
+        session = self._session
+        if session.identity["epoch"] > 1 or self._on_device:
+            return session.ring_size * len(session.backends)
+        calls = (sum(n for name, n in session.calls.items() if name.startswith(b)) for b in session.backends)
+        return sum(min(session.ring_size, number) for number in calls)
+
+    def _run(self) -> None:
+        while not self._stopping:
+            self._wake.wait(None if self._instant is None else max(self._instant - time.time(), 0.0))
+            self._wake.clear()
+            if not self._stopping:
+                with channel.guard("sample"):
+                    self._step()
+                with channel.guard("snapshot"):
+                    self._keep_evidence()
+            self.cpu = time.thread_time()
+        if self._resolved:
+            with channel.guard("snapshot"):
+                self._evidence.resolve()
+
+    def _step(self) -> None:
+        session, entries, wall = self._session, self._entries(), time.time()
+        progress, idle = session.progress, session.idle
+        due = self._instant is not None and wall >= self._instant
+        on_time = due and wall - (self._instant or 0.0) < _LATE_SECONDS
+        if due or self._instant is None:
+            self._instant = self._budget.next_instant(entries, wall) if self._periodic else None
+        if self._stall and self._stall["progress"] != progress:
+            self._stall = None
+        if session.recorder != "on":
+            return
+        if self._stall_tried != progress and idle >= self._budget.stall_delay(
+            entries, self._on_device, time.monotonic()
+        ):
+            self._stall_tried = progress
+            self._stall = self._take(entries, progress)
+        elif on_time and self._instant and self._sampled != progress:
+            self._take(entries, _UNMOVED)
+
+    def _take(self, entries: int, progress: int) -> dict[str, Any]:
+        session, began = self._session, time.thread_time()
+        self._sampled = session.progress
+        before = session.recorders.status(session.backends)[0] if progress else None
+        session.set_busy(True)
+        try:
+            recorders = {backend: session.recorders.entries(backend) for backend in session.backends}
+        finally:
+            session.set_busy(False)
+        if progress and (before != session.recorders.status(session.backends)[0] or session.progress != progress):
+            progress = _UNMOVED
+        session.thread = choose_thread(int(session.identity["thread"]), list(recorders.values()))
+        sample = {
+            "fr_exporter_snapshot": 1,
+            "job": os.environ.get("FR_EXPORTER_TRAINING_JOB", ""),
+            "host": os.uname().nodename,
+            "rank": session.identity,
+            "at": time.time(),
+            "progress": progress,
+            "idle": session.idle,
+            "calls": session.calls,
+            "recorders": recorders,
+        }
+        try:
+            if "nccl" in recorders:
+                with collector_paused():  # or these short-lived containers would set off a full collection
+                    event_cache.refine(pickle.loads(recorders["nccl"]).get("entries", []))
+            if channel.path:
+                replace_file(channel.path + SAMPLE_SUFFIX, sample)
+        except OSError as error:
+            channel.drop("sample", error)
+        self._budget.spend(entries, time.thread_time() - began, on_a_stall=before is not None)
+        return sample
+
+    def _keep_evidence(self) -> None:
+        session, stall = self._session, self._stall
+        if stall and stall["progress"] == session.progress and session.stack:
+            context = {"stack": session.stack, "pause": pauses.longest, "syncing": bool(sync_timer.running)}
+            self._evidence.stalled(stall, context, session.idle)
+        else:
+            self._evidence.moving(session.progress)

@@ -1,0 +1,41 @@
+"""Leaves a mark when a rank is sent SIGTERM, which tells the ranks that a launcher stops from the one that died."""
+
+import contextlib
+import faulthandler
+import os
+import signal
+
+from fr_exporter.probe.channel import channel
+from fr_exporter.stats.layout import TERMINATED_SUFFIX
+
+_marker: tuple[int, os.stat_result] | None = None
+
+
+def mark_on_arrival() -> None:
+    """Only where SIGTERM would end the process at once anyway, as it still does: faulthandler writes the stack from C
+    and then raises the signal again. `signal.getsignal` shows no change, and a handler set later replaces this one."""
+    global _marker
+    if _marker is not None or channel.path is None or os.getpid() == 1 or not _ends_the_process():
+        return
+    descriptor = os.open(channel.path + TERMINATED_SUFFIX, os.O_WRONLY | os.O_CREAT | os.O_CLOEXEC, 0o644)
+    _marker = (descriptor, os.fstat(descriptor))
+    faulthandler.register(signal.SIGTERM, file=descriptor, all_threads=False, chain=True)
+
+
+def _ends_the_process() -> bool:
+    """By the kernel's record, which also shows the handlers of C libraries."""
+    with open("/proc/self/status", "rb") as status:
+        masks = [int(line.split()[1], 16) for line in status if line.startswith((b"SigCgt:", b"SigIgn:"))]
+    return len(masks) == 2 and not any(mask >> (signal.SIGTERM - 1) & 1 for mask in masks)
+
+
+def _mute() -> None:
+    """A forked child inherits the handler, and its SIGTERM is not the rank's."""
+    with contextlib.suppress(OSError):
+        if _marker is not None and os.path.samestat(os.fstat(_marker[0]), _marker[1]):
+            nowhere = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(nowhere, _marker[0], inheritable=False)
+            os.close(nowhere)
+
+
+os.register_at_fork(after_in_child=_mute)

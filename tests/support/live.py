@@ -1,0 +1,22 @@
+"""Reading an exporter's verdicts."""
+
+from tests.support.rig import wait_for
+
+STALL = ("--stall-after", "2")
+
+
+def verdicts(exporter):
+    """Every verdict so far, however brief."""
+    return [line for line in exporter.log() if line["msg"] == "verdict"]
+
+
+def only_job(exporter):
+    (job,) = exporter.report()["jobs"]
+    return job
+
+
+def wait_for_job(exporter, **wanted):
+    def found():
+        return next((job for job in exporter.report()["jobs"] if wanted.items() <= job.items()), None)
+
+    return wait_for(found, lambda: f"{wanted}; the exporter says {exporter.report()} and logged {exporter.log()}", 90)
