@@ -49,7 +49,7 @@ class App:
             "/readyz": lambda _: _check(source.ready, "still reading the inputs for the first time"),
         }
         if not metrics_only:
-            self._routes["/api/v1/jobs"] = self._jobs
+            self._routes |= {"/": self._page, "/api/v1/jobs": self._jobs}
 
     def respond(self, request: Request) -> Response:
         route = self._routes.get(request.path)
@@ -66,6 +66,12 @@ class App:
     def _metrics(self, request: Request) -> Response:
         encode, content_type = choose_encoder(request.accept)
         return Response(encode(self._collector), content_type)
+
+    def _page(self, request: Request) -> Response:
+        from fr_exporter.web.page import Query, served_page  # a sidecar that nobody visits need not hold Jinja
+
+        page = served_page(self._source.snapshot, Query.parse(request.query), ready=self._source.ready)
+        return Response(page.encode(errors="replace"), "text/html; charset=utf-8")
 
     def _jobs(self, _: Request) -> Response:
         return Response(json.dumps(report(self._source.snapshot)).encode(), "application/json")

@@ -1,0 +1,134 @@
+"""The page's story as lines for a terminal. Each span is text and a style's name, so text is never read as markup."""
+
+from collections.abc import Iterator, Sequence
+
+from fr_exporter.cli.terminal import Line, Span
+from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.summary import summary
+from fr_exporter.model.verdict import State
+from fr_exporter.web.story.cast import Cast, Role, counted, named
+from fr_exporter.web.story.chain import Chain, chain
+from fr_exporter.web.story.headline import advice, by_urgency, circumstances
+from fr_exporter.web.story.sides import Comparison, comparisons
+from fr_exporter.web.story.stacks import stacks
+from fr_exporter.web.story.timeline import Step, Timeline, timelines
+
+MAX_STORIES = 8
+_MAX_REFUSED = 20
+_STEPS_BEFORE, _FRAMES = 2, 8
+_STATES = {State.DESYNC: "bold red", State.STALLED: "bold yellow", State.HEALTHY: "bold green", State.NO_DATA: "bold"}
+_ROLES = {Role.CULPRIT: "bold red", Role.SUSPECT: "bold yellow", Role.WAITING: "blue", Role.OTHER: ""}
+
+
+def story(snapshot: Snapshot) -> Iterator[Line]:
+    for index, job in enumerate(by_urgency(snapshot.jobs)):
+        state = job.verdict.state
+        name = job.name if job.name == job.label else f"{job.name} {job.label}"
+        yield [(name, "bold"), (": ", ""), (state.value, _STATES[state]), (f": {summary(job)}", "")]
+        if state in (State.DESYNC, State.STALLED) and index < MAX_STORIES:
+            yield from _details(job)
+            yield []
+    if not snapshot.jobs:
+        yield [("no_data", "bold"), (f": no dump in {', '.join(place.path for place in snapshot.watched)}", "")]
+        yield [("  A dump's name ends in its rank, as in rank_5. For other names, see --dump-pattern.", "dim")]
+    if snapshot.unreadable:
+        yield [(f"Could not read {counted(len(snapshot.unreadable), 'file')}", "bold")]
+        for file in snapshot.unreadable[:_MAX_REFUSED]:
+            yield [(f"  {file.path}: ", ""), (file.reason, "yellow"), (f": {file.detail}", "")]
+        if len(snapshot.unreadable) > _MAX_REFUSED:
+            yield [("  --json lists the rest", "dim")]
+
+
+def _details(job: Job) -> Iterator[Line]:
+    cast = Cast(job)
+    yield [(f"  {', '.join(circumstances(job))}. {advice(job)}".rstrip(), "dim")]
+    yield from _section("Who waits on whom", _tree(chain(cast)))
+    for comparison in comparisons(cast):
+        yield from _section(f"Different arguments at {comparison.title}", _side_by_side(comparison))
+    for timeline in timelines(cast):
+        yield from _section(f"Last collectives in {timeline.group}", _lanes(timeline))
+    yield from _section("Stacks", _stacks(cast))
+
+
+def _section(title: str, lines: Iterator[Line]) -> Iterator[Line]:
+    if body := [[("    ", ""), *line] for line in lines]:
+        yield from ([], [(f"  {title}", "bold")], *body)
+
+
+def _tree(chain: Chain) -> Iterator[Line]:
+    """Each node once, below the last that it waits on, so that all it waits on have come before it."""
+    nodes = chain.nodes
+    awaited = [[edge for edge in chain.edges if edge.waiter == index] for index in range(len(nodes))]
+    parents = [
+        max((e.awaited for e in own if nodes[e.awaited].level < node.level), default=None)
+        for node, own in zip(nodes, awaited, strict=True)
+    ]
+
+    def branch(index: int, stem: str, indent: str) -> Iterator[Line]:
+        node, edges = nodes[index], awaited[index]
+        text = f" {node.doing}"
+        if node.detail:
+            text += f" in {node.detail}" if node.role is Role.WAITING else f"; {node.detail}"
+        notes = [node.badge] if node.badge else []
+        if [edge.awaited for edge in edges] not in ([], [parents[index]]) or not all(e.direct for e in edges):
+            others = sorted(rank for edge in edges for rank in nodes[edge.awaited].ranks)
+            notes.append(f"{'on' if all(edge.direct for edge in edges) else 'behind'} {_who(others)}")
+        yield [
+            (stem, "dim"),
+            (_who(node.ranks), _ROLES[node.role]),
+            (text, ""),
+            (f"  [{', '.join(notes)}]" if notes else "", "dim"),
+        ]
+        children = [child for child, parent in enumerate(parents) if parent == index]
+        for child in children:
+            last = child == children[-1]
+            yield from branch(child, indent + ("└─ " if last else "├─ "), indent + ("   " if last else "│  "))
+
+    for index, parent in enumerate(parents):
+        if parent is None:
+            yield from branch(index, "", "")
+
+
+def _who(ranks: Sequence[int]) -> str:
+    return named(ranks) if ranks else "ranks out of sight"
+
+
+def _side_by_side(comparison: Comparison) -> Iterator[Line]:
+    rows = [[("", ""), *((named(ranks), _ROLES[role]) for role, ranks in comparison.sides)]]
+    for name, values in comparison.fields:
+        rows.append([(name, "dim"), *((f"> {v.text} <", "bold yellow") if v.differs else (v.text, "") for v in values)])
+    return _aligned(rows)
+
+
+def _lanes(timeline: Timeline) -> Iterator[Line]:
+    parting = timeline.sequences.index(timeline.parting) if timeline.parting else len(timeline.sequences) - 1
+    shown = slice(max(parting - _STEPS_BEFORE, 0), parting + 1)
+    rows = [[("", ""), *((f"#{n}", "dim") for n in timeline.sequences[shown])]]
+    for lane in timeline.lanes:
+        steps = (_step(step, _ROLES[lane.role]) for step in lane.steps[shown])
+        rows.append([(named(lane.ranks, 24), _ROLES[lane.role]), *steps])
+    yield from _aligned(rows)
+    if timeline.left_out:
+        yield [(f"and {counted(timeline.left_out, 'more member')}", "dim")]
+
+
+def _step(step: Step, style: str) -> Span:
+    if step.state == "missing":
+        return "not called", style
+    if step.state == "finished":
+        return step.call.op if step.call else "finished", "dim"
+    return f"{step.call.op} ({step.state})" if step.call else step.state, style
+
+
+def _stacks(cast: Cast) -> Iterator[Line]:
+    for index, stack in enumerate(stacks(cast).shown):
+        yield [(named(stack.ranks), _ROLES[stack.role]), (f" {stack.what} ", "dim"), (str(stack.own), "")]
+        if index == 0 and stack.role < Role.WAITING and stack.own:
+            for frame in stack.frames[stack.frames.index(stack.own) :][:_FRAMES]:
+                yield [(f"  {frame.function} ", ""), (f"{frame.file}:{frame.line}", "dim")]
+
+
+def _aligned(rows: Sequence[Line]) -> Iterator[Line]:
+    widths = [max(len(text) for text, _ in column) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield [(text.ljust(width + 3), style) for (text, style), width in zip(row, widths, strict=True)]
