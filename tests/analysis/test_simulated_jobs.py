@@ -24,9 +24,9 @@ def test_no_innocent_rank_is_ever_blamed():
     assert caught > SEEDS / 3  # blaming nobody would pass the rest
 
 
-@pytest.mark.parametrize("fault", ["absent", "frozen", "mismatch"])
+@pytest.mark.parametrize("fault", ["absent", "frozen", "mismatch", "deadlock"])
 def test_one_fault_in_a_job_at_rest_is_named_with_its_cause(fault):
     for seed in range(SEEDS // 10):
-        job = simulate(seed, mesh=(2, 3, 4), faults=[fault], complete=True, ring=None)
+        job = simulate(seed, mesh=(2, 3, 4), faults=[fault], complete=True, ring=None, only_active=False)
         verdict = verdict_on(job.dumps)
         assert blamed(verdict) == job.faults, (seed, verdict.doubts)

@@ -19,4 +19,4 @@ def wait_for_job(exporter, **wanted):
     def found():
         return next((job for job in exporter.report()["jobs"] if wanted.items() <= job.items()), None)
 
-    return wait_for(found, lambda: f"{wanted}; the exporter says {exporter.report()} and logged {exporter.log()}", 90)
+    return wait_for(found, lambda: f"{wanted}; the exporter says {exporter.report()} and logged {exporter.log()}", 60)

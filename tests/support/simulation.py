@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from tests.support.story import WORLD, Story, write_dumps
 
 FAULTS = ("absent", "frozen", "mismatch", "deadlock")
+_DEVIATIONS = [{"name": "reduce"}, {"size": 7}, {"dtype": "Half"}]
 _TICK = 0.01
 _SYNCHRONISING = ("all_reduce", "_all_gather_base", "_reduce_scatter_base")
 
@@ -32,8 +33,9 @@ class Simulated:
         return write_dumps(folder, self.dumps)
 
 
-def simulate(seed, *, mesh=None, faults=None, complete=None, ring=..., steps=3):
-    """`mesh` is (pp, dp, tp) and `faults` a list of kinds. Whatever is not given is drawn from the seed."""
+def simulate(seed, *, mesh=None, faults=None, complete=None, steps=3, **fixed):
+    """`mesh` is (pp, dp, tp) and `faults` a list of kinds. `fixed` can hold `ring` and `only_active`. Whatever
+    is not given is drawn from the seed."""
     dice = random.Random(seed)
     pp, dp, tp = mesh or dice.choice(
         [(p, d, t) for p in (1, 1, 2, 3) for d in (1, 2, 3, 4) for t in (1, 2, 4) if p * d * t > 1]
@@ -53,12 +55,15 @@ def simulate(seed, *, mesh=None, faults=None, complete=None, ring=..., steps=3):
     programs = [_program(rank, (pp, dp, tp), layers, p2p_group, micro, dice) * steps for rank in range(size)]
     kinds = dice.choices(FAULTS, k=dice.choice([0, 1, 1, 2])) if faults is None else faults
     injected = {}
+    deviations = dice.sample(_DEVIATIONS, len(_DEVIATIONS))
     for rank, kind in zip(dice.sample(range(size), min(len(kinds), size - 1)), kinds, strict=False):
-        injected[rank] = _inject(kind, programs[rank], story[rank], len(programs[rank]) // steps, dice)
+        # Ranks that go wrong in the same way can be a majority, which then is right by definition.
+        repeated = kind == "deadlock" and kind in injected.values()
+        injected[rank] = _inject("absent" if repeated else kind, programs[rank], steps, deviations, dice)
 
     complete = dice.random() < 0.6 if complete is None else complete
     options = {"ring": dice.choice([None, None, 7, 20, 50]), "only_active": dice.random() < 0.3}
-    options |= {} if ring is ... else {"ring": ring}
+    options |= fixed
     early = {} if complete else {r: dice.randint(1, 40) for r in range(size) if dice.random() < (0.2 if kinds else 1)}
     dumps = _run(story, programs, dice.choice([1, 2, 5, 30]), dice.random() < 0.5, early, options, dice)
     for recorder in story.recorders:
@@ -81,7 +86,8 @@ def _program(rank, mesh, layers, p2p_group, micro, dice):
     return [*ops, *[Op("mesh_dp", "all_reduce", size=64 + stage)] * (dp > 1), Op(WORLD, "all_reduce", size=1)]
 
 
-def _inject(kind, program, recorder, per_step, dice):
+def _inject(kind, program, steps, deviations, dice):
+    per_step = len(program) // steps
     places = range(per_step, 2 * per_step)  # in the second step
     at = dice.choice([i for i in places if program[i].name in _SYNCHRONISING])
     swappable = [i for i in places if program[i].group != WORLD == program[i + 1].group and program[i].peer is None]
@@ -91,7 +97,7 @@ def _inject(kind, program, recorder, per_step, dice):
     elif kind == "frozen":
         program[at] = replace(program[at], freezes=True)
     elif kind == "mismatch":
-        program[at] = replace(program[at], **dice.choice([{"name": "reduce"}, {"size": 7}, {"dtype": "Half"}]))
+        program[at] = replace(program[at], **deviations.pop())
     else:
         del program[dice.choice(places) :]
         return "absent"

@@ -25,7 +25,11 @@ def looks_like_dump(head: bytes) -> bool:
     text = head.replace(b"\0", b"")  # UTF-16, as PowerShell redirects
     for mark in _BYTE_ORDER_MARKS:
         text = text.removeprefix(mark)
-    return not head or head[0] == 0x80 or head[:1] in b"(}]c" or text.lstrip()[:1] in (b"{", b"[", b'"')
+    return _empty(head) or head[0] == 0x80 or head[:1] in b"(}]c" or text.lstrip()[:1] in (b"{", b"[", b'"')
+
+
+def _empty(data: bytes | bytearray) -> bool:
+    return len(data) <= 3 and any(mark.startswith(data) for mark in _BYTE_ORDER_MARKS)
 
 
 def decode(data: bytes) -> Any:
@@ -36,7 +40,7 @@ def decode(data: bytes) -> Any:
             document = document.encode(errors="replace")
         if not isinstance(document, bytes | bytearray):
             break
-        if not document:
+        if _empty(document):
             raise Refused("truncated", "the file is empty")
         if not looks_like_dump(bytes(document[:SNIFF_BYTES])):
             raise Refused("not_a_dump", "neither a pickle nor JSON")

@@ -14,7 +14,7 @@ from fr_exporter.model.trace import Frame, Trace
 from fr_exporter.recorder.document import Document, check_groups
 from fr_exporter.recorder.groups import DEFAULT, GLOO, Declared, label_groups
 from fr_exporter.recorder.links import current_links, pair_in_order
-from fr_exporter.recorder.positions import position_from_counters, read_group
+from fr_exporter.recorder.positions import Reading, position_from_counters, read_group
 from fr_exporter.recorder.refusal import Limits
 from fr_exporter.recorder.ring import FINISHED, Ring, read_ring
 
@@ -127,12 +127,13 @@ def _add_entries(dump: Dump, document: Document, ring: Ring, by_id: Mapping[int,
     ring.keep &= _among(ring, list(readings))
     unfinished = np.flatnonzero(ring.keep & (ring.state < FINISHED) & _among(ring, training)).tolist()
 
+    first_in_queue = _first_in_queue(document, ring, readings, unfinished)
     positions: dict[str, Position] = {}
     transfers: Counter[tuple[str, int, int, float | None]] = Counter()
     busy = False
     for pg_id, (position, transfer_rows, *_) in readings.items():
         group = by_id[pg_id]
-        if position.pending and unfinished and ring.pg_id[unfinished[0]] == pg_id and not ring.p2p[unfinished[0]]:
+        if position.pending and pg_id == first_in_queue:
             position = position._replace(pending=position.pending._replace(oldest=True))
         if group.comparable:
             positions[group.label] = position
@@ -169,6 +170,23 @@ def _add_entries(dump: Dump, document: Document, ring: Ring, by_id: Mapping[int,
     with_p2p = {by_id[pg_id].label for pg_id, reading in readings.items() if reading.has_p2p}
     rank = replace(rank, unrecorded_transfers=bool(unrecorded))
     return replace(dump, rank=rank, with_p2p=frozenset(with_p2p | unrecorded))
+
+
+def _first_in_queue(
+    document: Document, ring: Ring, readings: Mapping[int, Reading], unfinished: list[int]
+) -> int | None:
+    """The group whose collective is the oldest unfinished op, unless the queue may be deeper than the ring."""
+    if not unfinished or ring.p2p[unfinished[0]]:
+        return None
+    if not ring.gapless:
+        for pg_id, counters in document.status.items():
+            reading = readings.get(pg_id)
+            head = reading.position.pending if reading else None
+            if reading is None and counters.enqueued != counters.completed:
+                return None
+            if reading and head and not reading.has_p2p and head.sequence > reading.position.confirmed + 1:
+                return None
+    return int(ring.pg_id[unfinished[0]])
 
 
 def _among(ring: Ring, ids: list[int]) -> Any:

@@ -46,6 +46,7 @@ def read_group(ring: Ring, rows: list[int], last: int, counters: Status | None, 
                     progressed_at = max(progressed_at, _completion_time(ring, row))
                     break
                 state[row] = int(EntryState.SCHEDULED)
+                pure = pure and pure._replace(completed=min(pure.completed, sequence[row] - 1))
     finished = [row for row in rows[-_LOOK_BACK:] if state[row] == FINISHED and not p2p[row]] or [
         row for row in rows if state[row] == FINISHED and not p2p[row]
     ][-_LOOK_BACK:]
