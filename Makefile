@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA_PYTHON ?= .venv-cuda/bin/python
 
-.PHONY: run test test-cuda-build lint
+.PHONY: run test test-cuda-build check-gpu lint dashboards
 
 run: $(VENV)/.run  ## Serve the recorded demo hang
 	$(BIN)/fr-exporter demo
@@ -12,13 +12,19 @@ test: $(VENV)/.test  ## Run the tests; those whose outside program is missing sk
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 test-cuda-build: $(VENV)/.test $(filter .venv-cuda/%,$(CUDA_PYTHON:bin/python=.ready))  ## Count events on a CUDA torch: 6 GB, no GPU
-	CUDA_PYTHON=$(abspath $(CUDA_PYTHON)) $(BIN)/pytest tests/probe/test_event_counter.py $(ARGS)
+	CUDA_PYTHON=$(abspath $(CUDA_PYTHON)) $(BIN)/pytest tests/probe/test_event_counter.py tests/live/cuda_bindings.py $(ARGS)
+
+check-gpu: $(VENV)/.test  ## Check the probe on this machine's GPUs
+	$(BIN)/python scripts/check_gpu.py $(ARGS)
 
 lint: $(VENV)/.test  ## ruff, strict mypy and the import rules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+dashboards: $(VENV)/.test  ## Write grafana/dashboards from the Python beside it
+	$(BIN)/python -m grafana
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -130,7 +130,7 @@ groups:
             )
             < on (namespace, training_job, world, group) group_left () (
               max by (namespace, training_job, world, group) (
-                fr_collective_completed_sequence
+                (fr_collective_confirmed_sequence or fr_collective_completed_sequence)
                 and on (namespace, training_job, world, instance) view:fr_joined:info{source="dumps"}
               )
               unless on (namespace, training_job, world, group) fr_p2p_waiting_operations
@@ -492,6 +492,19 @@ groups:
             fr_world_state{state="no_data"} and on (namespace, training_job, world, instance) view:fr_current:info
           )
           or group by (namespace, training_job, world) (view:fr_current:info)
+
+      # How long peers have waited for the rank. Across pods, that is taken to be the world's longest wait.
+      - record: rank:fr_lag:seconds
+        expr: |
+          max by (namespace, training_job, world, rank) (
+            fr_collective_lag_seconds > 0 and on (namespace, training_job, world, instance) view:fr_current:info
+            or
+            rank:fr_awaited:info * on (namespace, training_job, world) group_left () max by (namespace, training_job, world) (
+              fr_rank_idle_seconds
+              and on (training_job, world, instance, rank) fr_rank_state{state="waiting"}
+              and on (namespace, training_job, world, instance) view:fr_joined:info{source!="dumps"}
+            )
+          )
 
       - record: view:fr_living_ranks:count
         expr: |

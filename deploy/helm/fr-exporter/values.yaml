@@ -96,7 +96,29 @@ prometheusRule:
   interval: 5s
   # kube-prometheus-stack selects by `release: ITS-RELEASE-NAME`.
   labels: {}
-  thresholds: {}
+  # docs/alerts.md explains each alert.
+  thresholds:
+    # An absent or unresponsive rank warns at once, and pages when peers have waited this much of their timeout.
+    pageAtTimeoutFraction: 0.5
+    # How long a page outlives its evidence, unless the rank runs again.
+    pageHoldSeconds: 300
+    timeoutNearFraction: 0.8
+    stalledFor: 30s
+    # Dumps older than this raise nothing.
+    dumpMaxAgeSeconds: 600
+    # The share of its time that a job loses to one rank.
+    stragglerRatio: 0.15
+    stragglerFor: 15m
+    eventCacheMissesPerMinute: 1
+    eventCacheFor: 15m
+    # Times its own mean so far, for a whole sync and for each actor.
+    weightSyncSlowdown: 2
+    # A sync shorter than this is never slow.
+    weightSyncMinSeconds: 1
+    weightSyncFor: 5m
+    weightSyncStuckSeconds: 300
+    exporterDownFor: 2m
+    exporterBlindFor: 10m
 
 # ConfigMaps for Grafana's dashboard loader.
 dashboards:

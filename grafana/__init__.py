@@ -1,0 +1,1 @@
+"""The source of the dashboards in grafana/dashboards. `make dashboards` writes them."""

@@ -1,0 +1,96 @@
+"""Every job at a glance."""
+
+from grafana_foundation_sdk.builders.dashboard import Dashboard
+
+from grafana.board import ALL_JOBS, NAMESPACE, board, variable
+from grafana.panels import STATES, TOP, graph, highest, listing, number, states
+
+JOBS = f'{NAMESPACE}, training_job=~"$training_job"'
+STATE = f"max by (namespace, training_job) (world:fr_state:code{{{JOBS}}})"
+ALERTS = f'training_job!="", {JOBS}'
+
+
+def build() -> Dashboard:
+    def jobs_in(code: int) -> str:
+        # With no rules loaded there must be no reassuring zero.
+        return f"sum({STATE} == bool {code})"
+
+    now = [
+        number("Desync", "Jobs with a culprit.", jobs_in(4), alarm="red"),
+        number("Stalled", "Jobs whose ranks wait, with nobody to name.", jobs_in(3), alarm="orange"),
+        number("No data", "Jobs whose recorder is off or unreadable. They may be hung.", jobs_in(2), alarm="blue"),
+        number("Healthy", "Jobs in which no rank holds up another.", jobs_in(1), alarm="green"),
+        number("Ranks", "Ranks in sight, in current attempts.", f"sum(world:fr_ranks:count{{{JOBS}}})"),
+        number(
+            "Exporters down",
+            "Exporters that do not answer. Their ranks are out of sight.",
+            f'sum(up{{app="fr-exporter", {NAMESPACE}}} == bool 0)',
+            alarm="orange",
+        ),
+        listing(
+            "Jobs",
+            "Each job, with the worst state among its worlds.",
+            STATE,
+            {"training_job": "Job", "namespace": "Namespace", "Value": "State"},
+            width=8,
+        ).mappings(STATES),
+        listing(
+            "Culprits",
+            "Ranks with evidence against them, or still paged. Ranks that only wait are never here.",
+            f"0 * rank:fr_paged:timestamp{{{JOBS}}} + 1 or ignoring (cause) rank:fr_culprit:info{{{JOBS}}}",
+            {
+                "training_job": "Job",
+                "rank": "Rank",
+                "cause": "Cause",
+                "pod": "Pod",
+                "node": "Node",
+                "instance": "Exporter",
+            },
+            width=16,
+        ),
+    ]
+    over_time = [
+        states("State by job", "The worst state among each job's worlds.", STATE, "{{training_job}}", width=24),
+        graph(
+            "Timeout used",
+            f"How much of its timeout the longest wait has used, for the {TOP} worst worlds. At 100% the job dies.",
+            "percentunit",
+            {"{{training_job}}": highest(f"world:fr_timeout_used:ratio{{{JOBS}}}")},
+        ).max(1),
+        graph(
+            "Worst stragglers",
+            f"The share of time that its job loses to each of the {TOP} slowest ranks.",
+            "percentunit",
+            {"{{training_job}} rank {{rank}}": highest(f"rank:fr_straggling:ratio_rate5m{{{JOBS}}}", "avg_over_time")},
+        ),
+    ]
+    exporters = [
+        listing(
+            "Blind exporters",
+            "Exporters that could miss a hang, and why.",
+            f"job:fr_blind_exporters:count{{{JOBS}}}",
+            {"training_job": "Job", "reason": "Reason", "Value": "Exporters"},
+            width=8,
+        ),
+        graph(
+            "Exporter CPU",
+            "Cores used by the busiest exporter.",
+            "none",
+            {"busiest": f"max(rate(fr_exporter_cpu_seconds_total{{{NAMESPACE}}}[$__rate_interval]))"},
+            width=8,
+        ),
+        graph(
+            "Exporter memory",
+            "Resident memory of the largest exporter, workers included.",
+            "bytes",
+            {"largest": f"max(fr_exporter_resident_memory_bytes{{{NAMESPACE}}})"},
+            width=8,
+        ),
+    ]
+    return board(
+        ALL_JOBS,
+        "Which training jobs are hung, and which rank hung them.",
+        [variable("training_job", "Job", f"fr_world_info{{{NAMESPACE}}}", many=True)],
+        ALERTS,
+        {"Now": now, "Over time": over_time, "Exporters": exporters},
+    )

@@ -1,0 +1,156 @@
+"""One job: its state and culprit first, then lag, progress, stragglers and durations."""
+
+from grafana_foundation_sdk.builders.dashboard import Dashboard
+from grafana_foundation_sdk.models.common import BigValueColorMode, BigValueTextMode
+
+from grafana.board import JOB, NAMESPACE, ONE_JOB, board, variable
+from grafana.panels import STATES, TOP, graph, heat, highest, listing, number, states
+
+WORLD = f'{JOB}, world=~"$world"'
+CURRENT = f"and on (namespace, world, instance) view:fr_current:info{{{WORLD}}}"
+CULPRITS = f"0 * rank:fr_paged:timestamp{{{WORLD}}} + 1 or ignoring (cause) rank:fr_culprit:info{{{WORLD}}}"
+ROWS = 50
+
+
+def _percentile(histogram: str) -> dict[str, str]:
+    rates = f"sum by (le, op, description) (rate({histogram}_bucket{{{WORLD}}}[$__rate_interval]))"
+    return {"{{op}} {{description}}": f"histogram_quantile(0.95, {rates})"}
+
+
+def build() -> Dashboard:
+    enqueued = f"(fr_collective_enqueued_sequence{{{WORLD}}} {CURRENT})"
+    verdict = [
+        number(
+            "State", "The worst state among the job's worlds.", f"max(world:fr_state:code{{{WORLD}}})", empty="no data"
+        )
+        .mappings(STATES)
+        .color_mode(BigValueColorMode.BACKGROUND),
+        number(
+            "Culprit",
+            "The ranks with evidence against them, four at most. The table below has them all.",
+            f"topk(4, {CULPRITS})",
+            legend="rank {{rank}}: {{cause}}",
+            alarm="red",
+            empty="nobody",
+            width=8,
+        ).text_mode(BigValueTextMode.NAME),
+        number(
+            "Waiting ranks",
+            "Ranks with something unfinished and no progress for --stall-after.",
+            f'sum(world:fr_ranks:count{{{WORLD}, state="waiting"}}) or 0 * sum(world:fr_ranks:count{{{WORLD}}})',
+            alarm="orange",
+        ),
+        number(
+            "Timeout used",
+            "How much of its timeout the longest wait has used. At 100% the job dies.",
+            f"max(world:fr_timeout_used:ratio{{{WORLD}}})",
+            unit="percentunit",
+        ),
+        number(
+            "Ranks out of sight",
+            "Ranks that no exporter shows. The cause of a stall may be among them.",
+            f"sum(world:fr_unseen_ranks:count{{{WORLD}}})",
+            alarm="orange",
+        ),
+        listing(
+            "Culprits",
+            "Where each culprit runs. Its exporter's page shows what it called last, and its stack.",
+            CULPRITS,
+            {"rank": "Rank", "cause": "Cause", "pod": "Pod", "node": "Node", "world": "World", "instance": "Exporter"},
+        ),
+        listing(
+            "Ranks that stand still and wait in nothing",
+            f"Where to look when a stall has no culprit. The {ROWS} that have stood longest.",
+            f"topk({ROWS}, fr_rank_idle_seconds{{{WORLD}}} * on (instance, world, rank) group_left (state) "
+            f'group by (instance, world, rank, state) (fr_rank_state{{{WORLD}, state!~"running|waiting"}}) {CURRENT})',
+            {"rank": "Rank", "state": "State", "Value": "Still for (s)", "pod": "Pod", "instance": "Exporter"},
+        ),
+        states(
+            "State by world",
+            "A job has a world for each attempt and engine.",
+            f"world:fr_state:code{{{WORLD}}}",
+            "{{world}}",
+        ),
+        graph(
+            "Ranks by state",
+            "What the ranks are doing. `blocked` waits out of the recorder's sight; `failed` fell after another rank.",
+            "none",
+            {"{{state}}": f"sum by (state) (world:fr_ranks:count{{{WORLD}}})"},
+        ).decimals(0),
+    ]
+    lag = [
+        graph(
+            "Lag by rank",
+            f"How long peers have been waiting for the {TOP} worst ranks. A rank that lags may be waiting itself.",
+            "s",
+            {"rank {{rank}}": highest(f"rank:fr_lag:seconds{{{WORLD}}}")},
+        ),
+        listing(
+            "Collectives behind",
+            f"Ranks that stand still, against their group's furthest member in any pod. The {ROWS} furthest behind.",
+            f"topk({ROWS}, max by (namespace, world, group) {enqueued} - on (namespace, world, group) group_right () "
+            f'{enqueued} > 0 unless on (instance, world, rank) fr_rank_state{{{WORLD}, state="running"}})',
+            {"rank": "Rank", "group": "Group", "Value": "Behind", "pod": "Pod", "instance": "Exporter"},
+        ),
+    ]
+    progress = [
+        graph(
+            "Progress by group",
+            "Collectives finished each second, for each kind of group. Each line is the slowest group of its kind.",
+            "ops",
+            {
+                "{{description}}": "min by (description) (clamp_min(max by (namespace, world, group) "
+                f"(deriv(fr_collective_completed_sequence{{{WORLD}}}[$__rate_interval]) {CURRENT}), 0) "
+                "* on (namespace, world, group) group_right () group by (namespace, world, group, description) "
+                f'(label_replace(fr_group_size{{{WORLD}}}, "description", "unnamed", "description", "")))'
+            },
+        ),
+        listing(
+            "What ranks wait in",
+            f"The {ROWS} calls with the most waiters. Two calls in one group are a mismatch.",
+            f"topk({ROWS}, count by (world, group, signature) (fr_collective_waiting_sequence{{{WORLD}}} {CURRENT}))",
+            {"group": "Group", "signature": "Call", "Value": "Ranks"},
+        ),
+    ]
+    waiting = f"rate(fr_rank_waiting_seconds_total{{{WORLD}}}[$__rate_interval])"
+    stragglers = [
+        graph(
+            "Stragglers",
+            f"The share of time that the others lose to each of the {TOP} slowest ranks.",
+            "percentunit",
+            {"rank {{rank}}": highest(f"rank:fr_straggling:ratio_rate5m{{{WORLD}}}", "avg_over_time")},
+        ),
+        graph(
+            "Time inside collectives",
+            "The share of time with a collective unfinished. A straggler is the rank with the least.",
+            "percentunit",
+            {"most": f"max({waiting})", "median": f"quantile(0.5, {waiting})", "least": f"min({waiting})"},
+        ),
+    ]
+    timing = "Needs TORCH_NCCL_ENABLE_TIMING=1, and samples or dumps."
+    skew = "From the first member in one exporter's sight arriving to the last."
+    durations = [
+        heat(
+            "Collective durations",
+            f"GPU time, waiting included. {timing}",
+            f"fr_collective_duration_seconds_bucket{{{WORLD}}}",
+        ),
+        graph(
+            "Duration, 95th percentile",
+            f"By op and kind of group. {timing}",
+            "s",
+            _percentile("fr_collective_duration_seconds"),
+        ),
+        heat("Arrival skew", skew, f"fr_collective_arrival_skew_seconds_bucket{{{WORLD}}}"),
+        graph("Arrival skew, 95th percentile", skew, "s", _percentile("fr_collective_arrival_skew_seconds")),
+    ]
+    return board(
+        ONE_JOB,
+        "One training job: its state, its culprit, and who is slow.",
+        [
+            variable("training_job", "Job", f"fr_world_info{{{NAMESPACE}}}", many=False),
+            variable("world", "World", f"fr_world_info{{{JOB}}}", many=True),
+        ],
+        JOB,
+        {"Verdict": verdict, "Lag": lag, "Progress": progress, "Stragglers": stragglers, "Durations": durations},
+    )

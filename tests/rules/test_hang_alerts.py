@@ -1,0 +1,382 @@
+"""The alerts on a hang, under promtool. Each pod's series come from the real analysis and collectors.
+
+Ranks 0 and 1 are in pod a, and 2 and 3 in pod b, unless a test says otherwise. Trouble begins at STOP.
+"""
+
+from dataclasses import replace
+
+import pytest
+
+from fr_exporter.analysis.verdict import judge
+from fr_exporter.model.rank import End, Ending, Group, Pending, Position, Probe, Rank, Transfer, Usage
+from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.trace import Call, Signature
+from fr_exporter.model.world import World
+from tests.rules.promtool import alert, check, scraped
+from tests.support.story import Story, world_of
+
+STOP = 20
+ALL = Group("nccl:0", "default_pg", range(4), on_device=True)
+HALVES = {"a": (0, 1), "b": (2, 3)}
+
+
+def rank(number, t, *, still_since=None, enqueued=10, unfinished=None, timeout=100, **probe):
+    pending = None
+    if unfinished:
+        call = Call(Signature(unfinished, "8", "Float"), "", "", synchronising=True)
+        pending = Pending(enqueued, call, enqueued)
+    done = enqueued - bool(pending)
+    position = Position(enqueued, done, done, done, pending, timeout)
+    idle = 0 if still_since is None else t - still_since
+    return Rank(number, t, idle, (ALL,), {ALL.label: position}, probe=Probe(host=f"host-{number // 2}", **probe))
+
+
+def running(number, t):
+    return rank(number, t, enqueued=5 if t <= STOP else t)
+
+
+def waiting(number, t, op="all_reduce", **options):
+    return rank(number, t, still_since=STOP, enqueued=11, unfinished=op, **options)
+
+
+def idle(number, t, **options):
+    return rank(number, t, still_since=STOP, **options)
+
+
+def silent(last_seen, t, **probe):
+    return replace(last_seen, probe=replace(last_seen.probe, silent_seconds=t - last_seen.seen_at, **probe))
+
+
+def ended(last_seen, how, after=0.0):
+    at = last_seen.seen_at + after
+    return replace(last_seen, probe=replace(last_seen.probe, end=End(how, at, at)))
+
+
+def pods(ranks, layout=HALVES, *, world="w", attempt="0", started=1):
+    snapshots = {}
+    for pod, numbers in layout.items():
+        seen = World(4, {number: ranks[number] for number in numbers}, {ALL.label: ALL}, live=True)
+        job = Job("llama", world, "probe", seen, judge(seen, 10), attempt=attempt, started_at=started)
+        snapshots[pod] = Snapshot(jobs=(job,), node=f"node-{pod}")
+    return snapshots
+
+
+def job(others, odd=None, layout=HALVES, **world):
+    """Healthy until STOP. Then rank 2 is `odd`, and the rest are `others`."""
+
+    def at(t):
+        kinds = [running] * 4 if t <= STOP else [others, others, odd or others, others]
+        return pods([kind(number, t) for number, kind in enumerate(kinds)], layout, **world)
+
+    return at
+
+
+def without(pod, after, timeline):
+    return lambda t: {name: snapshot for name, snapshot in timeline(t).items() if name != pod or t < after}
+
+
+def page(cause, rank=2, pod="b"):
+    return alert("CollectiveDesync", rank=rank, cause=cause, pod=pod)
+
+
+def warning(cause, rank=2, pod="b"):
+    return alert("RankHoldsUpJob", rank=rank, cause=cause, pod=pod)
+
+
+STALLED, NEAR = alert("CollectiveStalled"), alert("CollectiveTimeoutNear")
+ALONE = {"a": (0, 1, 3), "b": (2,)}
+
+
+@pytest.fixture
+def expect(tmp_path):
+    def run(timeline, firing, **options):
+        check(tmp_path, scraped(timeline, max(firing)), firing, **options)
+
+    return run
+
+
+@pytest.mark.parametrize("layout", [HALVES, ALONE, {"b": (0, 1, 2, 3)}], ids=["halves", "alone", "together"])
+def test_absence_warns_and_then_pages_at_half_the_timeout(expect, layout):
+    shown = {
+        "eval_time": "70s",
+        "alertname": "CollectiveDesync",
+        "exp_alerts": [
+            {
+                "exp_labels": {"namespace": "ml", "training_job": "llama", "world": "w", "severity": "critical"}
+                | {
+                    "rank": "2",
+                    "cause": "absent",
+                    "pod": "b",
+                    "node": "node-b",
+                    "host": "host-1",
+                    "instance": "b:19870",
+                },
+                "exp_annotations": {
+                    "summary": "Rank 2 of llama has stopped the job: absent, in pod b, on node-b.",
+                    "runbook": "docs/alerts.md#collectivedesync",
+                    "exporter_url": "http://b:19870/",
+                },
+            }
+        ],
+    }
+    firing = {25: [], 30: [warning("absent")], 65: [warning("absent")], 70: [page("absent")]}
+    expect(job(waiting, idle, layout), firing | {100: [page("absent"), NEAR]}, annotations=shown)
+
+
+def test_it_works_without_namespace_and_pod_labels(tmp_path):
+    series = scraped(job(waiting, idle, ALONE), 70, namespace="", pod="")
+    check(tmp_path, series, {30: [warning("absent", pod="")], 70: [page("absent", pod="")]})
+
+
+def test_two_scrape_jobs_for_one_pod_give_one_page(tmp_path):
+    series = scraped(job(waiting, idle), 70, job="monitor") | scraped(job(waiting, idle), 70, job="annotations")
+    check(tmp_path, series, {30: [warning("absent")], 70: [page("absent")]})
+
+
+def test_a_checkpoint_that_ends_in_time_never_pages(expect):
+    expect(lambda t: job(waiting, idle)(t) if t < 60 else job(running)(t), {55: [warning("absent")], 60: [], 120: []})
+
+
+def test_the_page_ends_when_the_rank_runs_again(expect):
+    def timeline(t):  # and does not come back when all ranks next pause
+        return job(waiting, idle)(t) if t < 80 else job(running)(t) if t < 90 else job(idle)(t)
+
+    expect(timeline, {75: [page("absent")], 80: [], 120: []}, also=[warning("absent")])
+
+
+def test_the_page_outlives_the_pods_for_five_minutes(expect):
+    firing = {75: [page("absent")], 370: [page("absent")], 380: []}
+    expect(lambda t: job(waiting, idle)(t) if t < 80 else {}, firing, also=[warning("absent")])
+
+
+def test_the_page_keeps_its_cause_when_the_culprit_is_killed(expect):
+    def stuck(number, t):
+        return idle(number, t) if t < 75 else ended(idle(number, 75), Ending.VANISHED)
+
+    expect(job(waiting, stuck), {70: [page("absent")], 95: [page("absent")]}, also=[warning("absent")])
+
+
+def test_a_rank_that_exits_early_while_peers_wait_is_absent(expect):
+    timeline = job(waiting, lambda number, t: ended(idle(number, STOP), Ending.CLEAN), ALONE)
+    expect(timeline, {30: [warning("absent")], 70: [page("absent")], 80: [page("absent")]})
+
+
+def test_a_rank_that_a_send_waits_for_is_absent(expect):
+    def others(number, t):
+        return replace(idle(number, t), transfers=(Transfer(ALL.label, 0, 2, 1, 100),) if number == 0 else ())
+
+    expect(job(others, idle), {30: [warning("absent")], 70: [page("absent")]})
+
+
+def test_a_frozen_gpu_pages_at_once(expect):
+    timeline = job(lambda n, t: rank(n, t, still_since=STOP, enqueued=12, unfinished="all_reduce"), waiting, ALONE)
+    expect(timeline, {25: [], 30: [page("frozen")]})
+
+
+def test_a_blocking_mismatch_pages_at_once(expect):
+    expect(job(waiting, lambda number, t: waiting(number, t, "broadcast")), {25: [], 30: [page("mismatch")]})
+
+
+def test_a_tied_mismatch_names_nobody(expect):
+    expect(job(lambda n, t: waiting(n, t, "broadcast" if n < 2 else "all_reduce")), {55: [], 60: [STALLED]})
+
+
+def from_dumps(story, layout, written, **options):
+    def at(t):
+        snapshots = {}
+        for pod, numbers in layout.items():
+            world = world_of({n: (story[n].document(**options), written) for n in numbers})
+            snapshots[pod] = Snapshot(jobs=(Job("llama", "default", "dumps", world, judge(world, 10)),), node=pod)
+        return snapshots
+
+    return at
+
+
+def test_a_rank_that_finishes_a_wrong_call_is_named_and_not_the_peers_it_leaves_behind(expect):
+    story = Story(4, start=-50).run()
+    story.call("all_reduce", by=[0, 1, 3], finished=False)
+    story.call("broadcast", by=[2])
+    expect(from_dumps(story, ALONE, 0), {5: [page("mismatch")]})
+
+
+def test_of_two_ranks_that_differ_the_one_left_waiting_is_not_frozen(expect):
+    story = Story(2, start=-50).run()
+    story.call("all_reduce", by=[0], finished=False)
+    story.call("broadcast", by=[1])
+    expect(from_dumps(story, {"a": (0,), "b": (1,)}, 0), {5: [], 35: [STALLED]})
+
+
+def test_a_deadlock_in_one_exporters_sight_pages_at_once(expect):
+    story = Story(4, start=-50, other=[range(4)]).run()
+    story.call("all_reduce", "other", by=[0, 1, 3], finished=False)
+    story.call("all_reduce", by=[2], finished=False)
+    expect(from_dumps(story, {"b": range(4)}, 0), {5: [page("deadlock")]})
+    expect(from_dumps(story, ALONE, 0), {5: [], 35: [STALLED]})
+
+
+def test_a_mismatch_that_all_finished_only_warns(expect):
+    story = Story(4, start=-50).run()
+    story.call("all_reduce", by=[0, 1, 3])
+    story.call("all_reduce", by=[2], dtype="Int")
+    finished = alert("CollectiveMismatchFinished", rank=2, cause="mismatch", pod="b")
+    expect(from_dumps(story.run(), {"b": range(4)}, 0), {5: [finished], 60: [finished]})
+
+
+@pytest.mark.parametrize("layout", [HALVES, {"b": range(4)}], ids=["halves", "together"])
+def test_the_dumps_of_a_timeout_page_while_they_are_fresh(expect, layout):
+    def timed_out(written):
+        story = Story(4, start=written - 601).run()
+        story.call("all_reduce", by=[0, 1, 3], finished=False)
+        return from_dumps(story, layout, written)
+
+    expect(timed_out(0), {5: [page("absent")]})
+    expect(timed_out(-3600), {60: []})
+
+
+def test_an_exporter_on_a_shared_volume_does_not_give_its_own_pod_as_the_culprits(expect):
+    story = Story(4, start=-601).run()
+    story.call("all_reduce", by=[0, 1, 3], finished=False)
+    timeline = from_dumps(story, {"b": range(4)}, 0)
+    expect(lambda t: {"b": replace(timeline(t)["b"], node="")}, {5: [page("absent", pod="")]})
+
+
+def test_a_silent_rank_that_peers_wait_for_is_unresponsive(expect):
+    timeline = job(waiting, lambda number, t: silent(idle(number, STOP), t), ALONE)
+    expect(timeline, {30: [warning("unresponsive")], 70: [page("unresponsive")]})
+
+
+def test_a_rank_that_fell_silent_inside_the_call_is_unresponsive(expect):
+    timeline = job(waiting, lambda number, t: silent(waiting(number, STOP), t), ALONE)
+    expect(timeline, {30: [warning("unresponsive")]})
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+def test_a_silent_rank_that_waits_for_another_pod_is_blamed_only_if_it_is_stopped(expect, stopped):
+    def kind(number, t):
+        if number == 2:  # rank 3 waits beside it, so its own exporter does blame it
+            return silent(waiting(2, STOP), t, usage=Usage(1, 1, "stopped" if stopped else "sleeping"))
+        return idle(0, t) if number == 0 else waiting(number, t)
+
+    expect(job(kind), {40: [warning("absent", 0, "a"), *[warning("unresponsive")] * stopped]})
+
+
+def killed(number, t, after=0.0):
+    return ended(idle(number, STOP), Ending.VANISHED, after)
+
+
+def test_a_death_pages_at_once(expect):
+    def lost_its_peer(number, t):  # on gloo, it is noticed before the death is
+        return ended(idle(number, STOP), Ending.LOST_PEER)
+
+    expect(job(lost_its_peer, lambda n, t: killed(n, t, 0.4), ALONE), {25: [page("dead")]})
+    expect(job(waiting, killed, ALONE), {30: [page("dead")], 60: [page("dead")]})
+
+
+def test_the_first_to_die_in_another_pod_is_not_the_first_to_die(expect):
+    def later(number, t):
+        return killed(0, t, 3) if number == 0 else ended(idle(number, STOP), Ending.TERMINATED, 4)
+
+    timeline = job(later, killed)
+    expect(timeline, {30: [page("dead")]})
+    expect(lambda t: timeline(t) | ({"b": None} if STOP < t < 45 else {}), {40: [], 45: [page("dead")]})
+
+
+def test_deaths_within_the_clocks_error_name_nobody(expect):
+    timeline = job(lambda n, t: killed(0, t, 0.5) if n == 0 else waiting(n, t), killed)
+    vanished = [alert("RankVanished", pod=pod) for pod in "ab"]
+    expect(timeline, {35: [], 40: vanished, 60: [*vanished, STALLED]})
+
+
+def test_a_rank_that_crashes_out_of_a_wait_is_not_dead(expect):
+    def gives_up(number, t):
+        return ended(waiting(0, 40), Ending.CRASHED) if number == 0 and t > 40 else waiting(number, t)
+
+    expect(job(gives_up, idle), {30: [warning("absent")], 70: [page("absent")]}, also=[alert("RankVanished", pod="a")])
+
+
+def test_a_pod_that_vanishes_is_reported_and_its_victims_are_not_blamed(expect):
+    timeline = without("b", 25, job(lambda n, t: killed(0, t, 1) if n == 0 else waiting(n, t)))
+    expect(timeline, {35: [], 40: [alert("RankVanished", pod=pod) for pod in "ab"]})
+    timeline = without("b", 25, job(waiting))
+    expect(timeline, {40: [alert("RankVanished", pod="b")], 60: [alert("RankVanished", pod="b"), STALLED]})
+
+
+def test_a_rank_that_waits_out_of_sight_is_never_blamed(expect):
+    timeline = job(waiting, lambda number, t: replace(idle(number, t), hidden_wait="waits in the store"), ALONE)
+    expect(timeline, {55: [], 60: [STALLED], 100: [STALLED, NEAR]})
+
+
+def test_a_rank_whose_position_is_unknown_is_not_blamed(expect):
+    expect(job(waiting, lambda number, t: replace(idle(number, t), positions={}), ALONE), {80: [STALLED]})
+
+
+@pytest.mark.parametrize(
+    "awaited", [lambda n, t: idle(n, t, pause="checkpoint"), lambda n, t: rank(n, t)], ids=["paused", "busy elsewhere"]
+)
+def test_a_wait_with_an_excuse_warns_only_near_the_timeout(expect, awaited):
+    expect(job(waiting, awaited, ALONE), {95: [], 100: [NEAR]})
+
+
+@pytest.mark.parametrize(
+    "everyone",
+    [
+        running,
+        idle,
+        lambda n, t: ended(idle(n, STOP), Ending.CLEAN),
+        lambda n, t: ended(idle(n, STOP), Ending.TERMINATED, n),
+        lambda n, t: killed(n, t, 1.5 * n * n) if t > STOP + 1.5 * n * n else idle(n, t),
+        lambda n, t: killed(n, t) if n == 2 else idle(n, t),
+    ],
+    ids=["healthy", "all pause", "finished", "cancelled", "all skip their exit handlers", "one skips them"],
+)
+def test_nothing_fires_for_a_job_that_is(expect, everyone):
+    expect(without("b", 60, job(everyone)), {150: []})
+
+
+@pytest.mark.parametrize("late", ["a", "b"])
+def test_a_pod_that_is_scraped_late_gets_nobody_blamed(expect, late):
+    """Rank 2 returns from a checkpoint, and then rank 3 begins one. One pod still shows the first."""
+
+    def timeline(t):
+        if t <= 30:
+            return job(waiting, idle, {"a": (0, 1), "b": (2,), "c": (3,)})(t)
+        second = [
+            rank(n, t, still_since=31, enqueued=21 - (n == 3), unfinished=n != 3 and "all_reduce") for n in range(4)
+        ]
+        return pods(second, {"a": (0, 1), "b": (2,), "c": (3,)}) | ({late: None} if t < 60 else {})
+
+    first, second = warning("absent"), warning("absent", 3, "c")
+    expect(timeline, {30: [first], 45: [second], 60: [second]})
+
+
+@pytest.mark.parametrize(("world", "attempt"), [("next", "1"), ("w", "0")], ids=["new attempt", "same name"])
+def test_the_lingering_pod_of_an_earlier_run_raises_nothing(expect, world, attempt):
+    def timeline(t):
+        old = without("a", 25, job(waiting, idle))(t)
+        new = [rank(number, t, enqueued=t // 25) for number in range(4)]
+        return old | (pods(new, {"c": (0, 1), "d": (2, 3)}, world=world, attempt=attempt, started=24) if t > 24 else {})
+
+    expect(timeline, {150: []})
+
+
+@pytest.mark.parametrize(("attempt", "started"), [("0", 24), ("1", 10)], ids=["same attempt", "began before the hang"])
+def test_a_world_beside_it_does_not_silence_a_hang(expect, attempt, started):
+    def timeline(t):
+        beside = pods([running(n, t) for n in range(4)], {"e": range(4)}, world="e", attempt=attempt, started=started)
+        return job(waiting, idle)(t) | (beside if t > started else {})
+
+    expect(timeline, {30: [warning("absent")], 70: [page("absent")]})
+
+
+@pytest.mark.parametrize("peer", [running, idle], ids=["runs on", "has stopped again"])
+def test_a_waiter_that_is_scraped_late_is_not_frozen(expect, peer):
+    """The wait ends at 31 s. Until its next scrape at 60 s, pod a shows as unfinished what the rest finished."""
+    layout = {"a": (0,), "b": (1, 2, 3)}
+
+    def timeline(t):
+        if t <= 30:
+            return job(waiting, idle, layout)(t)
+        ranks = [rank(n, t, enqueued=20, still_since=None if peer is running else 31) for n in range(4)]
+        return pods(ranks, layout) | ({"a": None} if t < 60 else {})
+
+    expect(timeline, {30: [warning("absent")], 35: [], 70: []})
