@@ -46,7 +46,7 @@ def _details(job: Job) -> Iterator[Line]:
     for comparison in comparisons(cast):
         yield from _section(f"Different arguments at {comparison.title}", _side_by_side(comparison))
     for timeline in timelines(cast):
-        yield from _section(f"Last collectives in {timeline.group}", _lanes(timeline))
+        yield from _section(f"Last collectives in {timeline.title}", _lanes(timeline))
     yield from _section("Stacks", _stacks(cast))
 
 
@@ -101,9 +101,9 @@ def _side_by_side(comparison: Comparison) -> Iterator[Line]:
 
 
 def _lanes(timeline: Timeline) -> Iterator[Line]:
-    parting = timeline.sequences.index(timeline.parting) if timeline.parting else len(timeline.sequences) - 1
+    parting = len(timeline.headings) - 1 if timeline.parting is None else timeline.parting
     shown = slice(max(parting - _STEPS_BEFORE, 0), parting + 1)
-    rows = [[("", ""), *((f"#{n}", "dim") for n in timeline.sequences[shown])]]
+    rows = [[("", ""), *((heading, "dim") for heading in timeline.headings[shown])]] if any(timeline.headings) else []
     for lane in timeline.lanes:
         steps = (_step(step, _ROLES[lane.role]) for step in lane.steps[shown])
         rows.append([(named(lane.ranks, 24), _ROLES[lane.role]), *steps])
@@ -115,9 +115,10 @@ def _lanes(timeline: Timeline) -> Iterator[Line]:
 def _step(step: Step, style: str) -> Span:
     if step.state == "missing":
         return "not called", style
-    if step.state == "finished":
-        return step.call.op if step.call else "finished", "dim"
-    return f"{step.call.op} ({step.state})" if step.call else step.state, style
+    what = f"{step.call.op} {step.place}".strip() if step.call else ""
+    if step.state in ("finished", "unknown"):
+        return what or step.state, "dim"
+    return f"{what} ({step.state})" if what else step.state, style
 
 
 def _stacks(cast: Cast) -> Iterator[Line]:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fr_exporter.model.summary import duration
+from fr_exporter.model.summary import duration, own_frame
 from fr_exporter.model.verdict import Cause, Wait
 from fr_exporter.web.story.cast import Cast, Role, agreeing, counted
 
@@ -159,7 +159,9 @@ def _root(cast: Cast, ranks: list[int]) -> Node:
     if culprit := cast.culprits.get(first):
         alike = all(cast.culprits[number].evidence == culprit.evidence for number in ranks)
         evidence = agreeing(culprit.evidence, ranks) if alike else f"such as rank {first}, which {culprit.evidence}"
-        return Node(0, Role.CULPRIT, tuple(ranks), culprit.cause.value, evidence, "")
+        frames = {own_frame(cast.world.ranks[number].stack) for number in ranks}
+        where = f"in {frame}" if len(frames) == 1 and (frame := frames.pop()) else ""
+        return Node(0, Role.CULPRIT, tuple(ranks), culprit.cause.value, evidence, where)
     if first in cast.doubts:
         doing = cast.doing(first)
         reason = "" if cast.doubts[first] in doing else cast.doubts[first]

@@ -8,8 +8,8 @@ from fr_exporter.web.story.cast import counted, fold, named
 
 _URGENCY = (State.DESYNC, State.STALLED, State.NO_DATA, State.HEALTHY)
 _ADVICE = {
-    Cause.ABSENT: "Look at what it does instead: its stack, its log, its data loader.",
-    Cause.FROZEN: "Its GPU has stopped finishing work. Look for Xid errors and link faults on its node.",
+    Cause.ABSENT: "Find what runs in place of that call: read the rank's stack and log, and check its data loader.",
+    Cause.FROZEN: "A GPU has stopped finishing work. Look for Xid errors and link faults on that node.",
     Cause.MISMATCH: "Look for a branch or a shape that depends on the rank's own data.",
     Cause.DEADLOCK: "Look for a branch that changes the order of its collectives.",
     Cause.UNRESPONSIVE: "Take its stack from outside, with py-spy dump, and check its node for memory pressure.",

@@ -9,14 +9,15 @@ from typing import NamedTuple
 from fr_exporter.web.story.cast import Cast, Role
 
 MAX_ROWS = 16
-_COLUMNS = 24
+UNKNOWN = 0.5
+_COLUMNS = 32
 _SINGLED_OUT = 4
 
 
 class Cell(NamedTuple):
     """Ordered by how much it matters."""
 
-    lag: int
+    lag: float  # UNKNOWN for a member that has no position, and is waited for
     waiting: bool
     role: Role  # of the rank that it shows
 
@@ -45,12 +46,18 @@ def lag_map(cast: Cast) -> LagMap | None:
     numbers = list(ranks)
     cuts = _cuts(cast, numbers)
     waits = {(wait.group, number) for wait in cast.waits for number in wait.waiters}
+    unplaced: dict[int, list[str]] = defaultdict(list)
+    for wait in cast.waits:
+        for number in wait.awaited if wait.sequence else ():
+            if wait.group not in ranks[number].positions:
+                unplaced[number].append(wait.group)
     rows: dict[str, list[Cell | None]] = {kind: [None] * (len(cuts) - 1) for kind in sorted(set(kinds.values()))}
     for index, (number, rank) in enumerate(ranks.items()):
         column, role = bisect_right(cuts, index) - 1, cast.role(number)
-        for label, position in rank.positions.items():
+        lags: list[tuple[str, float]] = [(g, furthest[g] - p.enqueued) for g, p in rank.positions.items()]
+        for label, lag in (*lags, *((label, UNKNOWN) for label in unplaced.get(number, ()))):
             if label in kinds:
-                row, cell = rows[kinds[label]], (furthest[label] - position.enqueued, (label, number) in waits)
+                row, cell = rows[kinds[label]], (lag, (label, number) in waits)
                 if (known := row[column]) is None or cell > known[:2]:
                     row[column] = Cell(*cell, role)
     ordered = sorted(rows.items(), key=lambda row: not any(cell and (cell.lag or cell.waiting) for cell in row[1]))
@@ -65,7 +72,7 @@ def lag_map(cast: Cast) -> LagMap | None:
 def _cuts(cast: Cast, numbers: list[int]) -> list[int]:
     """Where columns begin and end. Their width is a power of two, as hosts and meshes tend to be."""
     width = 1
-    while len(numbers) > width * (_COLUMNS + (8 if width == 1 else 0)):
+    while len(numbers) > width * (_COLUMNS if width == 1 else _COLUMNS // 2):
         width *= 2
     blamed = (n for n in (cast.focus, *cast.culprits, *cast.doubts) if n is not None and n in cast.world.ranks)
     alone = [bisect_right(numbers, number) for number, _ in zip(blamed, range(_SINGLED_OUT), strict=False)]

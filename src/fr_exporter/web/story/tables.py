@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fr_exporter.model.rank import Rank
 from fr_exporter.model.summary import duration
 from fr_exporter.model.trace import EntryState
-from fr_exporter.web.story.cast import Cast, Role, counted, fold
+from fr_exporter.web.story.cast import Cast, Role, fold, named
 
 MAX_ROWS = 256
 _WITNESSES = 8
@@ -112,9 +112,7 @@ def _collectives(cast: Cast, ranks: list[Rank]) -> Table:
     depth = min(MAX_ROWS // max(len(witnesses), 1), 64)
     rows = [row for rank in witnesses for row in _calls(cast, rank, depth)]
     columns = ("rank", "called at (UTC)", "group", "number", "op", "inputs", "outputs", "dtypes", "state", "took")
-    extent = (
-        f"up to {depth} each of {counted(len(witnesses), 'rank')}, newest first: {fold([r.rank for r in witnesses])}"
-    )
+    extent = f"the latest of {named([rank.rank for rank in witnesses])}"
     return table("Collectives", columns, rows, extent=extent)
 
 
