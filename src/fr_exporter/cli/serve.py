@@ -8,8 +8,9 @@ import time
 from dataclasses import replace
 
 from fr_exporter import __version__
-from fr_exporter.cli import logs, reading
+from fr_exporter.cli import logs, reading, workers
 from fr_exporter.cli.flags import Parser, UsageError, seconds
+from fr_exporter.jobs.control_feed import ControlFeed
 from fr_exporter.jobs.monitor import Monitor
 from fr_exporter.jobs.settings import Root, Settings, pytorch_roots
 from fr_exporter.model.text import clean
@@ -40,6 +41,7 @@ def configure(parser: Parser) -> None:
     parser.flag("--linger", type=seconds, metavar="SECONDS", default=0.0, help="to stay up after SIGTERM")
     parser.flag("--pod", metavar="NAME", default="", help="for fr_rank_info, in a sidecar")
     parser.flag("--node", metavar="NAME", default="", help="for fr_rank_info, in a sidecar")
+    workers.add_flag(parser)
     reading.add_flags(parser)
     add_serving_flags(parser)
 
@@ -55,12 +57,10 @@ def main(args: argparse.Namespace) -> int:
     for folder in args.dump_dir:
         if os.path.exists(folder) and not os.path.isdir(folder):
             raise UsageError(f"--dump-dir {folder!r} is not a directory")
-    roots = tuple(Root(path) for path in dict.fromkeys(map(os.path.abspath, args.dump_dir))) or pytorch_roots(
-        os.environ
-    )
     settings = replace(
-        reading.settings_from(args, roots),
+        reading.settings_from(args, roots_from(args)),
         stats_dir=os.path.abspath(args.stats_dir or stats_directory()),
+        workers=workers.workers_from(args),
         local_ranks_only=args.local_ranks_only,
         rescan_seconds=args.rescan,
         keep_ended_seconds=args.keep_ended,
@@ -68,6 +68,10 @@ def main(args: argparse.Namespace) -> int:
         node=clean(args.node),
     )
     return serve(settings, args, args.linger)
+
+
+def roots_from(args: argparse.Namespace) -> tuple[Root, ...]:
+    return tuple(map(Root, dict.fromkeys(map(os.path.abspath, args.dump_dir)))) or pytorch_roots(os.environ)
 
 
 def serve(settings: Settings, args: argparse.Namespace, linger: float = 0.0) -> int:
@@ -78,7 +82,7 @@ def serve(settings: Settings, args: argparse.Namespace, linger: float = 0.0) -> 
         config = ConfigFile(args.web_config_file) if args.web_config_file else None
     except ConfigError as error:
         raise UsageError(f"--web.config.file {args.web_config_file!r}: {error}") from None
-    monitor = Monitor(settings)
+    monitor = Monitor(settings, [ControlFeed(settings)] if settings.workers else [])
     try:
         server = Server(App(monitor, metrics_only=args.web_metrics_only), host, port, config)
     except (OSError, UnicodeError) as error:
@@ -98,7 +102,7 @@ def serve(settings: Settings, args: argparse.Namespace, linger: float = 0.0) -> 
     log.info("listening", extra={"fields": {"url": url, "version": __version__, **places}})
     while not signals:
         time.sleep(0.25)
-    if signals == [signal.SIGTERM] and linger:
+    if signal.SIGINT not in signals and linger:
         log.info("stopping soon", extra={"fields": {"seconds": linger}})
         deadline = time.monotonic() + linger
         while signal.SIGINT not in signals and time.monotonic() < deadline:

@@ -1,6 +1,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fr_exporter.recorder.names import Naming
 from fr_exporter.recorder.refusal import Limits
@@ -16,11 +17,18 @@ class Root:
     only: tuple[str, ...] = ()  # in a folder shared with other things, how the names to look at begin
 
 
+class Worker(NamedTuple):
+    """A process that serves PyTorch's control plane."""
+
+    rank: int
+    address: str  # unix:PATH or http://HOST:PORT
+
+
 @dataclass(frozen=True)
 class Settings:
     roots: tuple[Root, ...] = ()
     stats_dir: str | None = None
-    workers: tuple[str, ...] = ()  # PyTorch control-plane addresses
+    workers: tuple[Worker, ...] = ()
     training_job: str = ""
     stall_after: float = 10.0
     naming: Naming = field(default_factory=Naming)
