@@ -30,6 +30,10 @@ class Parser(argparse.ArgumentParser):
         kind = options.get("action")
         self._flags.append((action, variable, kind, {"append": [], "store_true": False}.get(kind or "", default)))
 
+    @property
+    def variables(self) -> list[str]:
+        return [variable for _, variable, _, _ in self._flags]
+
     def parse(self, arguments: list[str]) -> argparse.Namespace:
         args = self.parse_args(arguments)
         for action, variable, kind, default in self._flags:
