@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.exporter import COMMAND, serve
 from tests.support.gloo import torchrun, training
-from tests.support.live import STALL, only_job, verdicts, wait_for_job
+from tests.support.live import STALL, ever_blamed, only_job, verdicts, wait_for_job
 from tests.support.rig import wait_for
 
 
@@ -17,10 +17,6 @@ from tests.support.rig import wait_for
 def exporter(tmp_path):
     with serve(tmp_path, *STALL) as exporter:
         yield exporter
-
-
-def ever_blamed(exporter):
-    return {(culprit["rank"], culprit["cause"]) for line in verdicts(exporter) for culprit in line["culprits"]}
 
 
 def test_a_rank_stuck_in_its_loader_is_named_with_its_function_until_it_resumes(tmp_path, exporter):

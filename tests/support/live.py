@@ -10,6 +10,10 @@ def verdicts(exporter):
     return [line for line in exporter.log() if line["msg"] == "verdict"]
 
 
+def ever_blamed(exporter):
+    return {(culprit["rank"], culprit["cause"]) for line in verdicts(exporter) for culprit in line["culprits"]}
+
+
 def only_job(exporter):
     (job,) = exporter.report()["jobs"]
     return job

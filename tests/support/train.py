@@ -101,6 +101,8 @@ def train(args):
     dist.init_process_group("gloo")
     rank, size = dist.get_rank(), dist.get_world_size()
     (args.home / f"pid-{rank}").write_text(str(os.getpid()))
+    while "START_AFTER" in os.environ and not Path(os.environ["START_AFTER"]).exists():
+        time.sleep(0.02)
     groups = {"dp": dist.group.WORLD}
     if args.tp > 1:
         meshes = {

@@ -1,0 +1,124 @@
+"""Worlds stay apart, and healthy jobs are left alone."""
+
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.exporter import serve
+from tests.support.gloo import launch, torchrun, training
+from tests.support.live import STALL, ever_blamed, only_job, verdicts, wait_for_job
+from tests.support.rig import free_port, wait_for
+
+SCENARIOS = Path(__file__).with_name("scenarios.py")
+
+
+@pytest.fixture
+def exporter(tmp_path):
+    with serve(tmp_path, *STALL) as exporter:
+        yield exporter
+
+
+def scenario(home, name, *flags):
+    return launch(home, [*torchrun(2, *flags), SCENARIOS, name, home / "job"])
+
+
+def states(exporter):
+    return sorted(
+        (job["state"], [c["rank"] for c in job["culprits"]], job["ranks_in_sight"]) for job in exporter.report()["jobs"]
+    )
+
+
+def test_a_slow_start_a_pause_of_all_and_a_clean_exit_are_healthy_throughout(tmp_path, exporter):
+    slow_start = {3: {"START_AFTER": tmp_path / "start"}}
+    with training(tmp_path, fault="loader", rank=-1, uneven=True, per_rank=lambda r: slow_start.get(r, {})) as job:
+        wait_for(lambda: len(exporter.scrape().select("fr_rank_state", state="blocked")) == 3, "three to wait for it")
+        (tmp_path / "start").touch()
+        job.wait_for_fault()
+        wait_for(lambda: len(exporter.scrape().select("fr_rank_state", state="idle")) == 4, "all ranks to pause")
+        assert job.finish() == 0
+        wait_for_job(exporter, summary="the job has ended")
+    assert {line["state"] for line in verdicts(exporter)} == {"healthy"}
+    assert exporter.scrape().select("fr_event_cache_requests_total") == []
+    assert "fr-exporter" not in job.output()
+
+
+def test_a_second_world_on_the_host_stays_apart(tmp_path, exporter):
+    stats = {"FR_EXPORTER_STATS_DIR": tmp_path / "stats"}
+    with (
+        training(tmp_path, ranks=2, rank=1, fault="loader"),
+        training(tmp_path / "b", ranks=2, per_rank=lambda _: stats),
+    ):
+        wait_for(lambda: states(exporter) == [("desync", [1], 2), ("healthy", [], 2)], lambda: states(exporter))
+
+
+def test_the_children_of_an_asynchronous_checkpoint_stay_apart(tmp_path, exporter):
+    with scenario(tmp_path, "async_save") as job:
+        wait_for(lambda: states(exporter) == [("desync", [1], 2), ("healthy", [], 2)], lambda: states(exporter))
+        assert job.finish() == 0, job.output()
+    assert len({line["world"] for line in verdicts(exporter) if line["culprits"]}) == 1
+
+
+def test_a_second_init_is_a_new_world_that_counts_from_zero(tmp_path, exporter):
+    with scenario(tmp_path, "second_init") as job:
+        report = wait_for_job(exporter, state="desync")
+        assert report["culprits"][0]["evidence"] == "never called barrier #4 in default_pg (gloo:0)"
+        assert job.finish() == 0, job.output()
+    assert ever_blamed(exporter) == {(1, "absent")}
+
+
+def test_after_an_elastic_restart_the_old_attempt_alone_has_the_culprit(tmp_path, exporter):
+    with scenario(tmp_path, "restart", "--max-restarts", "1") as job:
+        wait_for_job(exporter, ranks_in_sight=2)
+        (job.home / "fail").touch()
+        wait_for(lambda: states(exporter) == [("desync", [1], 2), ("healthy", [], 2)], lambda: states(exporter))
+        scrape = exporter.scrape()
+        assert job.finish() == 0, job.output()
+    attempts = {s.labels["attempt"]: s.labels["world"] for s in scrape.select("fr_world_info")}
+    assert scrape.value("fr_rank_culprit", world=attempts["0"], rank=1, cause="dead") == 1
+    assert {line["state"] for line in verdicts(exporter) if line["world"] == attempts["1"]} == {"healthy"}
+
+
+def test_a_job_run_again_with_the_same_rendezvous_inherits_nothing_and_its_files_are_cleared(tmp_path):
+    same = {"ranks": 2, "rank": 1, "variables": {"MASTER_PORT": free_port()}}
+    with serve(tmp_path, *STALL, "--keep-ended", "8") as exporter:
+        with training(tmp_path, fault="kill", **same):
+            world = wait_for_job(exporter, state="desync")["world"]
+        with training(tmp_path, **same) as job:
+            wait_for_job(exporter, state="healthy", world=world, ranks_in_sight=2)
+            assert job.finish() == 0
+        wait_for(lambda: exporter.report()["jobs"] == [], "the ended world to go")
+    assert [path.name for path in (tmp_path / "stats").iterdir() if not path.name.startswith("archive")] == []
+
+
+def test_a_recorder_that_is_off_is_reported_and_never_healthy(tmp_path, exporter):
+    with training(tmp_path, ranks=2, variables={"TORCH_FR_BUFFER_SIZE": 0}) as job:
+        wait_for(lambda: exporter.scrape().value("fr_probe_ranks", recorder="off") == 2, "the recorder to be off")
+        assert only_job(exporter)["state"] == "no_data"
+        assert exporter.scrape().value("fr_collective_desync") is None
+        assert job.finish() == 0
+    assert job.output().count("Flight Recorder is off") == 2
+
+
+def test_a_sidecar_reads_its_own_ranks_dumps_as_their_world_and_no_others(tmp_path):
+    elsewhere = {"FR_EXPORTER_STATS_DIR": tmp_path / "other-pod"}
+    flags = {
+        "fault": "loader",
+        "dump_to": tmp_path / "dumps",
+        "dump_after": 3,
+        "per_rank": lambda r: elsewhere if r < 2 else {},
+    }
+    with (
+        serve(tmp_path, *STALL, "--local-ranks-only", "--linger", "600") as exporter,
+        training(tmp_path, **flags) as job,
+    ):
+        wait_for_job(exporter, state="desync")
+        exporter.process.send_signal(signal.SIGTERM)
+        job.wait_for_dumps()
+        read = exporter.scrape().value("fr_exporter_files_read_total")
+        (tmp_path / "dumps/rank_0").write_bytes(b"not this pod's")
+        (tmp_path / "dumps/rank_3").touch()
+        wait_for(lambda: exporter.scrape().value("fr_exporter_files_read_total") > read, "its dump to be read")
+        assert states(exporter) == [("desync", [2], 2)]
+        assert exporter.report()["unreadable"] == []
+        assert exporter.scrape().value("fr_probe_invisible_dump_ranks") == 0

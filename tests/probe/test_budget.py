@@ -1,0 +1,41 @@
+import math
+
+import pytest
+
+from fr_exporter.probe.budget import SHARE, Budget
+from fr_exporter.probe.evidence import KEPT_WORLDS, Evidence
+
+
+@pytest.mark.parametrize(("entries", "seconds"), [(2000, 0.015), (20_000, 0.3)])
+def test_samples_fall_on_the_same_instants_everywhere_and_within_the_share(entries, seconds):
+    budget = Budget(0)
+    budget.spend(entries, seconds, on_a_stall=False)
+    instant = budget.next_instant(entries, 1_700_000_000.3)
+    period = budget.next_instant(entries, instant) - instant
+    assert budget.next_instant(entries, instant - 1.7) == instant
+    assert instant % period == 0
+    assert SHARE / 2 < seconds / period <= SHARE
+
+
+def test_a_huge_ring_is_never_sampled():
+    assert Budget(0).stall_delay(200_000, False, 0) == math.inf
+
+
+def test_a_job_whose_every_step_looks_like_a_stall_runs_out_of_credit():
+    budget, spent, step_seconds = Budget(0), 0.0, 9
+    for now in range(0, 100_000, step_seconds):
+        if budget.stall_delay(20_000, False, now) < step_seconds:
+            budget.spend(20_000, 0.2, on_a_stall=True)
+            spent += 0.2
+    assert 0 < spent / 100_000 < 1.1 * SHARE
+
+
+def test_snapshots_of_a_job_that_keeps_restarting_take_bounded_disk(tmp_path, monkeypatch):
+    monkeypatch.setenv("FR_EXPORTER_DUMP_DIR", str(tmp_path))
+    monkeypatch.setenv("FR_EXPORTER_TRAINING_JOB", "../llama")
+    for world in range(20):
+        for rank in (0, 1):
+            Evidence({"rank": rank, "world": f"w{world}", "dump_path": ""}).stalled({"progress": 1}, {}, idle=6)
+    kept = list((tmp_path / "fr-exporter/___llama").iterdir())
+    assert len(list(tmp_path.rglob("rank_*"))) == 2 * KEPT_WORLDS
+    assert tmp_path / "fr-exporter/___llama/w19" in kept
