@@ -1,0 +1,154 @@
+"""What the page and the terminal are drawn from."""
+
+from dataclasses import replace
+
+import pytest
+
+from fr_exporter.analysis.verdict import judge
+from fr_exporter.cli.terminal_story import story as terminal_story
+from fr_exporter.model.rank import Group, Pending, Position, Rank
+from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.trace import Frame
+from fr_exporter.model.world import World
+from fr_exporter.web.page import Query, saved_page, served_page
+from fr_exporter.web.story.cast import Cast, Role, fold
+from fr_exporter.web.story.chain import chain
+from fr_exporter.web.story.lag_map import lag_map
+from fr_exporter.web.story.stacks import stacks
+from fr_exporter.web.story.timeline import timelines
+from tests.support.simulation import simulate
+from tests.support.story import Story, world_of
+
+
+def job_of(world):
+    return Job("job", "world", "dumps", world, judge(world, 10))
+
+
+def cast_of(story, **options):
+    return Cast(job_of(world_of(story.dumps(**options))))
+
+
+def arrows(cast):
+    found = chain(cast)
+    return {(found.nodes[edge.waiter].ranks, found.nodes[edge.awaited].ranks) for edge in found.edges}
+
+
+def mesh_without(absent, size, tp=8):
+    """Each rank has a stack of its own, so nothing folds by luck."""
+    groups = {"0": Group("0", "default_pg", range(size), True)}
+    groups |= {f"tp{n}": Group(f"tp{n}", "tp", range(n * tp, (n + 1) * tp), True) for n in range(size // tp)}
+
+    def rank(number):
+        own = f"tp{number // tp}"
+        positions = {"0": Position(4, 4), own: Position(9, 9)}
+        if number not in absent:
+            waits = own if any(other // tp == number // tp for other in absent) else "0"
+            at = positions[waits].enqueued
+            positions[waits] = Position(at + 1, at, pending=Pending(at + 1))
+        stack = tuple(Frame("step", "train.py", number + depth) for depth in range(8))
+        return Rank(number, 0.0, 60.0, (groups["0"], groups[own]), positions, stack=stack)
+
+    return job_of(World(size, {number: rank(number) for number in range(size)}, groups, live=True))
+
+
+@pytest.mark.parametrize(
+    ("ranks", "text"),
+    [
+        ([5], "5"),
+        ([3, 0, 1, 2, 8], "0-3, 8"),
+        (range(5, 1024, 8), "5-1021 every 8"),
+        ([0, 2, 3, 4], "0, 2-4"),
+        ([1, 3, 5], "1, 3, 5"),
+        ([n * n for n in range(100)], "0-1, 4, 9, 16, 25, 36, 49, 64, 81, 100, …"),
+    ],
+)
+def test_ranks_fold(ranks, text):
+    assert fold(ranks) == text
+
+
+def test_ranks_that_wait_alike_are_one_node_however_many_they_are():
+    peers = tuple(n for n in range(16, 24) if n != 21)
+    rest = tuple(n for n in range(1024) if not 16 <= n < 24)
+    assert arrows(Cast(mesh_without({21}, 1024))) == {(peers, (21,)), (rest, (21,))}
+
+
+def test_a_chain_shows_who_waits_through_whom():
+    story = Story(4, tp=[[0, 1], [2, 3]], dp=[[0, 2], [1, 3]]).run()
+    story.call(group="tp", by=[3], finished=False)
+    story.call(group="dp", by=[0, 1], finished=False)
+    assert arrows(cast_of(story)) == {((3,), (2,)), ((0,), (2,)), ((1,), (3,))}
+
+
+def test_a_deadlock_is_a_cycle_and_its_timeline_shows_the_order_that_was_left():
+    story = Story(4, tp=[range(4)]).run()
+    story.call(group="tp", by=[0, 1, 3], finished=False)
+    story.call(by=[2], finished=False)
+    cast = cast_of(story)
+    assert arrows(cast) == {((0, 1, 3), (2,)), ((2,), (0, 1, 3))}
+    order = timelines(cast)[0]
+    parted = [(lane.ranks, lane.steps[order.parting].place) for lane in order.lanes]
+    assert parted == [((2,), "default_pg #4"), ((0,), "tp #4")]
+
+
+def test_a_sidecar_that_sees_only_waiters_points_out_of_its_sight_and_at_no_culprit():
+    story = Story(4).run()
+    story.call(by=[0, 1], finished=False)
+    cast = Cast(job_of(replace(world_of(story.dumps(without=[2, 3])), live=True)))
+    assert {node.ranks: node.role for node in chain(cast).nodes} == {(2, 3): Role.SUSPECT, (0, 1): Role.WAITING}
+    assert arrows(cast) == {((0, 1), (2, 3))}
+
+
+def test_the_timeline_parts_where_the_culprit_stopped():
+    story = Story(4).run(steps=9)
+    story.call("broadcast", by=[0, 1, 3], finished=False)
+    (timeline,) = timelines(cast_of(story))
+    assert (timeline.headings, timeline.parting) == (("#7", "#8", "#9", "#10"), 3)
+    assert {lane.ranks: [step.state for step in lane.steps[-2:]] for lane in timeline.lanes} == {
+        (2,): ["finished", "missing"],
+        (0, 1, 3): ["finished", "unfinished"],
+    }
+
+
+def test_the_lag_map_gives_the_culprit_a_column_of_its_own():
+    found = lag_map(Cast(mesh_without({21}, 1024)))
+    column = found.columns.index((Role.CULPRIT, (21,)))
+    assert {kind: [i for i, cell in enumerate(cells) if cell.lag] for kind, cells in found.rows} == {
+        "default_pg": [column - 1, column, column + 1],  # its peers are behind there too, through no fault of theirs
+        "tp": [column],
+    }
+    assert {cell.role for _, cells in found.rows for i, cell in enumerate(cells) if i != column} == {Role.WAITING}
+
+
+def test_equal_stacks_are_one_with_the_culprits_first():
+    job = mesh_without({5}, 16)
+    ranks = {n: replace(r, stack=(Frame("load" if n == 5 else "step", "a.py", 1),)) for n, r in job.world.ranks.items()}
+    shown = stacks(Cast(job_of(replace(job.world, ranks=ranks)))).shown
+    assert [(fold(stack.ranks), stack.own.function) for stack in shown] == [("5", "load"), ("0-4, 6-15", "step")]
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_any_job_is_drawn_with_each_waiter_once_and_none_as_a_culprit(seed):
+    job = job_of(world_of(simulate(seed).dumps))
+    cast, verdict = Cast(job), job.verdict
+    culprits, nodes = {culprit.rank for culprit in verdict.culprits}, chain(Cast(job)).nodes
+    drawn = [number for node in nodes for number in node.ranks]
+    assert len(drawn) == len(set(drawn))
+    assert {*verdict.waiting, *verdict.suspects, *culprits} <= set(drawn)
+    for part in (*nodes, *(lane for timeline in timelines(cast) for lane in timeline.lanes)):
+        assert part.role is not Role.CULPRIT or set(part.ranks) <= culprits
+    snapshot = Snapshot(jobs=(job,))
+    assert f'class="card verdict {verdict.state.value}"' in served_page(snapshot, Query(rank=1))
+    first, *_ = terminal_story(snapshot)
+    assert first[2][0] == verdict.state.value
+
+
+@pytest.mark.parametrize("absent", [{9000}, set(range(3, 16384, 331))])
+def test_the_page_and_the_terminal_stay_small_at_16384_ranks(absent):
+    snapshot = Snapshot(jobs=(mesh_without(absent, 16384),))
+    assert {culprit.rank for culprit in snapshot.jobs[0].verdict.culprits} == absent
+    assert len(saved_page(snapshot)) < 200_000
+    assert len(list(terminal_story(snapshot))) < 80
+
+
+def test_a_note_is_a_banner():
+    assert '<p class="banner waiting" id="note">a &lt;b&gt;</p>' in served_page(Snapshot(note="a <b>"), Query())
