@@ -66,6 +66,18 @@ def test_with_timing_a_rank_that_has_not_started_is_frozen():
     assert blamed(story.verdict()) == {2: "frozen"}
 
 
+def test_a_rank_inside_a_receive_that_has_left_the_ring_is_not_frozen():
+    story = Story(4, timing=True, tp=[[0, 1, 2]], pp=[[2, 3]]).run()
+    story.transfer(2, ("recv", 3), group="pp", finished=False)
+    story[2].start(story[2].entries[-1])
+    for rank, entry in story.call(group="tp", finished=False).items():
+        if rank != 2:
+            story[rank].start(entry)
+    story.transfer(2, ("send", 3), group="pp", finished=False)
+    story[2].status[story[2].ids["pp"]]["last_completed_collective"] = 0
+    assert 2 not in blamed(story.verdict(ring=2, only_active=True))
+
+
 @pytest.mark.parametrize("retired", [True, False])
 def test_an_op_that_an_abort_marks_completed_freezes_nobody(retired):
     story = Story(4).run()

@@ -186,6 +186,8 @@ def _first_in_queue(
                 return None
             if reading and head and not reading.has_p2p and head.sequence > reading.position.confirmed + 1:
                 return None
+            if reading and reading.has_p2p and counters.started not in (-1, counters.completed):
+                return None  # its GPU is inside a send or receive, whose entry the ring may have lost
     return int(ring.pg_id[unfinished[0]])
 
 
