@@ -56,7 +56,7 @@ class Exporter:
         return json.loads(self.get("/api/v1/jobs"))
 
     def log(self):
-        return [json.loads(line) for line in self.log_file.read_text().splitlines()]
+        return [json.loads(line) for line in self.log_file.read_text().splitlines() if line.startswith("{")]
 
     def ready(self):
         assert self.process.poll() is None, self.log_file.read_text()

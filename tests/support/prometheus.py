@@ -15,7 +15,7 @@ from subprocess import Popen
 import yaml
 from prometheus_client import generate_latest
 
-from fr_exporter.collectors.registry import SnapshotCollector
+from fr_exporter.collectors.exposition import expose
 from tests.support.exporter import fetch
 from tests.support.rig import ROOT, free_port, process, program, wait_for
 
@@ -33,7 +33,7 @@ def target(address, **labels):
 
 
 def exposition(snapshot):
-    return generate_latest(SnapshotCollector(lambda: snapshot))
+    return expose(snapshot, generate_latest)
 
 
 @dataclass

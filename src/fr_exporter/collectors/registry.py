@@ -5,7 +5,7 @@ A collector is a module that declares Metrics and has `collect(snapshot)`, `coll
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import accumulate
 from types import ModuleType
 
@@ -17,6 +17,7 @@ from fr_exporter.collectors import (
     drops,
     event_cache,
     exporter,
+    joins,
     planner,
     positions,
     ranks,
@@ -31,7 +32,7 @@ from fr_exporter.model.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
-COLLECTORS = (verdict, positions, waits, ranks, timings, event_cache, weight_sync, planner, drops, exporter)
+COLLECTORS = (verdict, positions, waits, joins, ranks, timings, event_cache, weight_sync, planner, drops, exporter)
 SUCCESS = Metric("fr_exporter_collector_success", "gauge", ("collector",), "Whether the collector ran without a fault.")
 DURATION = Metric("fr_exporter_collector_duration_seconds", "gauge", ("collector",), "How long the collector took.")
 
@@ -64,22 +65,16 @@ def _run(module: ModuleType, snapshot: Snapshot) -> Iterator[Sample]:
             yield from module.collect_job(job)
 
 
-class SnapshotCollector:
-    """For prometheus-client. Families are fresh on every scrape, so what is gone disappears."""
-
-    def __init__(self, source: Callable[[], Snapshot]) -> None:
-        self._source = source
-
-    def collect(self) -> Iterator[Family]:
-        for metric, own in samples(self._source()).items():
-            family = Family(metric.name.removesuffix("_total"), metric.help, metric.kind)
-            for _, values, value in own:
-                labels = {name: text for name, text in zip(metric.labels, values, strict=True) if text}
-                if isinstance(value, Histogram):
-                    family.samples += _histogram(metric.name, labels, value)
-                else:
-                    family.samples.append(Point(metric.name, labels, float(value)))
-            yield family
+def family(metric: Metric, own: list[Sample]) -> Family:
+    """Fresh on every scrape, so what is gone disappears."""
+    result = Family(metric.name.removesuffix("_total"), metric.help, metric.kind)
+    for _, values, value in own:
+        labels = {name: text for name, text in zip(metric.labels, values, strict=True) if text}
+        if isinstance(value, Histogram):
+            result.samples += _histogram(metric.name, labels, value)
+        else:
+            result.samples.append(Point(metric.name, labels, float(value)))
+    return result
 
 
 def _histogram(name: str, labels: dict[str, str], histogram: Histogram) -> list[Point]:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from prometheus_client.exposition import choose_encoder, gzip_accepted
 
-from fr_exporter.collectors.registry import SnapshotCollector
+from fr_exporter.collectors.exposition import expose
 from fr_exporter.model.snapshot import Snapshot
 from fr_exporter.web.report import report
 
@@ -42,7 +42,6 @@ class Response(NamedTuple):
 class App:
     def __init__(self, source: Source, *, metrics_only: bool = False) -> None:
         self._source = source
-        self._collector = SnapshotCollector(lambda: source.snapshot)
         self._routes: dict[str, Callable[[Request], Response]] = {
             "/metrics": self._metrics,
             "/healthz": lambda _: _check(source.healthy, "an input's thread has ended"),
@@ -65,7 +64,7 @@ class App:
 
     def _metrics(self, request: Request) -> Response:
         encode, content_type = choose_encoder(request.accept)
-        return Response(encode(self._collector), content_type)
+        return Response(expose(self._source.snapshot, encode), content_type)
 
     def _page(self, request: Request) -> Response:
         from fr_exporter.web.page import Query, served_page  # a sidecar that nobody visits need not hold Jinja
