@@ -1,0 +1,67 @@
+"""Which rank went first, from the times between which each ended."""
+
+from dataclasses import replace
+
+import pytest
+
+from fr_exporter.analysis.verdict import judge
+from fr_exporter.model.rank import End, Ending, Probe
+from tests.support.story import Story, blamed, world_of
+
+
+def vanished(at):
+    return End(Ending.VANISHED, at - 0.4, at + 0.4)
+
+
+def ended(how, at):
+    return End(Ending(how), at, at, "MemoryError")
+
+
+def verdict(ends, waiting=(), waited=0.0):
+    story = Story(4).run()
+    story.call(by=list(waiting), finished=False)
+    world = world_of(story.dumps())
+    ranks = {n: replace(rank, idle_seconds=waited, probe=Probe(end=ends.get(n))) for n, rank in world.ranks.items()}
+    return judge(replace(world, ranks=ranks, live=True), 10)
+
+
+@pytest.mark.parametrize(
+    ("ends", "culprits", "suspects"),
+    [
+        ({2: vanished(5), 0: ended("lost_peer", 5), 1: ended("terminated", 5.1), 3: ended("terminated", 5.1)}, [2], ()),
+        ({2: vanished(5), 0: vanished(9), 1: vanished(9), 3: vanished(9)}, [2], ()),
+        ({2: vanished(5), 0: vanished(5.1), 1: ended("lost_peer", 5.2), 3: ended("lost_peer", 5.2)}, [], (0, 2)),
+        ({2: ended("crashed", 5), 0: ended("lost_peer", 5.1), 1: vanished(7), 3: vanished(7)}, [2], ()),
+        ({rank: ended("crashed", 5 + rank / 10) for rank in range(4)}, [], (0, 1, 2, 3)),
+        ({2: ended("terminated", 5), 0: ended("lost_peer", 5.1), 1: ended("lost_peer", 5.1)}, [2], ()),
+        (
+            {0: ended("lost_peer", 5), 1: ended("terminated", 5.1), 2: vanished(35), 3: ended("lost_peer", 5)},
+            [],
+            (1, 2),
+        ),
+        ({2: vanished(5)}, [], ()),
+        ({2: ended("clean", 5)}, [], ()),
+    ],
+    ids=[
+        "killed, then stopped by the launcher",
+        "killed, then the rest much later",
+        "two at once",
+        "an exception of its own",
+        "one bug on every rank",
+        "one was sent SIGTERM",
+        "all fell after a rank in another pod",
+        "skipped its exit handlers, harming nobody",
+        "finished early",
+    ],
+)
+def test_the_order_of_ends(ends, culprits, suspects):
+    found = verdict(ends)
+    assert (blamed(found), found.suspects) == (dict.fromkeys(culprits, "dead"), suspects)
+
+
+def test_a_rank_that_the_watchdog_aborts_while_it_waits_is_a_victim():
+    assert blamed(verdict({0: vanished(5)}, waiting=[0, 1, 3], waited=600)) == {2: "absent"}
+
+
+def test_peers_that_wait_for_a_killed_rank_name_it():
+    assert blamed(verdict({2: vanished(5)}, waiting=[0, 1, 3], waited=11)) == {2: "dead"}

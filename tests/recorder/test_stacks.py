@@ -1,0 +1,53 @@
+import pytest
+
+from fr_exporter.model.trace import Frame
+from fr_exporter.recorder.stacks import hidden_wait
+
+SITE = "/opt/conda/lib/python3.11/site-packages"
+LIB = "/opt/conda/lib/python3.11"
+C10D = f"{SITE}/torch/distributed/distributed_c10d.py"
+TRAIN = ("step", "/workspace/train.py")
+FUTURE = [("wait", f"{LIB}/threading.py"), ("result", f"{LIB}/concurrent/futures/_base.py")]
+LOADER = [
+    ("wait", f"{LIB}/threading.py"),
+    ("get", f"{LIB}/queue.py"),
+    ("_try_get_data", f"{SITE}/torch/utils/data/dataloader.py"),
+]
+
+
+def reason(frames, names=(), partial=False, background_waits=False):
+    stack = [Frame(function, file, 1) for function, file in [*frames, TRAIN]]
+    return hidden_wait(stack, names, partial=partial, background_waits=background_waits)
+
+
+@pytest.mark.parametrize(
+    ("frames", "options", "words"),
+    [
+        ([("recv", C10D)], {}, "send or receive"),
+        ([("_new_process_group_helper", C10D), ("new_group", C10D)], {}, "new_group"),
+        ([("monitored_barrier", C10D)], {}, "monitored_barrier"),
+        ([], {"names": ["request", ".wait"]}, "handle"),
+        ([], {"names": ["self", ".store", ".get", "key"]}, "store"),
+        ([("get_objects", f"{SITE}/ray/_private/worker.py")], {}, "Ray"),
+        (FUTURE, {"background_waits": True}, "thread"),
+        ([], {"names": ["loss", ".item"], "partial": True}, "GPU"),
+    ],
+)
+def test_waits_that_the_recorder_cannot_see(frames, options, words):
+    assert words in reason(frames, **options)
+
+
+@pytest.mark.parametrize(
+    ("frames", "options"),
+    [
+        ([], {"names": ["time", ".sleep", "wait"], "partial": True}),
+        ([], {"names": ["config", ".get"]}),
+        ([], {"names": ["loss", ".item"]}),
+        (LOADER, {"background_waits": True, "partial": True}),
+        (FUTURE, {}),
+        ([("_write_files", f"{SITE}/torch/distributed/checkpoint/filesystem.py")], {}),
+        ([("recv", f"{LIB}/ssl.py")], {}),
+    ],
+)
+def test_a_ranks_own_work_is_no_excuse(frames, options):
+    assert reason(frames, **options) == ""
