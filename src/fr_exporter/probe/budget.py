@@ -4,7 +4,7 @@ import math
 
 MOST_ENTRIES_ON_A_STALL = 50_000
 MOST_ENTRIES_WHILE_RUNNING = 25_000
-SHARE = 0.0006  # of a core, for each of the two kinds of sample
+SHARE = 0.0005  # of a core, for each of the two kinds of sample
 _SHORTEST_PERIOD = 4.0
 _FIXED_SECONDS = 0.001
 _FIRST_GUESS_PER_ENTRY = 10e-6

@@ -13,8 +13,8 @@ from fr_exporter.probe.recorders import Part, Recorders, Status
 from fr_exporter.probe.sampler import Sampler
 from fr_exporter.probe.stack import read_stack
 
-TICK_SECONDS = 0.3
-STACK_SECONDS = 0.9  # without progress before the stack is read, and between readings
+TICK_SECONDS = 0.4
+STACK_SECONDS = 0.75  # without progress before the stack is read, and between readings
 _READ_SHARE = 0.001  # of a core. The counters come with every group's member list, which is long in a large job
 _LONGEST_READ_GAP = 2.0
 _FAILURES_IN_A_ROW = 5
