@@ -1,5 +1,7 @@
 # fr-exporter's rules. docs/alerts.md has the runbooks, and says when these rules name nobody.
 #
+# The verdict runs every few seconds, so it never reads the positions of ranks that run.
+#
 # A world is one init_process_group; a view is what one exporter sees of a world. A value followed by
 # "# threshold: NAME" may be edited here, and the chart replaces it with prometheusRule.thresholds.NAME.
 groups:
@@ -13,12 +15,8 @@ groups:
       - record: view:fr_still_since:timestamp
         expr: |
           max by (namespace, training_job, world, instance, source, attempt) (fr_world_info)
-          * on (namespace, training_job, world, instance) group_left () (
-            min by (namespace, training_job, world, instance) (
-              fr_rank_last_seen_timestamp_seconds - fr_rank_idle_seconds
-              unless on (training_job, world, instance, rank) fr_rank_state{state="exited"}
-            )
-            or max by (namespace, training_job, world, instance) (fr_world_last_seen_timestamp_seconds)
+          * on (namespace, training_job, world, instance) group_left () max by (namespace, training_job, world, instance) (
+            fr_world_first_stop_timestamp_seconds or fr_world_last_seen_timestamp_seconds
           )
 
       - record: job:fr_newest_attempt:timestamp
@@ -29,11 +27,13 @@ groups:
               group by (namespace, training_job, world, instance, attempt) (fr_world_info)
           ))
 
-      # When the view that has this rank joined its world; 0 for dumps.
-      - record: view:fr_started:timestamp
+      # When each view joined its world, by the first rank of each of its hosts; 0 for dumps.
+      - record: host:fr_joined:timestamp
         expr: |
-          max by (namespace, training_job, world, instance) (fr_world_start_timestamp_seconds)
-          or 0 * max by (namespace, training_job, world, instance) (fr_world_info)
+          group by (namespace, training_job, world, instance, rank, pod, node) (fr_rank_info{local_rank=~"0|"})
+          * on (namespace, training_job, world, instance) group_left () max by (namespace, training_job, world, instance) (
+            fr_world_start_timestamp_seconds or 0 * fr_world_size
+          )
 
       - record: view:fr_current:info
         expr: |
@@ -49,10 +49,9 @@ groups:
             )
             # Run again under the same name: a later view has one of its ranks.
             unless on (namespace, training_job, world, instance) (
-              fr_rank_state * on (namespace, training_job, world, instance) group_left () view:fr_started:timestamp
-              < on (namespace, training_job, world, rank) group_left () max by (namespace, training_job, world, rank) (
-                fr_rank_state * on (namespace, training_job, world, instance) group_left () view:fr_started:timestamp
-              )
+              host:fr_joined:timestamp
+              < on (namespace, training_job, world, rank) group_left ()
+                max by (namespace, training_job, world, rank) (host:fr_joined:timestamp)
             )
             unless on (namespace, training_job, world, instance) (
               time() - fr_world_last_seen_timestamp_seconds > 600 # threshold: dumpMaxAgeSeconds
@@ -60,14 +59,21 @@ groups:
             )
           )
 
+      # Ranks that run or wait are too many to record, and no rule below needs them one by one.
       - record: rank:fr_state:info
         expr: |
           group by (namespace, training_job, world, rank, state) (
-            fr_rank_state and on (namespace, training_job, world, instance) view:fr_current:info
+            fr_rank_state{state=~"idle|silent|exited|failed|dead"}
+            and on (namespace, training_job, world, instance) view:fr_current:info
           )
 
+      - record: view:fr_ranks:count
+        expr: |
+          max by (namespace, training_job, world, instance, pod, state) (fr_world_ranks)
+          and on (namespace, training_job, world, instance) view:fr_current:info
+
       - record: world:fr_ranks:count
-        expr: count by (namespace, training_job, world, state) (rank:fr_state:info)
+        expr: sum by (namespace, training_job, world, state) (view:fr_ranks:count)
 
       - record: world:fr_unseen_ranks:count
         expr: |
@@ -93,150 +99,175 @@ groups:
 
       # ---- Who waits for whom. Only a rank with no progress for --stall-after exports a wait. ----
 
-      # Where a dump has no entry for a group, its counter may count sends and receives instead.
-      - record: group:fr_waiting_sequence:max
+      - record: call:fr_waiting_sequence:min
         expr: |
-          max by (namespace, training_job, world, group) (
+          min by (namespace, training_job, world, group, signature, queue) (
             fr_collective_waiting_sequence and on (namespace, training_job, world, instance) view:fr_joined:info
           )
-          unless on (namespace, training_job, world, group) (
+
+      - record: group:fr_waiting_sequence:min
+        expr: min by (namespace, training_job, world, group) (call:fr_waiting_sequence:min)
+
+      # Where a dump has no entry for such a group, its counter may count the sends and receives.
+      - record: group:fr_incomparable:info
+        expr: |
+          group by (namespace, training_job, world, group) (
             fr_p2p_waiting_operations
             and on (namespace, training_job, world, instance) view:fr_joined:info{source="dumps"}
           )
 
-      - record: group:fr_waiting_sequence:min
+      - record: group:fr_confirmed_sequence:max
         expr: |
-          min by (namespace, training_job, world, group) (
-            fr_collective_waiting_sequence and on (namespace, training_job, world, instance) view:fr_joined:info
+          max by (namespace, training_job, world, group) (
+            fr_group_confirmed_sequence and on (namespace, training_job, world, instance) view:fr_joined:info
+          )
+          and on (namespace, training_job, world, group) (group:fr_waiting_sequence:min or fr_collective_last_unfinished_sequence)
+          unless group:fr_incomparable:info
+
+      # Pods are scraped, and dumps written, at different moments. What was seen of a rank counts only if it was seen
+      # after every witness had stopped. These come after the rules that read the witnesses, since a scrape can land
+      # between two rules.
+      - record: world:fr_last_stop:timestamp
+        expr: |
+          max by (namespace, training_job, world) (
+            fr_world_last_stop_timestamp_seconds and on (namespace, training_job, world, instance) view:fr_joined:info
           )
 
-      # Every member in sight has called this much.
-      - record: group:fr_enqueued_sequence:min
+      - record: view:fr_up_to_date:info
         expr: |
-          min by (namespace, training_job, world, group) (
-            fr_collective_enqueued_sequence and on (namespace, training_job, world, instance) view:fr_joined:info
-          )
-          and on (namespace, training_job, world, group) (
-            group:fr_waiting_sequence:max or fr_collective_last_unfinished_sequence
+          view:fr_joined:info and on (namespace, training_job, world, instance) (
+            timestamp(fr_world_info) - 1 > on (namespace, training_job, world) group_left () world:fr_last_stop:timestamp
           )
 
-      # Its dump is merely older: a peer has finished something that it has not called.
       - record: rank:fr_outdated:info
         expr: |
           group by (namespace, training_job, world, rank) (
-            (
-              fr_collective_enqueued_sequence
-              and on (namespace, training_job, world, instance) view:fr_joined:info{source="dumps"}
-            )
-            < on (namespace, training_job, world, group) group_left () (
-              max by (namespace, training_job, world, group) (
-                (fr_collective_confirmed_sequence or fr_collective_completed_sequence)
-                and on (namespace, training_job, world, instance) view:fr_joined:info{source="dumps"}
-              )
-              unless on (namespace, training_job, world, group) fr_p2p_waiting_operations
-            )
+            fr_rank_dump_timestamp_seconds - 1
+            <= on (namespace, training_job, world) group_left () world:fr_last_stop:timestamp
+            and on (namespace, training_job, world, instance) view:fr_joined:info
           )
 
-      # A peer waits in a collective that it has not called, or in a send or receive with it.
+      # It waits in nothing, while a peer waits in a collective that it has not called or in a transfer with it.
       - record: rank:fr_awaited:info
         expr: |
           group by (namespace, training_job, world, rank) (
-            (
-              fr_collective_enqueued_sequence
-              < on (namespace, training_job, world, group) group_left () group:fr_waiting_sequence:max
-              and on (namespace, training_job, world, instance) view:fr_joined:info
+            fr_collective_resting_sequence < on (namespace, training_job, world, group) group_left () (
+              max by (namespace, training_job, world, group) (call:fr_waiting_sequence:min) unless group:fr_incomparable:info
             )
-            or label_replace(
+            and on (namespace, training_job, world, instance) view:fr_up_to_date:info
+            or
+            fr_rank_state{state=~"idle|silent|exited"}
+            and on (namespace, training_job, world, instance) view:fr_up_to_date:info
+            and on (namespace, training_job, world, rank) label_replace(
               group by (namespace, training_job, world, peer) (
                 fr_p2p_waiting_operations
-                and on (namespace, training_job, world, instance) view:fr_joined:info
+                and on (namespace, training_job, world, instance) view:fr_up_to_date:info
                 unless on (namespace, training_job, world, rank) rank:fr_outdated:info
               ),
               "rank", "$1", "peer", "(.*)"
             )
           )
-
-      # Pods are scraped, and dumps written, at different moments. A rank can be accused only if it was seen
-      # standing still after every witness had stopped.
-      - record: rank:fr_accusable:info
-        expr: |
-          group by (namespace, training_job, world, rank) (
-            (
-              timestamp(fr_rank_state{state=~"idle|waiting|silent|exited"})
-              and on (namespace, training_job, world, instance) view:fr_joined:info{source!="dumps"}
-              or
-              fr_rank_last_seen_timestamp_seconds
-              and on (namespace, training_job, world, instance) view:fr_joined:info{source="dumps"}
-            )
-            > on (namespace, training_job, world) group_left () (
-              1 + max by (namespace, training_job, world) (
-                fr_rank_last_seen_timestamp_seconds - fr_rank_idle_seconds
-                and on (training_job, world, instance, rank) fr_rank_state{state!="running"}
-                and on (namespace, training_job, world, instance) view:fr_joined:info
-              )
-              and on (namespace, training_job, world) world:fr_ranks:count{state="waiting"}
-            )
-          )
           unless rank:fr_outdated:info
 
-      # What the members called at the oldest collective that someone waits in, where they differ.
+      # It has finished the collective that others of its group still wait in.
+      - record: rank:fr_went_ahead:info
+        expr: |
+          group by (namespace, training_job, world, rank, group, signature) (
+            fr_collective_finished_sequence
+            == on (namespace, training_job, world, group) group_left () group:fr_waiting_sequence:min
+            and on (namespace, training_job, world, instance) view:fr_joined:info
+          )
+
+      # Members called different things at the oldest collective that someone waits in.
       - record: group:fr_disputed:count
         expr: |
           count by (namespace, training_job, world, group) (group by (namespace, training_job, world, group, signature) (
-            (fr_collective_waiting_sequence{signature!=""} or fr_collective_finished_sequence)
+            call:fr_waiting_sequence:min{signature!=""}
             == on (namespace, training_job, world, group) group_left () group:fr_waiting_sequence:min
-            and on (namespace, training_job, world, instance) view:fr_joined:info
+            or rank:fr_went_ahead:info
           )) > 1
 
-      - record: rank:fr_disputed_call:info
+      # The few waits that need a closer look: in what a peer has finished, what is disputed, what only some have
+      # started, or what a silent or ended rank was in.
+      - record: rank:fr_odd_wait:sequence
         expr: |
-          group by (namespace, training_job, world, rank, group, signature) (
-            (fr_collective_waiting_sequence{signature!=""} or fr_collective_finished_sequence)
-            == on (namespace, training_job, world, group) group_left () (
-              group:fr_waiting_sequence:min and group:fr_disputed:count
+          min by (namespace, training_job, world, instance, rank, group, signature, queue, synchronising) (
+            fr_collective_waiting_sequence <= on (namespace, training_job, world, group) group_left () (
+              group:fr_confirmed_sequence:max >= group:fr_waiting_sequence:min
+              or group:fr_waiting_sequence:min and on (namespace, training_job, world, group) (
+                group:fr_disputed:count
+                or fr_collective_last_unfinished_sequence
+                or call:fr_waiting_sequence:min{queue="next"}
+                and on (namespace, training_job, world, group) call:fr_waiting_sequence:min{queue="started"}
+              )
             )
             and on (namespace, training_job, world, instance) view:fr_joined:info
           )
 
-      # Gloo's dumps do not state a group's size, so it is at least the number of votes.
-      - record: group:fr_majority_call:count
+      - record: group:fr_size:count
         expr: |
-          2 * count by (namespace, training_job, world, group, signature) (rank:fr_disputed_call:info)
-          > on (namespace, training_job, world, group) group_left () max by (namespace, training_job, world, group) (
-            fr_group_size or count by (namespace, training_job, world, group) (rank:fr_disputed_call:info)
+          max by (namespace, training_job, world, group) (
+            fr_group_size and on (namespace, training_job, world, group) (rank:fr_odd_wait:sequence or fr_collective_last_unfinished_sequence)
           )
 
-      # It shows as unfinished a collective that all have called, and that a peer which stands still has finished.
-      # The peer's state and position are read in one query, so that both come from the same scrape.
+      - record: rank:fr_vote:info
+        expr: |
+          group by (namespace, training_job, world, rank, group, signature) (
+            rank:fr_odd_wait:sequence{signature!=""}
+            == on (namespace, training_job, world, group) group_left () group:fr_waiting_sequence:min
+            or rank:fr_went_ahead:info
+          )
+          and on (namespace, training_job, world, group) group:fr_disputed:count
+
+      # Gloo's dumps understate a group's size, so it takes a majority of the votes too.
+      - record: call:fr_majority:count
+        expr: |
+          2 * count by (namespace, training_job, world, group, signature) (rank:fr_vote:info)
+          > on (namespace, training_job, world, group) group_left () group:fr_size:count
+          > on (namespace, training_job, world, group) group_left () count by (namespace, training_job, world, group) (rank:fr_vote:info)
+
+      # It shows as unfinished a synchronising collective that a peer has finished.
       - record: rank:fr_left_behind:info
         expr: |
           group by (namespace, training_job, world, rank, group) (
-            fr_collective_waiting_synchronising_sequence
-            <= on (namespace, training_job, world, group) group_left () (
-              group:fr_enqueued_sequence:min and group:fr_waiting_sequence:max
+            (rank:fr_odd_wait:sequence{synchronising="true"} or fr_collective_waiting_synchronising_sequence)
+            <= on (namespace, training_job, world, group) group_left () group:fr_confirmed_sequence:max
+            and on (namespace, training_job, world, instance) view:fr_up_to_date:info
+            # If a member has not even called it, the peer's was aborted.
+            unless on (namespace, training_job, world, group) (
+              fr_collective_resting_sequence < on (namespace, training_job, world, group) group_left () group:fr_waiting_sequence:min
             )
-            <= on (namespace, training_job, world, group) group_left () max by (namespace, training_job, world, group) (
-              (fr_collective_confirmed_sequence or fr_collective_completed_sequence{group!~"gloo:.*"})
-              and on (training_job, world, instance, rank) fr_rank_state{state!="running"}
-              and on (namespace, training_job, world, instance) view:fr_joined:info
-            )
-            and on (namespace, training_job, world, instance) view:fr_joined:info
           )
 
-      # With timing on: it has the collective first in its queue and has not begun it, while the others have.
+      # With timing on: it has the collective first in its queue and has not begun it, while all the others have.
       - record: rank:fr_not_started:info
         expr: |
           group by (namespace, training_job, world, rank, group) (
-            fr_collective_waiting_sequence{queue="next", group!~"gloo:.*"}
-            and on (namespace, training_job, world, instance) view:fr_joined:info
-            and on (namespace, training_job, world, group) fr_collective_waiting_sequence{queue="started"}
+            rank:fr_odd_wait:sequence{queue="next", group!~"gloo:.*"}
+            and on (namespace, training_job, world, instance) view:fr_up_to_date:info
+            and on (namespace, training_job, world, group) rank:fr_odd_wait:sequence{queue="started"}
             and on (namespace, training_job, world, group) (
-              count by (namespace, training_job, world, group) (group by (namespace, training_job, world, group, rank) (
-                fr_collective_waiting_sequence{queue!="unknown"}
+              count by (namespace, training_job, world, group) (
+                rank:fr_odd_wait:sequence{queue!="unknown"}
                 == on (namespace, training_job, world, group) group_left () group:fr_waiting_sequence:min
-                and on (namespace, training_job, world, instance) view:fr_joined:info
+              )
+              == group:fr_size:count
+            )
+          )
+
+      # The ranks that are silent or have ended inside a collective that every member has called and someone waits in.
+      - record: rank:fr_left_inside:info
+        expr: |
+          group by (namespace, training_job, world, rank, group) (
+            fr_collective_last_unfinished_sequence
+            == on (namespace, training_job, world, group) group_left () group:fr_waiting_sequence:min
+            and on (namespace, training_job, world, instance) view:fr_up_to_date:info
+            and on (namespace, training_job, world, group) (
+              count by (namespace, training_job, world, group) (group by (namespace, training_job, world, rank, group) (
+                (rank:fr_odd_wait:sequence or fr_collective_last_unfinished_sequence)
+                == on (namespace, training_job, world, group) group_left () group:fr_waiting_sequence:min
               ))
-              == max by (namespace, training_job, world, group) (fr_group_size)
+              == group:fr_size:count
             )
           )
 
@@ -277,7 +308,7 @@ groups:
                 count by (namespace, training_job, world) (rank:fr_first_to_end:timestamp) == 1
               # It fell while it waited.
               unless on (namespace, training_job, world, rank) (
-                fr_rank_idle_seconds >= 2 and on (training_job, world, instance, rank) fr_collective_last_unfinished_sequence
+                fr_collective_last_unfinished_sequence and on (training_job, world, instance, rank) fr_rank_idle_seconds >= 2
               )
               or
               fr_rank_culprit{cause="dead"}
@@ -295,9 +326,9 @@ groups:
         labels: {cause: mismatch}
         expr: |
           group by (namespace, training_job, world, rank) (
-            rank:fr_disputed_call:info
-            and on (namespace, training_job, world, group) group:fr_majority_call:count
-            unless on (namespace, training_job, world, group, signature) group:fr_majority_call:count
+            rank:fr_vote:info
+            and on (namespace, training_job, world, group) call:fr_majority:count
+            unless on (namespace, training_job, world, group, signature) call:fr_majority:count
             or
             fr_rank_culprit{cause="mismatch"} and on (namespace, training_job, world, instance) view:fr_current:info
           )
@@ -307,11 +338,18 @@ groups:
         expr: |
           group by (namespace, training_job, world, rank) (
             (
-              # Where most of a group is left behind, the one that finished may have called something else.
-              rank:fr_left_behind:info
-              and on (namespace, training_job, world, group) (
-                2 * count by (namespace, training_job, world, group) (rank:fr_left_behind:info)
-                <= max by (namespace, training_job, world, group) (fr_group_size)
+              (
+                # Where most of a group is left behind, the one that finished may have called something else.
+                rank:fr_left_behind:info and on (namespace, training_job, world, group) (
+                  2 * count by (namespace, training_job, world, group) (rank:fr_left_behind:info) <= group:fr_size:count
+                )
+                unless on (namespace, training_job, world, group) (
+                  group:fr_disputed:count or fr_collective_mismatch_sequence{blocking="true"}
+                )
+                or
+                fr_rank_culprit{cause="frozen"}
+                and on (namespace, training_job, world, instance) view:fr_up_to_date:info
+                unless on (namespace, training_job, world, rank) rank:fr_vote:info
               )
               # A collective that loses a member can finish on only some of the others.
               unless on (namespace, training_job, world) (
@@ -319,12 +357,9 @@ groups:
                 or world:fr_unseen_ranks:count > 0
                 and on (namespace, training_job, world) view:fr_joined:info{source!="dumps"}
               )
-              or rank:fr_not_started:info
+              or rank:fr_not_started:info unless on (namespace, training_job, world, group) group:fr_disputed:count
             )
-            and on (namespace, training_job, world, rank) rank:fr_accusable:info
-            unless on (namespace, training_job, world, group) (
-              group:fr_disputed:count or fr_collective_mismatch_sequence{blocking="true"}
-            )
+            unless on (namespace, training_job, world, rank) rank:fr_outdated:info
             or
             fr_rank_culprit{cause="frozen"}
             and on (namespace, training_job, world, instance) (view:fr_current:info unless view:fr_joined:info)
@@ -334,7 +369,7 @@ groups:
         labels: {cause: absent}
         expr: |
           group by (namespace, training_job, world, rank) (
-            rank:fr_awaited:info and rank:fr_accusable:info
+            rank:fr_awaited:info
             and on (namespace, training_job, world, rank) rank:fr_state:info{state=~"idle|exited"}
             unless on (namespace, training_job, world, rank) fr_collective_last_unfinished_sequence
             or
@@ -348,29 +383,18 @@ groups:
         expr: |
           group by (namespace, training_job, world, rank) (
             (
-              (
-                rank:fr_awaited:info
-                # Or it stopped inside the call that its peers wait in.
-                or fr_collective_last_unfinished_sequence > 0
-                <= on (namespace, training_job, world, group) group_left () group:fr_waiting_sequence:max
-                <= on (namespace, training_job, world, group) group_left () group:fr_enqueued_sequence:min
-                and on (namespace, training_job, world, group) (
-                  group:fr_waiting_sequence:min <= group:fr_enqueued_sequence:min
-                )
-              )
-              and on (namespace, training_job, world, rank) rank:fr_accusable:info
+              (rank:fr_awaited:info or rank:fr_left_inside:info)
               and on (namespace, training_job, world, rank) rank:fr_state:info{state="silent"}
               or
               fr_rank_culprit{cause="unresponsive"} and on (namespace, training_job, world, instance) view:fr_joined:info
             )
             # A call that blocks while it holds the GIL silences the probe too, so it may still wait for another.
             unless on (namespace, training_job, world, rank) (
-              (
-                fr_collective_last_unfinished_sequence == 0
-                or fr_collective_last_unfinished_sequence
-                > on (namespace, training_job, world, group) group_left () group:fr_enqueued_sequence:min
-                or fr_collective_last_unfinished_sequence
-                and on (namespace, training_job, world) world:fr_unseen_ranks:count > 0
+              fr_collective_last_unfinished_sequence
+              unless on (namespace, training_job, world, rank, group) (
+                rank:fr_left_inside:info
+                or fr_collective_last_unfinished_sequence > 0
+                <= on (namespace, training_job, world, group) group_left () group:fr_confirmed_sequence:max
               )
               unless on (namespace, training_job, world, rank) fr_rank_process_state{state="stopped"}
             )
@@ -411,7 +435,7 @@ groups:
           topk by (namespace, training_job, world, rank) (1,
             (
               fr_rank_info{host!=""}
-              or fr_rank_info{node!=""}
+              or fr_rank_info{host="", node!=""}
               or label_replace(fr_rank_info{host="", node=""}, "pod", "", "", "")
             )
             and on (namespace, training_job, world, rank) rank:fr_evidence:info
@@ -422,11 +446,7 @@ groups:
       - record: world:fr_timeout_used:ratio
         expr: |
           max by (namespace, training_job, world) (
-            (
-              1 - fr_collective_timeout_remaining_seconds / fr_collective_timeout_seconds
-              or clamp_max(fr_rank_idle_seconds / 600, 1)
-              and on (training_job, world, instance, rank) fr_rank_state{state="waiting"}
-            )
+            (fr_world_timeout_used_ratio or clamp_max(fr_world_longest_wait_seconds / 600, 1))
             and on (namespace, training_job, world, instance) view:fr_current:info
           )
 
@@ -458,7 +478,9 @@ groups:
           (0 * rank:fr_paged:timestamp + time()) and on (namespace, training_job, world, rank) rank:fr_page_due:info
           or on (namespace, training_job, world, rank) (
             rank:fr_paged:timestamp > time() - 300 # threshold: pageHoldSeconds
-            unless on (namespace, training_job, world, rank) rank:fr_state:info{state=~"running|exited"}
+            unless on (namespace, training_job, world, rank) (
+              fr_rank_state{state=~"running|exited"} and on (namespace, training_job, world, instance) view:fr_current:info
+            )
           )
           or on (namespace, training_job, world, rank) (time() * rank:fr_page_due:info)
 
@@ -472,10 +494,7 @@ groups:
           unless on (namespace, training_job, world) (
             rank:fr_culprit:info
             or rank:fr_paged:timestamp
-            or (
-              world:fr_ranks:count{state="paused"}
-              or rank:fr_state:info{state="running"} and on (namespace, training_job, world, rank) rank:fr_awaited:info
-            )
+            or world:fr_ranks:count{state=~"paused|running"}
             and on (namespace, training_job, world) view:fr_joined:info
           )
 
@@ -500,22 +519,21 @@ groups:
             fr_collective_lag_seconds > 0 and on (namespace, training_job, world, instance) view:fr_current:info
             or
             rank:fr_awaited:info * on (namespace, training_job, world) group_left () max by (namespace, training_job, world) (
-              fr_rank_idle_seconds
-              and on (training_job, world, instance, rank) fr_rank_state{state="waiting"}
+              fr_world_longest_wait_seconds
               and on (namespace, training_job, world, instance) view:fr_joined:info{source!="dumps"}
             )
           )
 
+      # With the node, so that an alert can name it once the pod has gone.
       - record: view:fr_living_ranks:count
         expr: |
-          count by (namespace, training_job, world, instance, pod, node) (
-            fr_rank_info
-            and on (namespace, training_job, world, instance) view:fr_joined:info{source!="dumps"}
-            unless on (training_job, world, instance, rank) fr_rank_state{state=~"exited|failed|dead"}
+          (
+            sum by (namespace, training_job, world, instance, pod) (view:fr_ranks:count{state!~"exited|failed|dead"})
+            or 0 * sum by (namespace, training_job, world, instance, pod) (view:fr_ranks:count)
           )
-          or 0 * group by (namespace, training_job, world, instance, pod, node) (
-            fr_rank_info and on (namespace, training_job, world, instance) view:fr_joined:info{source!="dumps"}
-          )
+          * on (namespace, training_job, world, instance) group_left (node)
+            topk by (namespace, training_job, world, instance) (1, 0 * host:fr_joined:timestamp + 1)
+          and on (namespace, training_job, world, instance) view:fr_current:info{source!="dumps"}
 
       - alert: CollectiveDesync
         expr: rank:fr_paged:timestamp
@@ -579,13 +597,9 @@ groups:
             )
           )
           or
-          count by (namespace, training_job, world, instance, pod, node) (
-            fr_rank_info
-            and on (training_job, world, instance, rank) fr_rank_state{state="dead"}
-            and on (namespace, training_job, world, instance) view:fr_current:info
-            and on (namespace, training_job, world) world:fr_ranks:count{state="waiting"}
-            unless on (namespace, training_job, world) rank:fr_paged:timestamp
-          )
+          sum by (namespace, training_job, world, instance, pod) (view:fr_ranks:count{state="dead"})
+          and on (namespace, training_job, world) world:fr_ranks:count{state="waiting"}
+          unless on (namespace, training_job, world) rank:fr_paged:timestamp
         for: 10s
         labels: {severity: warning}
         annotations:
@@ -601,7 +615,7 @@ groups:
       # across pods, it is how much less the rank waits than the median one. Time in weight syncs is not its doing.
       - record: rank:fr_straggling:ratio_rate5m
         expr: |
-          clamp_min(
+          (
             max by (namespace, training_job, world, rank) (
               label_replace(rate(fr_straggler_delay_seconds_total[5m]), "measure", "delay", "", "")
               or
@@ -611,9 +625,8 @@ groups:
             - on (namespace, training_job) group_left () (
               max by (namespace, training_job) (rate(fr_weight_sync_duration_seconds_sum[5m]))
               or 0 * group by (namespace, training_job) (fr_world_info)
-            ),
-            0
-          )
+            )
+          ) > 0
 
       # Many slow ranks are a heavier pipeline stage, not stragglers. A hang has alerts of its own.
       - alert: PersistentStraggler

@@ -55,7 +55,8 @@ def ended(last_seen, how, after=0.0):
 def pods(ranks, layout=HALVES, *, world="w", attempt="0", started=1):
     snapshots = {}
     for pod, numbers in layout.items():
-        seen = World(4, {number: ranks[number] for number in numbers}, {ALL.label: ALL}, live=True)
+        groups = {group.label: group for number in numbers for group in ranks[number].groups}
+        seen = World(4, {number: ranks[number] for number in numbers}, groups, live=True)
         job = Job("llama", world, "probe", seen, judge(seen, 10), attempt=attempt, started_at=started)
         snapshots[pod] = Snapshot(jobs=(job,), node=f"node-{pod}")
     return snapshots
@@ -260,6 +261,25 @@ def test_a_silent_rank_that_waits_for_another_pod_is_blamed_only_if_it_is_stoppe
     expect(job(kind), {40: [warning("absent", 0, "a"), *[warning("unresponsive")] * stopped]})
 
 
+@pytest.mark.parametrize("partner_called", [10, 11], ids=["still waits", "has finished since"])
+def test_a_silent_rank_last_seen_in_a_group_of_its_own_pod(expect, partner_called):
+    """Ranks 0 and 1 wait for rank 2 in one group. Rank 2 fell silent in another, which it shares with rank 3."""
+    outer, inner = Group("nccl:1", "dp", range(3), True), Group("nccl:2", "tp", range(2, 4), True)
+
+    def in_groups(base, **kinds):
+        groups = tuple({"outer": outer, "inner": inner}[name] for name in kinds)
+        positions = {g.label: kind.positions[ALL.label] for g, kind in zip(groups, kinds.values(), strict=True)}
+        return replace(base, groups=groups, positions=positions)
+
+    def timeline(t):
+        ranks = [in_groups(waiting(n, t), outer=waiting(n, t)) for n in (0, 1)]
+        ranks.append(in_groups(silent(idle(2, STOP), t), outer=idle(2, t), inner=waiting(2, t)))
+        ranks.append(in_groups(idle(3, t), inner=idle(3, t, enqueued=partner_called)))
+        return pods(ranks) if t > STOP else {}
+
+    expect(timeline, {35: [warning("unresponsive")] if partner_called == 11 else []})
+
+
 def killed(number, t, after=0.0):
     return ended(idle(number, STOP), Ending.VANISHED, after)
 
@@ -346,7 +366,7 @@ def test_a_pod_that_is_scraped_late_gets_nobody_blamed(expect, late):
         return pods(second, {"a": (0, 1), "b": (2,), "c": (3,)}) | ({late: None} if t < 60 else {})
 
     first, second = warning("absent"), warning("absent", 3, "c")
-    expect(timeline, {30: [first], 45: [second], 60: [second]})
+    expect(timeline, {30: [first], 45: [second] * (late == "b"), 60: [second]})
 
 
 @pytest.mark.parametrize(("world", "attempt"), [("next", "1"), ("w", "0")], ids=["new attempt", "same name"])

@@ -20,6 +20,7 @@ PARTNERS_APART = "abba"  # rank 2 shares its tensor-parallel group with rank 3, 
 RUNS = {  # the job's name, and its layout
     "halves": ("halves", HALVES),
     "apart": ("apart", PARTNERS_APART),
+    "killed": ("killed", PARTNERS_APART),
     "healthy": ("healthy", HALVES),
     "old": ("restarted", HALVES),
     "new": ("restarted", HALVES),
@@ -63,12 +64,15 @@ def outcome(tmp_path_factory):
         targets = [target(exporter.address, pod=pod) for pod, exporter in exporters.items()]
         server = stack.enter_context(prometheus(home, targets, alertmanager=receiver.address))
         hung = {run: start(run, fault="loader") for run in ("halves", "apart")}
+        start("killed", fault="kill")
         lingering = wait_for(lambda: exporters["old-b"].scrape().culprits(), "the old pod's own verdict")
 
         def paged(status):
             return {alert["labels"]["training_job"]: alert["at"] for alert in receiver.received(status, ON_CALL)}
 
-        wait_for(lambda: paged("firing").keys() >= hung.keys(), lambda: f"the pages; got {receiver.delivered}", 150)
+        wait_for(
+            lambda: paged("firing").keys() >= {*hung, "killed"}, lambda: f"the pages; got {receiver.delivered}", 150
+        )
         own = {pod: exporter.scrape().culprits() for pod, exporter in exporters.items()} | {"old-b": lingering}
         seen = {labels["training_job"]: n for labels, n in server.query("sum by (training_job) (world:fr_ranks:count)")}
         for job in hung.values():
@@ -106,9 +110,15 @@ def test_the_page_comes_before_a_timeout_of_100_seconds(outcome):
     assert outcome.exit_statuses["halves"] == outcome.exit_statuses["apart"] == 0
 
 
+def test_a_killed_rank_is_paged_and_the_ranks_that_fall_after_it_are_not(outcome):
+    names = ("alertname", "rank", "cause", "pod")
+    delivered = {tuple(map(alert["labels"].get, names)) for alert in about(outcome, "killed")}
+    assert delivered == {("CollectiveDesync", "2", "dead", "killed-b")}
+
+
 def test_a_healthy_run_delivers_nothing(outcome):
     assert (outcome.ranks_seen["healthy"], outcome.exit_statuses["healthy"]) == (4, 0)
-    assert {alert["labels"].get("training_job") for alert in outcome.delivered} == {"halves", "apart"}
+    assert {alert["labels"].get("training_job") for alert in outcome.delivered} == {"halves", "apart", "killed"}
 
 
 def test_an_old_attempts_lingering_pod_delivers_nothing(outcome):

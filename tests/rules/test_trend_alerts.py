@@ -20,12 +20,12 @@ def expect(tmp_path):
     return lambda given, firing: check(tmp_path, given, {m * MINUTE: a for m, a in firing.items()}, step=MINUTE)
 
 
-def world(ranks, size=None, state="running"):
+def world(ranks, size=None):
     found = series("fr_world_info", "1x60", world="w", source="probe")
     found |= series("fr_world_size", f"{size or ranks}x60", world="w")
     found |= series("fr_world_last_seen_timestamp_seconds", "0+60x60", world="w")
+    found |= series("fr_world_ranks", f"{ranks}x60", world="w", state="running")
     for rank in range(ranks):
-        found |= series("fr_rank_state", "1x60", world="w", rank=rank, state=state)
         found |= series("fr_rank_info", "1x60", world="w", rank=rank, pod=f"pod-{rank}")
     return found
 

@@ -28,7 +28,10 @@ LAG_SECONDS = Metric(
     "fr_collective_lag_seconds", "gauge", RANK, "How long peers in sight have now been waiting for this rank."
 )
 GROUP_SIZE = Metric(
-    "fr_group_size", "gauge", (*WORLD, "group", "description"), "Members of the group, in sight or not."
+    "fr_group_size",
+    "gauge",
+    (*WORLD, "group", "description"),
+    "Members of the group, in sight or not. From the exporters that see its first or its last member.",
 )
 
 
@@ -49,5 +52,6 @@ def collect_job(job: Job) -> Iterator[Sample]:
                 yield COMPLETED(labels, position.completed)
     for label in furthest:
         group = job.world.groups[label]
-        if group.members and len(group.members) > 1:
+        ends = (group.members[0], group.members[-1]) if group.members else ()
+        if group.members and len(group.members) > 1 and any(number in job.world.ranks for number in ends):
             yield GROUP_SIZE((job.name, job.label, label, group.description), len(group.members))

@@ -22,7 +22,6 @@ STATE = Metric(
 IDLE = Metric(
     "fr_rank_idle_seconds", "gauge", RANK, "Time without progress in any group; for a dump, by the file's time."
 )
-SEEN = Metric("fr_rank_last_seen_timestamp_seconds", "gauge", RANK, "The rank's last heartbeat, or its dump's time.")
 ENDED = Metric("fr_rank_end_timestamp_seconds", "gauge", (*RANK, "how"), "The latest that the rank can have ended.")
 WAITED = Metric(
     "fr_rank_waiting_seconds_total",
@@ -64,7 +63,6 @@ def collect_job(job: Job) -> Iterator[Sample]:
     for number, rank in job.world.ranks.items():
         who = (*world, str(number))
         yield STATE((*who, job.verdict.activity[number].value), 1)
-        yield SEEN(who, rank.seen_at)
         if math.isfinite(rank.idle_seconds):
             yield IDLE(who, rank.idle_seconds)
         if rank.end:
