@@ -112,8 +112,7 @@ def measure(size: int, hung: bool) -> Cost:
         many_exporters(texts, texts.get) as targets,
         prometheus(Path(home), targets, interval="5s") as server,
     ):
-        in_sight = "sum(world:fr_ranks:count)"
-        wait_for(lambda: time.sleep(0.5) or server.query(in_sight) == [({}, size)], "the rules to see every rank")
+        wait_for(lambda: server.query("sum(world:fr_ranks:count)") == [({}, size)], "the rules to see every rank")
         seconds = evaluations(server)
         paged = [labels["rank"] for labels, _ in server.query("ALERTS{alertname='CollectiveDesync'}")]
         if paged != [str(CULPRIT)] * hung or server.query("prometheus_rule_evaluation_failures_total > 0"):
