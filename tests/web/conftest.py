@@ -1,6 +1,7 @@
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
-from tests.support.rig import library, program
+from tests.support.rig import program
 
 OFFLINE = [
     "--disable-background-networking",
@@ -12,9 +13,6 @@ OFFLINE = [
 
 @pytest.fixture(scope="module")
 def browser():
-    library("playwright")
-    from playwright.sync_api import expect, sync_playwright
-
     expect.set_options(timeout=90_000)
     chromium = program("chromium")
     with sync_playwright() as playwright:

@@ -4,6 +4,7 @@ import os
 import subprocess
 
 import pytest
+from playwright.sync_api import expect
 
 from tests.support.exporter import COMMAND, serve
 from tests.support.gloo import training
@@ -12,8 +13,6 @@ from tests.support.records import run_script
 from tests.support.rig import shared
 from tests.support.simulation import simulate
 from tests.support.story import Story, write_dumps
-
-expect = pytest.importorskip("playwright.sync_api").expect
 
 
 def url(exporter, query=""):

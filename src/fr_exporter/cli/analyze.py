@@ -9,7 +9,6 @@ import time
 
 from fr_exporter.cli import reading, terminal
 from fr_exporter.cli.flags import Parser, UsageError
-from fr_exporter.cli.terminal_story import story
 from fr_exporter.jobs.dump_feed import read_once
 from fr_exporter.jobs.monitor import snapshot_of
 from fr_exporter.jobs.settings import Root
@@ -39,6 +38,8 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(report(snapshot), indent=2))
     else:
+        from fr_exporter.cli.terminal_story import story
+
         terminal.show(story(snapshot))
     return _exit_status(snapshot)
 

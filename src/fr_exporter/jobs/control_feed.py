@@ -18,13 +18,15 @@ log = logging.getLogger(__name__)
 
 WORLD = "workers"
 _TICK_SECONDS = 0.25
+_WORKERS_PER_DECODER = 32  # each is a process, and a sidecar's memory allows for one
 _IDLE_DECODER_SECONDS = 120.0
 
 
 class ControlFeed:
     def __init__(self, settings: Settings) -> None:
         self._name = settings.training_job or DEFAULT_WORLD
-        self._decoder = Decoder(settings.limits, settings.decode_workers)
+        decoders = min(settings.decode_workers, 1 + len(settings.workers) // _WORKERS_PER_DECODER)
+        self._decoder = Decoder(settings.limits, decoders)
         self._workers = {
             worker.rank: Followed(worker, self._decoder, settings.stall_after, settings.limits.dump_mb)
             for worker in settings.workers

@@ -1,7 +1,6 @@
 """Places a chain's nodes in columns, the cause on the left, and draws its arrows."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from fr_exporter.web.story.chain import Chain, Node
 
 _FULL_WIDTH, _WIDEST_BOX = 1100, 480
 _LINE, _TITLE, _LETTER = 18, 42, 7.2  # pixels, roughly, as page.css sets a box's text
-_MOST_LINES = 5
+_MOST_LINES = 7
 _ACROSS, _DOWN, _LOOP = 56, 14, 44
 _HEAD = 3  # between an arrow's tip and its box
 
@@ -39,19 +38,22 @@ class Diagram:
 def diagram(chain: Chain) -> Diagram | None:
     if not chain.nodes:
         return None
-    sizes = Counter(node.level for node in chain.nodes)
-    levels, tallest = sorted(sizes), max(sizes.values())
+    levels = sorted({node.level for node in chain.nodes})
     loops = any(chain.nodes[edge.waiter].level == chain.nodes[edge.awaited].level == 0 for edge in chain.edges)
     left = _LOOP if loops else 0
     width = min(_WIDEST_BOX, (_FULL_WIDTH - left + _ACROSS) // len(levels) - _ACROSS)
-    height = _TITLE + _LINE * min(max(_lines(node, width) for node in chain.nodes), _MOST_LINES)
+    heights = [_TITLE + _LINE * min(_lines(node, width), _MOST_LINES) for node in chain.nodes]
+    columns = dict.fromkeys(levels, -_DOWN)
+    for node, height in zip(chain.nodes, heights, strict=True):
+        columns[node.level] += height + _DOWN
+    tallest = max(columns.values())
+    tops = {level: (tallest - height) // 2 for level, height in columns.items()}
     boxes: list[Box] = []
-    for node in chain.nodes:
-        above = sum(box.node.level == node.level for box in boxes) + (tallest - sizes[node.level]) / 2
-        x = left + levels.index(node.level) * (width + _ACROSS)
-        boxes.append(Box(node, x, round(above * (height + _DOWN)), width, height))
+    for node, height in zip(chain.nodes, heights, strict=True):
+        boxes.append(Box(node, left + levels.index(node.level) * (width + _ACROSS), tops[node.level], width, height))
+        tops[node.level] += height + _DOWN
     arrows = tuple(Arrow(_path(boxes[edge.waiter], boxes[edge.awaited]), edge.direct) for edge in chain.edges)
-    return Diagram(boxes[-1].x + width, tallest * (height + _DOWN) - _DOWN, tuple(boxes), arrows)
+    return Diagram(boxes[-1].x + width, tallest, tuple(boxes), arrows)
 
 
 def _lines(node: Node, width: int) -> int:

@@ -9,7 +9,7 @@ from fr_exporter.model.verdict import Activity, Cause, Wait
 
 _ENDED = {Activity.EXITED: "exited cleanly", Activity.FAILED: "ended with the job", Activity.DEAD: "died"}
 _PLURALS = {"waits": "wait", "is": "are", "was": "were", "has": "have"}
-_SHORTEST_STRIDE = 4
+_SHORTEST_STRIDE = 6
 
 
 class Role(IntEnum):
@@ -73,7 +73,7 @@ class Cast:
         if wait := self.wait_of.get(number):
             culprit = self.culprits.get(number)
             if culprit and culprit.group and culprit.sequence and culprit.group in rank.pending:
-                return f"is in #{culprit.sequence} in {self.kind(culprit.group)}"
+                return f"is stuck at #{culprit.sequence} in {self.kind(culprit.group)}"
             return f"waits in {self.operation(wait)} in {self.kind(wait.group)}"
         if activity is Activity.RUNNING:
             return "is running" if self.world.live else "was running"

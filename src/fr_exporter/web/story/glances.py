@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fr_exporter.model.records import EventCache, Records, summed
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.summary import duration
+from fr_exporter.model.verdict import State
 from fr_exporter.web.story.cast import counted
 
 _SHOWN = 5
@@ -27,7 +28,8 @@ class Glance:
 
 
 def glances(records: Records | None, job: Job | None, now: float) -> list[Glance]:
-    found = [*_stragglers(job)] if job else []
+    # In a hang, who was late before it is beside the point, and would read as blame.
+    found = [*_stragglers(job)] if job and job.verdict.state is State.HEALTHY else []
     if records:
         found += [*_weight_sync(records, now), *_event_cache(records), *_planner(records)]
     return found
@@ -41,9 +43,7 @@ def _stragglers(job: Job) -> Iterator[Glance]:
     if (whole := sum(job.timings.delays.values())) >= 0.001:
         worst = sorted(job.timings.delays.items(), key=lambda item: -item[1])[:3]
         facts = tuple(Fact(f"rank {n}", f"{_seconds(delay)}, {delay / whole:.0%}") for n, delay in worst if delay)
-        yield Glance(
-            "Late arrivals", _seconds(whole), f"of waiting in {counted(job.timings.compared, 'collective')}", facts
-        )
+        yield Glance("Late arrivals", _seconds(whole), "of waiting caused", facts)
 
 
 def _weight_sync(records: Records, now: float) -> Iterator[Glance]:
@@ -56,7 +56,7 @@ def _weight_sync(records: Records, now: float) -> Iterator[Glance]:
         count = sum(syncs.duration.counts)
         facts.append(Fact(f"mean of {count:,}", _seconds(syncs.duration.total / max(count, 1))))
         spread = [_seconds(last.stats[stat]) for stat in ("min", "median", "max") if stat in last.stats]
-        facts += [Fact("actors' min, median, max", ", ".join(spread))] if spread else []
+        facts += [Fact("min, median, max", ", ".join(spread))] if spread else []
         facts += [Fact("slowest actor", last.slowest_actor)] if last.slowest_actor else []
     if syncs and syncs.failures.count:
         facts.append(Fact("failed", f"{syncs.failures.count:,}", worrying=True))
