@@ -169,9 +169,47 @@ def test_a_rank_that_a_send_waits_for_is_absent(expect):
     expect(job(others, idle), {30: [warning("absent")], 70: [page("absent")]})
 
 
+def in_the_next(number, t):
+    return rank(number, t, still_since=STOP, enqueued=12, unfinished="all_reduce")
+
+
 def test_a_frozen_gpu_pages_at_once(expect):
-    timeline = job(lambda n, t: rank(n, t, still_since=STOP, enqueued=12, unfinished="all_reduce"), waiting, ALONE)
-    expect(timeline, {25: [], 30: [page("frozen")]})
+    expect(job(in_the_next, waiting, ALONE), {25: [], 30: [page("frozen")]})
+
+
+def test_a_gpu_that_has_not_started_what_all_others_have_is_frozen(expect):
+    def timed(number, t):
+        base = waiting(number, t)
+        position = base.positions[ALL.label]
+        pending = position.pending._replace(started=number != 2, oldest=True)
+        return replace(base, positions={ALL.label: position._replace(pending=pending)})
+
+    expect(job(timed, layout=ALONE), {25: [], 30: [page("frozen")]})
+
+
+def test_most_of_a_group_is_not_frozen_because_one_member_went_ahead(expect):
+    expect(job(waiting, in_the_next, ALONE), {60: [STALLED]})
+
+
+def test_a_rank_left_in_a_collective_that_lost_a_member_is_not_frozen(expect):
+    def others(number, t):
+        return ended(in_the_next(0, STOP), Ending.VANISHED) if number == 0 else in_the_next(number, t)
+
+    expect(job(others, waiting, ALONE), {60: [page("dead", 0, "a")]})
+
+
+@pytest.mark.parametrize(("first", "fired"), [(Ending.LOST_PEER, [page("absent")]), (Ending.TERMINATED, [])])
+def test_a_wait_that_fails_early_pages_unless_the_job_was_cancelled(expect, first, fired):
+    def falls(number, t):
+        how, after = (first, 0) if number == 0 else (Ending.LOST_PEER, 0.1)
+        return ended(waiting(number, 40), how, after) if t > 40 else waiting(number, t)
+
+    def timeline(t):  # the exporter keeps the verdict of a hang that ends in a fall
+        now, before = job(falls, idle)(t), job(falls, idle)(min(t, 40))
+        kept = replace(before["b"].jobs[0].verdict, activity=now["b"].jobs[0].verdict.activity)
+        return now | {"b": replace(now["b"], jobs=(replace(now["b"].jobs[0], verdict=kept),))}
+
+    expect(timeline, {40: [warning("absent")], 45: fired})
 
 
 def test_a_blocking_mismatch_pages_at_once(expect):
