@@ -243,7 +243,7 @@ def test_no_damaged_section_or_archive_raises_or_gives_a_value_unfit_for_export(
     (tmp_path / "1.frstats").write_bytes(gzip.decompress((FIXTURES / "records-v1.frstats.gz").read_bytes()))
     (good,), archive = writers(tmp_path), (FIXTURES / "archive-v1.json").read_bytes()
     chance, refused = random.Random(0), []
-    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 1500))):
+    for _ in range(int(os.environ.get("PROPERTY_EXAMPLES", 1500))):
         name = chance.choice(list(SECTIONS))
         bad = with_section(good, name, damaged(chance, good.file.sections[name].payload))
         (tmp_path / "archive-v1.json").write_bytes(damaged(chance, archive) if chance.random() < 0.3 else archive)

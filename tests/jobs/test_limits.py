@@ -10,6 +10,7 @@ import pytest
 
 from fr_exporter.jobs import quota
 from fr_exporter.jobs.decoder import Decoder, Task
+from fr_exporter.jobs.pool import Pool
 from fr_exporter.recorder.dump import Dump
 from fr_exporter.recorder.refusal import Limits
 from tests.support.exporter import COMMAND
@@ -48,7 +49,7 @@ HOSTILE = {
 @pytest.mark.parametrize("kind", HOSTILE)
 def test_a_hostile_file_is_refused_and_its_neighbours_are_read(kind):
     data, words = HOSTILE[kind]
-    decoder = Decoder(Limits(decode_memory_mb=512, decode_seconds=60 if "never" not in kind else 2), 1)
+    decoder = Decoder(Pool(Limits(decode_memory_mb=512, decode_seconds=60 if "never" not in kind else 2)), 1)
     try:
         before, refusal, after = decoder.map([Task(GOOD, 0, 0), Task(data, 0, 0), Task(GOOD, 0, 0)])
     finally:
@@ -60,7 +61,7 @@ def test_a_hostile_file_is_refused_and_its_neighbours_are_read(kind):
 
 def test_a_file_that_vanishes_or_turns_into_a_fifo_after_the_scan(tmp_path):
     os.mkfifo(tmp_path / "fifo")
-    decoder = Decoder(Limits(), 1)
+    decoder = Decoder(Pool(Limits()), 1)
     try:
         outcomes = list(decoder.map([Task(str(tmp_path / name), 0, 0) for name in ("gone", "fifo")]))
     finally:

@@ -9,8 +9,10 @@ import pytest
 
 from fr_exporter.collectors.registry import SUCCESS, samples
 from fr_exporter.jobs.live_feed import LiveFeed
-from fr_exporter.jobs.monitor import snapshot_of
+from fr_exporter.jobs.merge import snapshot_of
+from fr_exporter.jobs.pool import Pool
 from fr_exporter.jobs.settings import Settings
+from fr_exporter.recorder.refusal import Limits
 from fr_exporter.stats.layout import CAPACITIES
 from fr_exporter.stats.reader import read_stats
 from fr_exporter.stats.writer import StatsWriter
@@ -30,7 +32,7 @@ def recorded(tmp_path):
 
 
 def test_version_1_rank_sections_and_samples_are_read_whole(recorded):
-    feed = LiveFeed(Settings(), str(recorded))
+    feed = LiveFeed(Settings(), Pool(Limits()), str(recorded))
     try:
         view = wait_for(lambda: (view := feed.poll()).files_read == 2 and view, "both samples")
     finally:
@@ -62,7 +64,7 @@ def test_rank_sections_with_fields_of_the_wrong_type_or_value(recorded):
             payload = json.dumps(mutate(section, dice) if name == damaged else section).encode()
             writer.write(name, payload[: CAPACITIES[name]])
         writer.close()
-        feed = LiveFeed(Settings(), str(recorded))
+        feed = LiveFeed(Settings(), Pool(Limits()), str(recorded))
         try:
             snapshot = snapshot_of([feed.poll()], Settings(), 0)
             assert all(sample.value for sample in samples(snapshot)[SUCCESS])

@@ -117,7 +117,7 @@ def test_a_damaged_file_is_refused_or_gives_only_what_was_written(writer, tmp_pa
         writer.write(section, payload)
     good, previous = (tmp_path / writer.path).read_bytes(), read_stats(writer.path)
     chance, path, outcomes = random.Random(0), tmp_path / "damaged", set()
-    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 3000))):
+    for _ in range(int(os.environ.get("PROPERTY_EXAMPLES", 3000))):
         damaged = bytearray(good)
         for _ in range(chance.randint(1, 4)):
             at, size = chance.randrange(len(damaged) + 1), chance.choice([1, 4, 8, 300])

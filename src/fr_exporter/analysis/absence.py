@@ -16,7 +16,7 @@ def blame_awaited(
 ) -> Iterator[Culprit | Doubt]:
     waiters = {number for wait in waits for number in wait.waiters}
     judged = set(waiters)
-    for wait in sorted(waits, key=lambda wait: (wait.retired, wait.sequence is None, wait.since)):
+    for wait in waits:
         what = describe(world, wait.group, wait.sequence, wait.op)
         for number in set(wait.awaited) - judged:
             judged.add(number)

@@ -14,7 +14,13 @@ _DUMP_DELAY_SECONDS = 60.0
 
 
 def find_waits(world: World, waiters: Collection[Rank]) -> list[Wait]:
-    return [*_collective_waits(world, waiters), *_transfer_waits(world, waiters)]
+    """Collectives first, and the earliest called first: what a rank missed before all else tells most."""
+
+    def called_at(wait: Wait) -> float:
+        pending = world.ranks[wait.waiters[0]].positions[wait.group].pending
+        return (pending and pending.called_at) or wait.since
+
+    return [*sorted(_collective_waits(world, waiters), key=called_at), *_transfer_waits(world, waiters)]
 
 
 def _collective_waits(world: World, waiters: Collection[Rank]) -> Iterator[Wait]:

@@ -10,7 +10,6 @@ from dataclasses import replace
 from fr_exporter import __version__
 from fr_exporter.cli import logs, reading, workers
 from fr_exporter.cli.flags import Parser, UsageError, seconds
-from fr_exporter.jobs.control_feed import ControlFeed
 from fr_exporter.jobs.monitor import Monitor
 from fr_exporter.jobs.settings import Root, Settings, pytorch_roots
 from fr_exporter.model.text import clean
@@ -82,7 +81,7 @@ def serve(settings: Settings, args: argparse.Namespace, linger: float = 0.0) -> 
         config = ConfigFile(args.web_config_file) if args.web_config_file else None
     except ConfigError as error:
         raise UsageError(f"--web.config.file {args.web_config_file!r}: {error}") from None
-    monitor = Monitor(settings, [ControlFeed(settings)] if settings.workers else [])
+    monitor = Monitor(settings)
     try:
         server = Server(App(monitor, metrics_only=args.web_metrics_only), host, port, config)
     except (OSError, UnicodeError) as error:

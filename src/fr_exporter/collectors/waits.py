@@ -40,7 +40,7 @@ def collect_job(job: Job) -> Iterator[Sample]:
         if job.verdict.activity[number] is not Activity.WAITING:
             continue
         who = (job.name, job.label, str(number))
-        for label, (sequence, call, synchronising, started, oldest) in rank.pending.items():
+        for label, (sequence, call, synchronising, started, oldest, _) in rank.pending.items():
             queue = "started" if started else "next" if started is False and oldest else "unknown"
             synchronising = synchronising if job.world.groups[label].on_device else None
             called = (call.op, str(call.signature)) if call else ("", "")

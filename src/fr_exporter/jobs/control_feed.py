@@ -10,6 +10,7 @@ from fr_exporter.jobs.control_world import PolledWorld
 from fr_exporter.jobs.decoder import Decoder
 from fr_exporter.jobs.dump_worlds import DEFAULT_WORLD
 from fr_exporter.jobs.feed import View
+from fr_exporter.jobs.pool import Pool
 from fr_exporter.jobs.settings import Settings
 from fr_exporter.model.snapshot import Job, Unreadable, Watched
 from fr_exporter.model.text import clean
@@ -19,14 +20,13 @@ log = logging.getLogger(__name__)
 WORLD = "workers"
 _TICK_SECONDS = 0.25
 _WORKERS_PER_DECODER = 32  # each is a process, and a sidecar's memory allows for one
-_IDLE_DECODER_SECONDS = 120.0
 
 
 class ControlFeed:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, pool: Pool) -> None:
         self._name = settings.training_job or DEFAULT_WORLD
         decoders = min(settings.decode_workers, 1 + len(settings.workers) // _WORKERS_PER_DECODER)
-        self._decoder = Decoder(settings.limits, decoders)
+        self._decoder = Decoder(pool, decoders)
         self._workers = {
             worker.rank: Followed(worker, self._decoder, settings.stall_after, settings.limits.dump_mb)
             for worker in settings.workers
@@ -44,7 +44,6 @@ class ControlFeed:
         for rank, followed in self._workers.items():
             if rank not in self._visits and clock >= followed.due:
                 self._visits[rank] = self._threads.submit(followed.visit)
-        self._decoder.release_idle(_IDLE_DECODER_SECONDS)
         for visit in finished:
             visit.result()  # a fault of ours, for the monitor to log
         if self._published and not finished:

@@ -8,6 +8,7 @@ from fr_exporter.jobs.decoder import Decoder
 from fr_exporter.jobs.dump_files import DumpFiles, Progress
 from fr_exporter.jobs.dump_worlds import DumpWorlds
 from fr_exporter.jobs.feed import View
+from fr_exporter.jobs.pool import Pool
 from fr_exporter.jobs.scan import Scanner
 from fr_exporter.jobs.settings import Settings
 from fr_exporter.model.snapshot import Unreadable, Watched
@@ -19,13 +20,12 @@ _TICK_SECONDS = 0.5
 _GATHER_SECONDS = 0.05
 _QUIET_SECONDS = 1.0
 _TIMINGS_AT_LATEST_SECONDS = 30.0
-_IDLE_WORKER_SECONDS = 20.0
 
 
 class _Directories:
-    def __init__(self, settings: Settings, patience: float) -> None:
+    def __init__(self, settings: Settings, pool: Pool, patience: float) -> None:
         self.settings = settings
-        self.decoder = Decoder(settings.limits, settings.decode_workers)
+        self.decoder = Decoder(pool, settings.decode_workers)
         self.scanner = Scanner(settings.naming)
         self.files = DumpFiles(self.decoder, patience)
         self.worlds = DumpWorlds(settings)
@@ -45,7 +45,7 @@ class _Directories:
 
 
 def read_once(settings: Settings, progress: Progress | None = None) -> View:
-    directories = _Directories(settings, _ONCE_HALF_WRITTEN_SECONDS)
+    directories = _Directories(settings, Pool(settings.limits), _ONCE_HALF_WRITTEN_SECONDS)
     try:
         directories.files.refresh(directories.scanner.walk(settings.roots), time.time(), progress)
         deadline = time.monotonic() + _HALF_WRITTEN_SECONDS
@@ -59,13 +59,13 @@ def read_once(settings: Settings, progress: Progress | None = None) -> View:
 
 
 class DumpFeed:
-    def __init__(self, settings: Settings, local_dumps: Callable[[], Collection[str]]) -> None:
+    def __init__(self, settings: Settings, pool: Pool, local_dumps: Callable[[], Collection[str]]) -> None:
         """`local_dumps` gives the paths that the ranks in the stats directory will write."""
         from fr_exporter.jobs.watcher import Watcher  # `analyze` need not load watchdog
 
         self._settings = settings
         self._local_dumps = local_dumps
-        self._directories = _Directories(settings, _HALF_WRITTEN_SECONDS)
+        self._directories = _Directories(settings, pool, _HALF_WRITTEN_SECONDS)
         self._watcher = Watcher(() if settings.local_ranks_only else settings.roots, settings.naming)
         self._last: View | None = None
         self._scanned_at = -float("inf")
@@ -91,12 +91,10 @@ class DumpFeed:
                 self._changed_at = time.monotonic()
                 return self._publish()
         elif self._timed_at > self._changed_at:
-            directories.decoder.release_idle(_IDLE_WORKER_SECONDS)
             return None
         if now - self._changed_at >= _QUIET_SECONDS or now - self._timed_at >= _TIMINGS_AT_LATEST_SECONDS:
             directories.worlds.add_timings()
             self._timed_at = time.monotonic()
-        directories.decoder.release_idle(_IDLE_WORKER_SECONDS)
         return self._publish()
 
     def _publish(self) -> View | None:

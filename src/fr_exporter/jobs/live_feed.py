@@ -10,6 +10,7 @@ from fr_exporter.jobs.dump_worlds import DEFAULT_WORLD, Key
 from fr_exporter.jobs.feed import View
 from fr_exporter.jobs.ledger import Ledger
 from fr_exporter.jobs.live_world import LiveWorld
+from fr_exporter.jobs.pool import Pool
 from fr_exporter.jobs.scan import is_below
 from fr_exporter.jobs.settings import Settings
 from fr_exporter.jobs.tracked import Tracked
@@ -22,15 +23,14 @@ from fr_exporter.stats.reader import StatsError
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.4
-_IDLE_WORKER_SECONDS = 120.0
 _RETIRE_SECONDS = 5.0
 MAX_ENDED_WORLDS = 8  # of one job; a crash loop would otherwise fill the tmpfs
 
 
 class LiveFeed:
-    def __init__(self, settings: Settings, directory: str) -> None:
+    def __init__(self, settings: Settings, pool: Pool, directory: str) -> None:
         self._settings, self._directory = settings, directory
-        self._decoder = Decoder(settings.limits, 1)
+        self._decoder = Decoder(pool, 1)
         self._ledger = Ledger(directory)
         self._tracked: dict[str, Tracked] = {}
         self._worlds: dict[Key, LiveWorld] = {}
@@ -69,7 +69,6 @@ class LiveFeed:
         if clock - self._retired_at >= _RETIRE_SECONDS:
             self._retired_at = clock
             self._retire(worlds, superseded, now)
-        self._decoder.release_idle(_IDLE_WORKER_SECONDS)
         return View(
             jobs=tuple(jobs),
             records=records,

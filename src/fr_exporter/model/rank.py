@@ -29,6 +29,7 @@ class Pending(NamedTuple):
     first_synchronising: int | None = None  # the oldest unfinished one of that kind
     started: bool | None = None  # None without timing
     oldest: bool = False  # nothing of this rank's, in any group, is queued before it
+    called_at: float | None = None
 
 
 class Position(NamedTuple):

@@ -10,7 +10,7 @@ from fr_exporter.model.verdict import Activity, Cause, Culprit, State
 from fr_exporter.model.world import ranges
 
 _LIBRARY = re.compile(
-    r"/(torch|fr_exporter)/|/lib/python3\.\d+/(?!site-packages|dist-packages)|^<frozen |\.(cpp|cc|c|h|so)\b|^\?\?"
+    r"/torch/|/fr_exporter/probe/|/lib/python3\.\d+/(?!site-packages|dist-packages)|^<frozen |\.(cpp|cc|c|h|so)\b|^\?\?"
 )
 _SHOWN = 3
 
@@ -18,7 +18,7 @@ _SHOWN = 3
 def own_frame(frames: Sequence[Frame]) -> Frame | None:
     """The innermost frame that is not PyTorch's or Python's."""
     return next(
-        (f for f in frames if not _LIBRARY.search(f.file) or f.file.endswith("demo_job.py")),
+        (f for f in frames if not _LIBRARY.search(f.file)),
         frames[0] if frames else None,
     )
 

@@ -24,7 +24,7 @@ _JOIN_SECONDS = 2.0
 class Session:
     def __init__(self, recorders: Recorders, group: Any, epoch: int) -> None:
         self.recorders = recorders
-        self.identity = describe(recorders, group, epoch) | {"groups": []}
+        self.identity: dict[str, Any] = describe(recorders, group, epoch) | {"groups": []}
         self.ring_size = recorders.ring_size()
         self.thread = threading.get_ident()  # the one that trains
         self.backends: list[str] = []

@@ -69,6 +69,7 @@ def read_group(ring: Ring, rows: list[int], last: int, counters: Status | None, 
             ring.call_at(head),
             next((sequence[row] for row in waiting if ring.call_at(row).synchronising), None),
             state[head] == EntryState.STARTED if timed or state[head] == EntryState.STARTED else None,
+            called_at=float(ring.created[head]),
         )
     synchronised = next((sequence[row] for row in reversed(finished) if ring.call_at(row).synchronising), 0)
     if not ring.gapless:

@@ -160,7 +160,7 @@ def _close_batches(ring: Ring) -> None:
 def _finish_unclosed_batches(ring: Ring, status: Mapping[int, Status]) -> None:
     """An active-only dump lists the members of every batch in the ring, and omits a closing entry that finished."""
     pg_id, sequence, p2p = ring.pg_id.tolist(), ring.sequence.tolist(), ring.p2p.tolist()
-    numbers = [e.get("p2p_seq_id") if t else s for e, t, s in zip(ring.entries, p2p, sequence, strict=True)]
+    numbers = [e.get("p2p_seq_id", 0) if t else s for e, t, s in zip(ring.entries, p2p, sequence, strict=True)]
     batch = list(zip(pg_id, p2p, numbers, strict=True))
     closers = [row for row in range(len(batch)) if ring.call_at(row).op == CLOSING]
     closed = {(pg_id[row], True, ring.entries[row].get("p2p_seq_id")) for row in closers if not ring.keep[row]}
