@@ -91,6 +91,11 @@ def one_pod(first: int, size: int, hung: bool, now: float) -> bytes:
     return exposition(Snapshot(jobs=(job,), records={"llama": Records(event_caches=caches)}, training_job="llama"))
 
 
+def in_sight(server: Prometheus) -> float:
+    time.sleep(0.5)  # asking costs the server time too
+    return sum(value for _, value in server.query("world:fr_ranks:count"))
+
+
 def evaluations(server: Prometheus) -> dict[str, float]:
     """The median of each group's next few."""
     before = {group["lastEvaluation"] for group in server.groups()}
@@ -112,7 +117,7 @@ def measure(size: int, hung: bool) -> Cost:
         many_exporters(texts, texts.get) as targets,
         prometheus(Path(home), targets, interval="5s") as server,
     ):
-        wait_for(lambda: server.query("sum(world:fr_ranks:count)") == [({}, size)], "the rules to see every rank")
+        wait_for(lambda: in_sight(server) == size, "the rules to see every rank")
         seconds = evaluations(server)
         paged = [labels["rank"] for labels, _ in server.query("ALERTS{alertname='CollectiveDesync'}")]
         if paged != [str(CULPRIT)] * hung or server.query("prometheus_rule_evaluation_failures_total > 0"):

@@ -74,14 +74,15 @@ def build() -> Dashboard:
         ),
     ]
     requests, misses = (f"rank:fr_event_cache_{name}:rate5m{{{JOB}}}" for name in ("requests", "misses"))
+    all_misses = f"({misses} or 0 * {requests})"
     cache = [
         graph(
             "Hit ratio",
             f"Over five minutes. It tends to 100%. {_ONE_SOURCE}",
             "percentunit",
             {
-                "all ranks, {{source}}": f"1 - sum by (source) ({misses}) / (sum by (source) ({requests}) > 0)",
-                "worst rank, {{source}}": f"1 - max by (source) ({misses} / ({requests} > 0))",
+                "all ranks, {{source}}": f"1 - sum by (source) {all_misses} / (sum by (source) ({requests}) > 0)",
+                "worst rank, {{source}}": f"1 - max by (source) ({all_misses} / ({requests} > 0))",
             },
             width=7,
         ).max(1),

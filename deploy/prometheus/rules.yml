@@ -613,6 +613,7 @@ groups:
     rules:
       # The share of time that the others lose to this rank. An exporter measures it among the ranks in its sight;
       # across pods, it is how much less the rank waits than the median one. Time in weight syncs is not its doing.
+      # Nearly every rank is last now and then, so under 1% is not recorded.
       - record: rank:fr_straggling:ratio_rate5m
         expr: |
           (
@@ -626,7 +627,7 @@ groups:
               max by (namespace, training_job) (rate(fr_weight_sync_duration_seconds_sum[5m]))
               or 0 * group by (namespace, training_job) (fr_world_info)
             )
-          ) > 0
+          ) > 0.01
 
       # Many slow ranks are a heavier pipeline stage, not stragglers. A hang has alerts of its own.
       - alert: PersistentStraggler
@@ -640,7 +641,9 @@ groups:
           )
           * on (namespace, training_job, world, rank) group_left (instance, pod, node, host)
           topk by (namespace, training_job, world, rank) (1,
-            fr_rank_info and on (namespace, training_job, world, instance) view:fr_current:info
+            fr_rank_info
+            and on (namespace, training_job, world, rank) rank:fr_straggling:ratio_rate5m
+            and on (namespace, training_job, world, instance) view:fr_current:info
           )
         for: 15m # threshold: stragglerFor
         labels: {severity: warning}
@@ -658,13 +661,11 @@ groups:
             or ignoring (source) rate(fr_event_cache_requests_total{source="estimated"}[5m])
           )
 
+      # Only for ranks that miss.
       - record: rank:fr_event_cache_misses:rate5m
         expr: |
-          clamp_min(
-            rank:fr_event_cache_requests:rate5m
-            - max by (namespace, training_job, world, rank, source) (rate(fr_event_cache_hits_total[5m])),
-            0
-          )
+          rank:fr_event_cache_requests:rate5m
+          - max by (namespace, training_job, world, rank, source) (rate(fr_event_cache_hits_total[5m])) > 0
 
       # Warm-up leaves the five-minute window well before this fires.
       - alert: EventCacheMissing

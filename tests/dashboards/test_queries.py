@@ -67,7 +67,7 @@ def slow(t):
     """After `t` seconds, with ten times as many collectives in one group as in the other."""
     groups = (Group("nccl:0", "", range(24), True), Group("nccl:1", "mesh_tp", range(24), True))
     positions = {"nccl:0": Position(int(200 * t), int(200 * t)), "nccl:1": Position(int(2000 * t), int(2000 * t))}
-    waited = {n: t * (0.1 if n == STRAGGLER else 0.5) for n in range(24)}
+    waited = {n: t * (0.1 if n == STRAGGLER else 0.9) for n in range(24)}
     ranks = [Rank(n, time.time(), 0, groups, positions, probe=Probe("h", waiting_seconds=waited[n])) for n in range(24)]
     durations, skews = (Histogram((0.01, 0.1), counts, t) for counts in ((0, int(99 * t), 0), (int(99 * t), 0, 0)))
     kind = ("all_reduce", "mesh_tp")
@@ -189,7 +189,7 @@ EXPECTED = {
         "Stragglers": ("slow", leads(f"rank {STRAGGLER}")),
         "Time inside collectives": (
             "slow",
-            lambda lines: 0 < lines["most"] == near(lines["median"]) and lines["median"] == near(5 * lines["least"]),
+            lambda lines: 0 < lines["most"] == near(lines["median"]) and lines["median"] == near(9 * lines["least"]),
         ),
         "Collective durations": ("slow", lambda lines: bucket(lines) == 0.1),
         "Duration, 95th percentile": ("slow", only("all_reduce mesh_tp", 0.01, 0.1)),
