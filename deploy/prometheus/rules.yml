@@ -108,21 +108,18 @@ groups:
       - record: group:fr_waiting_sequence:min
         expr: min by (namespace, training_job, world, group) (call:fr_waiting_sequence:min)
 
-      # Where a dump has no entry for such a group, its counter may count the sends and receives.
-      - record: group:fr_incomparable:info
-        expr: |
-          group by (namespace, training_job, world, group) (
-            fr_p2p_waiting_operations
-            and on (namespace, training_job, world, instance) view:fr_joined:info{source="dumps"}
-          )
-
+      # A dump's bare counter is no position in a group that also sends and receives.
       - record: group:fr_confirmed_sequence:max
         expr: |
           max by (namespace, training_job, world, group) (
-            fr_group_confirmed_sequence and on (namespace, training_job, world, instance) view:fr_joined:info
+            fr_group_confirmed_sequence{basis=""}
+            and on (namespace, training_job, world, instance) view:fr_joined:info
+            or
+            fr_group_confirmed_sequence{basis="counter"}
+            and on (namespace, training_job, world, instance) view:fr_joined:info
+            unless on (namespace, training_job, world, group) fr_group_transfers_info
           )
           and on (namespace, training_job, world, group) (group:fr_waiting_sequence:min or fr_collective_last_unfinished_sequence)
-          unless group:fr_incomparable:info
 
       # Pods are scraped, and dumps written, at different moments. What was seen of a rank counts only if it was seen
       # after every witness had stopped. These come after the rules that read the witnesses, since a scrape can land
@@ -151,8 +148,11 @@ groups:
       - record: rank:fr_awaited:info
         expr: |
           group by (namespace, training_job, world, rank) (
-            fr_collective_resting_sequence < on (namespace, training_job, world, group) group_left () (
-              max by (namespace, training_job, world, group) (call:fr_waiting_sequence:min) unless group:fr_incomparable:info
+            fr_collective_resting_sequence < on (namespace, training_job, world, group) group_left ()
+              max by (namespace, training_job, world, group) (call:fr_waiting_sequence:min)
+            unless (
+              fr_collective_resting_sequence{basis="counter"}
+              and on (namespace, training_job, world, group) fr_group_transfers_info
             )
             and on (namespace, training_job, world, instance) view:fr_up_to_date:info
             or
@@ -235,7 +235,8 @@ groups:
             and on (namespace, training_job, world, instance) view:fr_up_to_date:info
             # If a member has not even called it, the peer's was aborted.
             unless on (namespace, training_job, world, group) (
-              fr_collective_resting_sequence < on (namespace, training_job, world, group) group_left () group:fr_waiting_sequence:min
+              fr_collective_resting_sequence
+              < on (namespace, training_job, world, group) group_left () group:fr_waiting_sequence:min
             )
           )
 

@@ -28,9 +28,11 @@ LAYOUTS = {
     "alternate": lambda rank, size: rank % 2,
     "each": lambda rank, size: rank,
 }
+# Prometheus has not scraped these yet.
+UNSCRAPED = {"halves": [{0}, {1}], "alternate": [{0}, {1}], "each": [set(range(0, 99, 3)), set(range(1, 99, 2))]}
 
 
-def views(name, ranks, world_with, source):
+def views(name, ranks, world_with, source, in_part=False):
     """For each layout, each exporter's own verdict on its share of the ranks."""
     for layout, pod_of in LAYOUTS.items():
         shares = defaultdict(list)
@@ -38,7 +40,11 @@ def views(name, ranks, world_with, source):
             shares[pod_of(rank, max(ranks) + 1)].append(rank)
         for pod, share in shares.items():
             world = world_with(share)
-            yield f"pod-{pod}", Job(name, layout, source, world, judge(world, 10))
+            job = Job(name, layout, source, world, judge(world, 10))
+            yield f"pod-{pod}", job
+            for index, absent in enumerate(UNSCRAPED.get(layout, ()) if in_part else ()):
+                if pod not in absent:
+                    yield f"pod-{pod}", replace(job, label=f"{layout}, part {index}")
 
 
 def named_by_the_rules(home, spread):
@@ -81,9 +87,8 @@ class Case:
     ever: dict = None
 
 
-def mixes_transfers_with_collectives(world):
-    ranks = world.ranks.values()
-    return not {t.group for rank in ranks for t in rank.transfers}.isdisjoint(g for rank in ranks for g in rank.pending)
+def has_bare_counters(world):
+    return any(rank.unplaced for rank in world.ranks.values())
 
 
 @pytest.fixture(scope="module")
@@ -105,13 +110,13 @@ def cases(tmp_path_factory):
             if ranks:
                 analysed = blamed(judge(world_with(ranks), 10))
                 plain = job.complete and "deadlock" not in job.faults.values()
-                plain = plain and not (source == "dumps" and mixes_transfers_with_collectives(whole))
+                plain = plain and not (source == "dumps" and has_bare_counters(whole))
                 found.append(Case(f"{source}-{seed}", job.faults, plain, analysed))
-                spread += views(found[-1].name, ranks, world_with, source)
+                spread += views(found[-1].name, ranks, world_with, source, in_part=True)
     named, ever = named_by_the_rules(tmp_path_factory.mktemp("simulated"), spread)
     for case in found:
         case.named = {layout: named[case.name, layout] for layout in LAYOUTS}
-        case.ever = {layout: ever[case.name, layout] for layout in LAYOUTS}
+        case.ever = {layout: ranks for (name, layout), ranks in ever.items() if name == case.name}
     return found
 
 

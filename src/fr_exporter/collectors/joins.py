@@ -36,14 +36,18 @@ DUMPED = Metric("fr_rank_dump_timestamp_seconds", "gauge", RANK, "When the rank'
 RESTING = Metric(
     "fr_collective_resting_sequence",
     "gauge",
-    (*RANK, "group"),
-    "For an idle, silent or exited rank, the last collective it called in each group with members out of sight.",
+    (*RANK, "group", "basis"),
+    "For an idle, silent or exited rank, the last collective it called in each group with members out of sight. "
+    "`basis` is `counter` where a dump has no entry of the group, so that the number may count sends and receives.",
 )
 CONFIRMED = Metric(
     "fr_group_confirmed_sequence",
     "gauge",
-    (*WORLD, "group"),
+    (*WORLD, "group", "basis"),
     "The last collective that a rank which stands still has finished, not by an abort, where members are out of sight.",
+)
+TRANSFERS = Metric(
+    "fr_group_transfers_info", "gauge", (*WORLD, "group"), "1 where dumps show sends or receives in such a group."
 )
 FINISHED = Metric(
     "fr_collective_finished_sequence",
@@ -73,21 +77,26 @@ def collect_job(job: Job) -> Iterator[Sample]:
         shared |= {
             label for rank in still if job.verdict.activity[rank.rank] is Activity.SILENT for label in rank.pending
         }
-    confirmed: dict[str, int] = {}
+    confirmed: dict[tuple[str, str], int] = {}
     for rank in still:
         who, activity = (job.name, job.label, str(rank.rank)), job.verdict.activity[rank.rank]
         for label, position in rank.positions.items():
             if label in shared:
                 finished = position.confirmed if job.world.groups[label].on_device else position.completed or 0
-                confirmed[label] = max(confirmed.get(label, 0), finished)
+                basis = "" if job.world.live or (rank.trace and label in rank.trace.labels) else "counter"
+                confirmed[label, basis] = max(confirmed.get((label, basis), 0), finished)
                 if activity in _MAY_BE_ABSENT:
-                    yield RESTING((*who, label), position.enqueued)
+                    yield RESTING((*who, label, basis), position.enqueued)
         for label, (sequence, signature) in _last_finished(rank, shared).items():
             yield FINISHED((*who, label, signature), sequence)
         if activity in _OUT_OF_TOUCH:
             left = {t.group: 0 for t in rank.transfers} | {g: pending.sequence for g, pending in rank.pending.items()}
             yield from (LEFT_IN((*who, label), sequence) for label, sequence in left.items())
-    yield from (CONFIRMED((job.name, job.label, label), sequence) for label, sequence in confirmed.items() if sequence)
+    yield from (CONFIRMED((job.name, job.label, *key), sequence) for key, sequence in confirmed.items() if sequence)
+    if shared and not job.world.live:
+        traces = [rank.trace for rank in job.world.ranks.values() if rank.trace]
+        used = {t.labels[index] for t in traces for index in set(t.group[t.sequence == 0].tolist())}
+        yield from (TRANSFERS((job.name, job.label, label), 1) for label in sorted(used & shared))
 
 
 def _summaries(job: Job) -> Iterator[Sample]:
