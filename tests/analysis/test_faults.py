@@ -141,6 +141,45 @@ def test_only_the_surplus_of_sends_and_receives_is_a_wait(batched, only_active):
     assert [(wait.waiters, wait.awaited) for wait in verdict.waits] == [((3,), (5,))]
 
 
+@pytest.mark.parametrize("options", [{}, {"ring": 4}, {"only_active": True}], ids=str)
+def test_a_rank_whose_small_send_has_finished_is_not_blamed_for_a_queued_receive(options):
+    story = Story(4, tp=[[1, 3], [0, 2]]).run()
+    story.transfer(0, ("send", 1))
+    story.call(group="tp", by=[1], finished=False)
+    story.transfer(1, ("recv", 0), finished=False)
+    assert blamed(story.verdict(**options)) == {3: "absent"}
+
+
+def test_one_counter_does_not_make_the_waiting_majority_frozen():
+    story = Story(4).run()
+    story.call("broadcast", by=[0])
+    story.call(by=[1, 2, 3], finished=False)
+    verdict = story.verdict(only_active=True)
+    assert (blamed(verdict), verdict.suspects, verdict.waiting) == ({}, (0,), (1, 2, 3))
+    assert blamed(story.verdict()) == {0: "mismatch"}
+
+
+def test_an_abort_within_a_late_callers_own_timeout_freezes_nobody():
+    story = Story(2).run()
+    story.call(by=[1], finished=False)
+    story.now += 100
+    story[0].finish(story.call(by=[0], finished=False)[0], story.now + 560)
+    assert blamed(story.verdict(waited=600)) == {}
+
+
+def test_a_world_whose_dumps_are_mostly_set_aside_or_have_no_entries_is_not_healthy():
+    verdict = verdict_on(Story(4, start=1_700_000_000).run().dumps() | {2: Story(4).run().dumps()[2]})
+    assert (verdict.state, verdict.suspects) == (State.NO_DATA, (0, 1, 3))
+    assert rank_2_never_arrives().verdict(entries=False).state is State.NO_DATA
+
+
+def test_a_culprit_whose_clock_is_ahead_does_not_set_the_others_aside():
+    dumps = rank_2_never_arrives().dumps()
+    for entry in dumps[2][0]["entries"]:
+        entry["time_created_ns"] += 30 * 10**9
+    assert blamed(verdict_on(dumps)) == {2: "absent"}
+
+
 def test_a_count_of_sends_is_never_taken_for_a_collective_position():
     story = Story(3).run()
     for _ in range(20):

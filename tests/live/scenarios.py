@@ -1,11 +1,16 @@
 """Programs that use torch.distributed in awkward ways. The first argument names one; each prints `done` at its end."""
 
+import faulthandler
+import gc
 import multiprocessing
 import os
 import signal
 import sys
 import threading
 import time
+import traceback
+import weakref
+from datetime import timedelta
 from pathlib import Path
 
 import torch
@@ -51,7 +56,10 @@ def no_hook():
 
 
 def probe_threads():
-    return sorted(thread.name for thread in threading.enumerate() if thread.name.startswith("fr-exporter"))
+    tops = list(sys._current_frames().values())
+    return sum(
+        any(f.f_code.co_filename.endswith("probe/threads.py") for f, _ in traceback.walk_stack(top)) for top in tops
+    )
 
 
 class Threads(torch.utils.data.Dataset):
@@ -59,13 +67,15 @@ class Threads(torch.utils.data.Dataset):
         return 4
 
     def __getitem__(self, index):
-        return len(probe_threads())
+        return probe_threads()
 
 
 def forks():
-    assert probe_threads() == []
+    assert probe_threads() == 0
     alone()
-    assert probe_threads() == ["fr-exporter", "fr-exporter-sample"]
+    while probe_threads() < 2:
+        time.sleep(0.01)
+    assert threading.enumerate() == [threading.main_thread()]  # so that joining them all cannot hang
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     assert sum(torch.utils.data.DataLoader(Threads(), num_workers=2)) == 0
     child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,))
@@ -84,6 +94,63 @@ def forks():
 def own_sigterm_handler():
     signal.signal(signal.SIGTERM, lambda *_: (HOME / "finish").touch())
     plain()
+
+
+def own_faulthandler():
+    alone()
+    signal.signal(signal.SIGTERM, lambda *_: (HOME / "handled").touch())
+    with open(HOME / "stacks", "w") as file:
+        faulthandler.register(signal.SIGTERM, file=file, chain=True)
+        signal.raise_signal(signal.SIGTERM)
+        faulthandler.unregister(signal.SIGTERM)
+    assert "own_faulthandler" in (HOME / "stacks").read_text()
+    (HOME / "handled").unlink()
+    signal.raise_signal(signal.SIGTERM)
+    assert (HOME / "handled").exists()
+
+
+def locals_are_freed():
+    def step():
+        activations = torch.ones(8)
+        dist.all_reduce(torch.ones(1))
+        while not list((HOME.parent / "dumps").rglob("rank_0")):  # by then its stack and a sample have been taken
+            time.sleep(0.05)
+        return weakref.ref(activations)
+
+    gc.disable()
+    alone()
+    activations = step()
+    for _ in range(600):
+        if activations() is None:
+            return
+        time.sleep(0.05)
+    raise AssertionError("the step's tensor is still alive")
+
+
+def background_heartbeat():
+    def beat(group):
+        while True:
+            dist.all_reduce(torch.ones(1), group=group)
+            time.sleep(0.1)
+
+    dist.init_process_group("gloo")
+    dist.barrier()
+    threading.Thread(target=beat, args=(dist.new_group(),), daemon=True).start()
+    while dist.get_rank() == 1:
+        time.sleep(0.02)
+    dist.barrier()
+
+
+def caught_timeout():
+    dist.init_process_group("gloo")
+    dist.barrier()
+    dist.distributed_c10d._set_pg_timeout(timedelta(seconds=float(os.environ["TIMEOUT"])))
+    if dist.get_rank() == 0:
+        try:
+            dist.all_reduce(torch.ones(1))
+        except RuntimeError:
+            (HOME / "caught").touch()
+    time.sleep(600)
 
 
 def churn():

@@ -98,6 +98,13 @@ def test_a_programs_own_sigterm_handler_is_left_alone(tmp_path):
     assert list((tmp_path / "stats").glob("*.term")) == []
 
 
+@pytest.mark.parametrize("name", ["own_faulthandler", "locals_are_freed"])
+def test_the_program_finds_things_as_it_would_without_the_probe(tmp_path, name):
+    with scenario(tmp_path, name) as job:
+        assert job.process.wait(120) == 0, job.output()
+    assert warnings(job) == []
+
+
 def test_groups_created_and_destroyed_while_we_poll(tmp_path):
     with launch(tmp_path, [*torchrun(2), SCENARIOS, "churn", tmp_path / "job"]) as job:
         assert job.process.wait(200) == 0, job.output()

@@ -19,8 +19,8 @@ def exporter(tmp_path):
         yield exporter
 
 
-def scenario(home, name, *flags):
-    return launch(home, [*torchrun(2, *flags), SCENARIOS, name, home / "job"])
+def scenario(home, name, *flags, **variables):
+    return launch(home, [*torchrun(2, *flags), SCENARIOS, name, home / "job"], variables=variables)
 
 
 def states(exporter):
@@ -57,6 +57,21 @@ def test_the_children_of_an_asynchronous_checkpoint_stay_apart(tmp_path, exporte
         wait_for(lambda: states(exporter) == [("desync", [1], 2), ("healthy", [], 2)], lambda: states(exporter))
         assert job.finish() == 0, job.output()
     assert len({line["world"] for line in verdicts(exporter) if line["culprits"]}) == 1
+
+
+def test_a_busy_background_group_does_not_hide_a_stuck_training_thread(tmp_path, exporter):
+    with scenario(tmp_path, "background_heartbeat"):
+        wait_for_job(exporter, state="desync", waiting=[0])
+    assert ever_blamed(exporter) == {(1, "absent")}
+
+
+@pytest.mark.parametrize(("timeout", "culprits", "suspects"), [(8, [1], []), (0.5, [], [1])])
+def test_a_hang_is_not_healthy_once_the_peers_catch_their_timeout(tmp_path, exporter, timeout, culprits, suspects):
+    with scenario(tmp_path, "caught_timeout", TIMEOUT=timeout) as job:
+        job.wait_for_file("caught")
+        wait_for(lambda: exporter.scrape().value("fr_rank_state", rank=0, state="idle"), "the peer to have gone on")
+        report = wait_for_job(exporter, suspects=suspects, waiting=[0])
+    assert [culprit["rank"] for culprit in report["culprits"]] == culprits
 
 
 def test_a_second_init_is_a_new_world_that_counts_from_zero(tmp_path, exporter):

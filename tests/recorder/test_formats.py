@@ -143,6 +143,7 @@ def test_a_file_cut_at_any_byte_is_truncated_not_corrupt(form):
         ("local_rank1_rank5.pkl", "", 5),
         ("trace_rank_4711_5", "", 5),
         ("trace_rank_node07_5", "", 5),
+        ("nccl_trace_rank_5_1758610505", "", 5),
         ("job/rank_5/trace", "job", 5),
     ],
 )

@@ -15,9 +15,11 @@ LOADER = [
 ]
 
 
-def reason(frames, names=(), partial=False, background_waits=False):
+def reason(frames, names=(), helpers=(), partial=False, background_waits=False):
     stack = [Frame(function, file, 1) for function, file in [*frames, TRAIN]]
-    return hidden_wait(stack, names, partial=partial, background_waits=background_waits)
+    return hidden_wait(
+        stack, names, [Frame(name, C10D, 1) for name in helpers], partial=partial, background_waits=background_waits
+    )
 
 
 @pytest.mark.parametrize(
@@ -25,10 +27,12 @@ def reason(frames, names=(), partial=False, background_waits=False):
     [
         ([("recv", C10D)], {}, "send or receive"),
         ([("_new_process_group_helper", C10D), ("new_group", C10D)], {}, "new_group"),
-        ([("monitored_barrier", C10D)], {}, "monitored_barrier"),
+        ([("monitored_barrier", C10D)], {}, "monitored barrier"),
         ([], {"names": ["request", ".wait"]}, "handle"),
-        ([], {"names": ["self", ".store", ".get", "key"]}, "store"),
+        ([], {"names": ["kv", ".get", "key"]}, "store"),
         ([("get_objects", f"{SITE}/ray/_private/worker.py")], {}, "Ray"),
+        (FUTURE, {"helpers": ["recv"]}, "send or receive"),
+        (LOADER, {"helpers": ["recv"]}, "send or receive"),
         (FUTURE, {"background_waits": True}, "thread"),
         ([], {"names": ["loss", ".item"], "partial": True}, "GPU"),
     ],
@@ -41,9 +45,9 @@ def test_waits_that_the_recorder_cannot_see(frames, options, words):
     ("frames", "options"),
     [
         ([], {"names": ["time", ".sleep", "wait"], "partial": True}),
-        ([], {"names": ["config", ".get"]}),
+        ([], {"names": ["time", ".sleep", "config", ".get"]}),
         ([], {"names": ["loss", ".item"]}),
-        (LOADER, {"background_waits": True, "partial": True}),
+        (LOADER, {"background_waits": True, "helpers": ["gather"], "partial": True}),
         (FUTURE, {}),
         ([("_write_files", f"{SITE}/torch/distributed/checkpoint/filesystem.py")], {}),
         ([("recv", f"{LIB}/ssl.py")], {}),

@@ -21,6 +21,8 @@ def blame_awaited(
         for number in set(wait.awaited) - judged:
             judged.add(number)
             rank, doing = world.ranks[number], activity[number]
+            if doing is Activity.SILENT and wait.retired:  # its last counters may just be a call behind
+                continue
             if doing is Activity.SILENT:
                 yield _blame_silence(world, rank, wait, what)
             elif number in outdated:
@@ -31,7 +33,7 @@ def blame_awaited(
             if activity[number] is Activity.SILENT:
                 yield _blame_silence(world, world.ranks[number], wait, what)
             elif activity[number] in (Activity.IDLE, Activity.BLOCKED):
-                yield Doubt((number,), f"its counters do not say whether it has called {what}")
+                yield Doubt((number,), f"its recorder does not say whether it has called {what}")
         if wait.sequence and not wait.awaited and world.live:  # stopped inside the call
             for rank in world.members_in_sight(wait.group):
                 position = rank.positions.get(wait.group)

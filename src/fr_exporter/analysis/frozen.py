@@ -19,10 +19,21 @@ def find_frozen(world: World, waits: Collection[Wait], gone: Collection[int]) ->
         # A peer that has moved since the waiters were last seen may have finished it together with them.
         last_seen = min(world.ranks[number].seen_at for number in wait.waiters) - _SKEW_SECONDS
         settled = [rank for rank in members if rank.seen_at - rank.idle_seconds < last_seen]
-        confirmed = max((rank.positions[wait.group].confirmed for rank in settled), default=0)
+        witnesses = [rank for rank in settled if _in_time(world, rank, wait)]
+        confirmed = max((rank.positions[wait.group].confirmed for rank in witnesses), default=0)
+        # A counter does not say what was finished. Against most of the group, it is likelier a different call.
+        outvoted = 2 * len(wait.waiters) > len(world.groups[wait.group].members or ()) and not any(
+            rank.trace and rank.trace.gapless and rank.positions[wait.group].confirmed >= wait.sequence
+            for rank in witnesses
+        )
         called_by_all = min((rank.positions[wait.group].enqueued for rank in members), default=0)
         lost_a_member = any(rank.rank in gone for rank in members)
         late = _not_started(wait, members) if len(settled) == len(members) else set()
+        if outvoted and wait.sequence <= confirmed:
+            ahead = tuple(rank.rank for rank in witnesses if rank.positions[wait.group].confirmed >= wait.sequence)
+            what = describe(world, wait.group, wait.sequence, wait.op)
+            yield Doubt(ahead, f"shows {what} as finished, while most of the group waits in it")
+            continue
         for number in wait.waiters:
             rank = world.ranks[number]
             pending = rank.pending[wait.group]
@@ -38,6 +49,14 @@ def find_frozen(world: World, waits: Collection[Wait], gone: Collection[int]) ->
             elif wait.sequence <= confirmed and (pending.oldest or pending.call is None):
                 what = describe(world, wait.group, wait.sequence, wait.op)
                 yield Doubt((number,), f"has not finished {what}, which a peer has")
+
+
+def _in_time(world: World, witness: Rank, wait: Wait) -> bool:
+    """An abort marks an op completed, within the witness's own timeout if it called it later than the waiters."""
+    position = world.ranks[wait.waiters[0]].positions[wait.group]
+    if not (position.timeout and position.pending and position.pending.called_at):
+        return True
+    return witness.seen_at - witness.idle_seconds < position.pending.called_at + position.timeout
 
 
 def _not_started(wait: Wait, members: list[Rank]) -> set[int]:

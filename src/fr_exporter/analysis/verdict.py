@@ -21,7 +21,7 @@ def judge(world: World, stall_after: float) -> Verdict:
     if all(rank.probe and rank.probe.recorder != "on" for rank in world.ranks.values()):
         return Verdict(State.NO_DATA, activity=activity)
 
-    failed = find_failed_waits(world, stall_after) if not world.live else []
+    failed = find_failed_waits(world, stall_after)
     outdated = set() if world.live else _outdated(world, failed)
     activity |= dict.fromkeys(outdated, Activity.RUNNING)
     counted = (Activity.RUNNING, Activity.WAITING, Activity.FAILED)
@@ -58,7 +58,11 @@ def judge(world: World, stall_after: float) -> Verdict:
     elif lost_a_peer or (waiting and (doubts or not excused)):
         state = State.STALLED
     else:
-        state = State.NO_DATA if doubts else State.HEALTHY  # every rank was killed at once
+        if len(world.set_aside) > len(world.ranks):
+            doubts |= {number: Doubt((number,), reason) for number, reason in world.set_aside.items()}
+        # Counters with no entries have no times, so they cannot show that what is unfinished is only passing.
+        untimed = not world.live and in_something and not any(rank.trace for rank in world.ranks.values())
+        state = State.NO_DATA if doubts or untimed else State.HEALTHY
 
     if state in (State.DESYNC, State.STALLED):
         unexplained = not (culprits or doubts)

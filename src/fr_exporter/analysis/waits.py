@@ -4,7 +4,9 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
-from fr_exporter.model.rank import Rank
+import numpy as np
+
+from fr_exporter.model.rank import Rank, Transfer
 from fr_exporter.model.verdict import Wait
 from fr_exporter.model.world import World
 
@@ -62,9 +64,31 @@ def _transfer_waits(world: World, waiters: Collection[Rank]) -> Iterator[Wait]:
             sending = transfer.source == rank.rank
             number = transfer.destination if sending else transfer.source
             peer = world.ranks.get(number)
-            if peer is None or transfer.number > sum(t.number for t in peer.transfers if t[:3] == transfer[:3]):
-                awaited, unseen = ([number], 0) if peer else ([], 1)
-                yield _wait(transfer.group, None, "send" if sending else "recv", [rank], awaited, (), unseen)
+            op = "send" if sending else "recv"
+            if peer is None:
+                yield _wait(transfer.group, None, op, [rank], (), (), 1)
+            elif _has_surplus(world, rank, peer, transfer):
+                # A small send finishes before its receive begins, so the peer may have made the call already.
+                doubtful = transfer.queued and not peer.unfinished
+                yield _wait(transfer.group, None, op, [rank], [number] * (not doubtful), [number] * doubtful, 0)
+
+
+def _has_surplus(world: World, rank: Rank, peer: Rank, transfer: Transfer) -> bool:
+    if transfer.number <= sum(t.number for t in peer.transfers if t[:3] == transfer[:3]):
+        return False
+    totals = [_calls_made(world, side, transfer) for side in (rank, peer)]
+    return totals[0] is None or totals[1] is None or totals[0] > totals[1]
+
+
+def _calls_made(world: World, rank: Rank, transfer: Transfer) -> int | None:
+    """Of this rank's side of the transfers between the two, where its trace holds them all."""
+    trace, members = rank.trace, world.groups[transfer.group].members
+    if not trace or not trace.from_start or transfer.group not in trace.labels or members is None:
+        return None
+    op, other = ("send", transfer.destination) if transfer.source == rank.rank else ("recv", transfer.source)
+    peer = members.index(other) if other in members else -1
+    calls = [i for i, c in enumerate(trace.calls) if c.op == op and c.peer == peer]
+    return int((np.isin(trace.call, calls) & (trace.group == trace.labels.index(transfer.group))).sum())
 
 
 def find_failed_waits(world: World, stall_after: float) -> list[Wait]:
@@ -74,7 +98,8 @@ def find_failed_waits(world: World, stall_after: float) -> list[Wait]:
     for rank in world.ranks.values():
         if rank.trace and not rank.unfinished and (sequence := int(rank.trace.sequence[-1])):
             label = rank.trace.labels[rank.trace.group[-1]]
-            if label in rank.positions and label not in rank.background and not world.groups[label].on_device:
+            current = label in rank.positions and rank.positions[label].enqueued == sequence
+            if current and label not in rank.background and not world.groups[label].on_device:
                 timeout = rank.positions[label].timeout or stall_after
                 if rank.idle_seconds >= _NEARLY * min(timeout, stall_after):
                     last_acts[label, sequence].append(rank)

@@ -24,7 +24,7 @@ TRANSFERS = Metric(
     "fr_p2p_waiting_operations",
     "gauge",
     (*RANK, "group", "peer", "op"),
-    "For a waiting rank, its unfinished sends or receives with the world rank `peer`.",
+    "For a waiting rank, its unfinished sends or receives with the world rank `peer`, unless behind a collective.",
 )
 TIMEOUT = Metric("fr_collective_timeout_seconds", "gauge", RANK, "For a waiting rank, the timeout of what it waits in.")
 REMAINING = Metric(
@@ -47,7 +47,7 @@ def collect_job(job: Job) -> Iterator[Sample]:
             yield WAITING_IN((*who, label, *called, queue, str(synchronising == sequence).lower()), sequence)
             if synchronising and synchronising != sequence:
                 yield WAITING_IN_SYNCHRONISING((*who, label), synchronising)
-        for transfer in rank.transfers:
+        for transfer in (transfer for transfer in rank.transfers if not transfer.queued):
             peer, op = (transfer.destination, "send") if transfer.source == number else (transfer.source, "recv")
             yield TRANSFERS((*who, transfer.group, str(peer), op), transfer.number)
         if timeout := rank.timeout:

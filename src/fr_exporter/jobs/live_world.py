@@ -66,8 +66,14 @@ class LiveWorld:
     def _outlasting(self, world: World, verdict: Verdict, clock: float) -> Verdict:
         """A hang ends in a timeout or a kill, and the order in which ranks then fall says nothing of its cause."""
         if self._first_fall is None:
-            if verdict.culprits:
-                self._hang = (clock, verdict)
+            if (
+                not verdict.culprits
+                and self._hang
+                and clock - self._hang[0] < self._stall_after
+                and _still_stuck(self._hang[1], verdict)
+            ):
+                verdict = replace(self._hang[1], activity=verdict.activity)  # its peers have caught their timeouts
+            self._hang = (clock, verdict) if verdict.culprits else self._hang
             return verdict
         if self._hang is None or self._first_fall - self._hang[0] > _AFTERMATH_SECONDS:
             return verdict
@@ -80,6 +86,11 @@ class LiveWorld:
             return verdict
         activity = {n: Activity.FAILED if doing is Activity.DEAD else doing for n, doing in verdict.activity.items()}
         return replace(self._hang[1], activity=activity)
+
+
+def _still_stuck(hang: Verdict, now: Verdict) -> bool:
+    stuck = (Activity.IDLE, Activity.SILENT)
+    return all(hang.activity[c.rank] in stuck and now.activity.get(c.rank) in stuck for c in hang.culprits)
 
 
 def _heard(rank: Rank) -> bool:

@@ -9,7 +9,7 @@ from fr_exporter.model.trace import Call, Frame, Trace
 
 Members = range | tuple[int, ...]
 
-IN_A_TRANSFER = "waits in a send or receive, which gloo does not record"
+IN_A_TRANSFER = "waits in a send or receive, or a monitored barrier, which gloo does not record"
 
 
 class Group(NamedTuple):
@@ -49,6 +49,7 @@ class Transfer(NamedTuple):
     destination: int
     number: int
     timeout: float | None = None
+    queued: bool = False  # behind an unfinished collective, so perhaps not yet begun
 
 
 class Ending(Enum):

@@ -11,6 +11,7 @@ from types import ModuleType
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.event_cache import set_counted
 from fr_exporter.probe.imports import when_imported
+from fr_exporter.probe.threads import UnlistedThread
 
 LIBRARY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "libfr_events.so")
 
@@ -46,7 +47,7 @@ class _Counter:
         os.register_at_fork(after_in_child=self._start_afresh)
         atexit.register(self._publish)
         # A thread of its own, since the heartbeat runs only in a process that has a process group.
-        threading.Thread(target=self._run, name="fr-exporter-events", daemon=True).start()
+        UnlistedThread(self._run).start()
 
     def _run(self) -> None:
         while True:

@@ -13,6 +13,7 @@ from fr_exporter.probe import sigterm
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.recorders import Recorders
 from fr_exporter.probe.session import Session
+from fr_exporter.probe.threads import UnlistedThread
 
 _LOOK_SECONDS = 1.0
 
@@ -54,7 +55,7 @@ def follow(c10d: ModuleType) -> None:
 
         c10d._update_default_pg = update  # type: ignore[attr-defined]
     else:
-        threading.Thread(target=_keep_looking, args=(recorders,), name="fr-exporter-look", daemon=True).start()
+        UnlistedThread(lambda: _keep_looking(recorders)).start()
     recorders.guard_group_creation()
     _reconcile(recorders, False)
 

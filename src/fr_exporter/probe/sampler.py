@@ -7,11 +7,12 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from fr_exporter.probe import event_cache, sync_timer
-from fr_exporter.probe.budget import MOST_ENTRIES_WHILE_RUNNING, Budget
+from fr_exporter.probe.budget import MOST_ENTRIES_WHILE_RUNNING, SHARE, Budget
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.evidence import Evidence, replace_file
 from fr_exporter.probe.pause import pauses
-from fr_exporter.probe.stack import choose_thread, collector_paused
+from fr_exporter.probe.stack import collector_paused
+from fr_exporter.probe.threads import UnlistedThread
 from fr_exporter.stats.layout import SAMPLE_SUFFIX
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 _JOIN_SECONDS = 2.0
 _LATE_SECONDS = 0.5
+_LEARN_SECONDS = 2.0
 _UNMOVED = 0  # as a sample's progress: the rank was running, so the sample matches no pulse
 
 
@@ -35,24 +37,37 @@ class Sampler:
         self._stall: dict[str, Any] | None = None  # the sample of the stall that is going on
         self._stall_tried = 0
         self._instant: float | None = None
-        self._thread = threading.Thread(target=self._run, name="fr-exporter-sample", daemon=True)
+        self.thread = UnlistedThread(self._run)
+        self._gloo_groups: set[int] = set()
+        self._learnt_at = -_LEARN_SECONDS
 
     def start(self) -> None:
-        self._thread.start()
+        self.thread.start()
 
     def stop(self, *, resolved: bool) -> None:
         self._stopping, self._resolved = True, resolved
         self._wake.set()
-        if self._thread.is_alive():
-            self._thread.join(_JOIN_SECONDS)
+        self.thread.join(_JOIN_SECONDS)
 
     def consider(self) -> None:
         """Called at each heartbeat. Wakes the thread only where there may be something to do."""
         session = self._session
         if session.recorder == "on" and (
-            session.idle or self._evidence.on_disk or (self._instant is None and self._periodic)
+            session.idle
+            or self._evidence.on_disk
+            or self._new_gloo_groups
+            or (self._instant is None and self._periodic)
         ):
             self._wake.set()
+
+    @property
+    def _new_gloo_groups(self) -> bool:
+        """Whose callers it is time to look at. A job that keeps making groups cannot afford it each time."""
+        if self._session.status.get("gloo", {}).keys() <= self._gloo_groups:
+            return False
+        entries = self._entries("gloo")
+        pause = max(_LEARN_SECONDS, self._budget.cost(entries) / SHARE if entries > 100 else 0.0)
+        return entries <= MOST_ENTRIES_WHILE_RUNNING and time.monotonic() - self._learnt_at >= pause
 
     @property
     def _on_device(self) -> bool:
@@ -67,14 +82,13 @@ class Sampler:
             return self._mode in ("on", "1", "true") and event_cache.cache_is_on(self._session.recorders.version)
         return self._mode not in ("off", "0", "false")
 
-    def _entries(self) -> int:
+    def _entries(self, *backends: str) -> int:
         """About how many the rings hold. Earlier worlds' entries stay, and on a GPU the numbers leave out sends,
         receives and the members of batches, so there the ring is taken to be full."""
         session = self._session
-        if session.identity["epoch"] > 1 or self._on_device:
-            return session.ring_size * len(session.backends)
-        calls = (sum(n for name, n in session.calls.items() if name.startswith(b)) for b in session.backends)
-        return sum(min(session.ring_size, number) for number in calls)
+        calls = sum(number for name, number in session.calls.items() if name.startswith("gloo:"))
+        counted = min(calls, session.ring_size) if session.identity["epoch"] == 1 else session.ring_size
+        return sum(counted if backend == "gloo" else session.ring_size for backend in backends or session.backends)
 
     def _run(self) -> None:
         while not self._stopping:
@@ -108,24 +122,28 @@ class Sampler:
             self._stall = self._take(entries, progress)
         elif on_time and self._instant and self._sampled != progress:
             self._take(entries, _UNMOVED)
+        elif self._new_gloo_groups:  # gloo's recorder has no CUDA events, so this is safe beside a GPU
+            self._gloo_groups, self._learnt_at = set(session.status["gloo"]), time.monotonic()
+            session.callers.learn({"gloo": session.recorders.entries("gloo")}, whole=not self._on_device)
 
     def _take(self, entries: int, progress: int) -> dict[str, Any]:
         session, began = self._session, time.thread_time()
         self._sampled = session.progress
-        before = session.recorders.status(session.backends)[0] if progress else None
+        before = session.training_counters() if progress else None
         session.set_busy(True)
         try:
             recorders = {backend: session.recorders.entries(backend) for backend in session.backends}
         finally:
             session.set_busy(False)
-        if progress and (before != session.recorders.status(session.backends)[0] or session.progress != progress):
+        if progress and (before != session.training_counters() or session.progress != progress):
             progress = _UNMOVED
-        session.thread = choose_thread(int(session.identity["thread"]), list(recorders.values()))
+        session.callers.learn(recorders, whole=True)
         sample = {
             "fr_exporter_snapshot": 1,
             "job": os.environ.get("FR_EXPORTER_TRAINING_JOB", ""),
             "host": os.uname().nodename,
             "rank": session.identity,
+            "thread": str(session.callers.training),
             "at": time.time(),
             "progress": progress,
             "idle": session.idle,

@@ -6,12 +6,14 @@ import time
 from typing import Any
 
 from fr_exporter.probe import event_cache
+from fr_exporter.probe.callers import Callers
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.identity import describe
 from fr_exporter.probe.pause import pauses
 from fr_exporter.probe.recorders import Part, Recorders, Status
 from fr_exporter.probe.sampler import Sampler
 from fr_exporter.probe.stack import read_stack
+from fr_exporter.probe.threads import UnlistedThread
 
 TICK_SECONDS = 0.4
 STACK_SECONDS = 0.75  # without progress before the stack is read, and between readings
@@ -26,7 +28,7 @@ class Session:
         self.recorders = recorders
         self.identity: dict[str, Any] = describe(recorders, group, epoch) | {"groups": []}
         self.ring_size = recorders.ring_size()
-        self.thread = threading.get_ident()  # the one that trains
+        self.callers = Callers()
         self.backends: list[str] = []
         self.calls: dict[str, int] = {}
         self.status: Status = {}
@@ -39,13 +41,13 @@ class Session:
         self._lock = threading.RLock()
         self._stop = threading.Event()
         self._busy = False
-        self._pauses_ended = pauses.ended
+        self._marks: object = None  # of progress
         self._progressed_at = self._read_at = self._stack_at = time.monotonic()
         self._read_cost = self._waiting = self._cpu = 0.0
         self._failures = 0
         self._published: object = None
         self._sampler = Sampler(self)
-        self._heart = threading.Thread(target=self._beat, name="fr-exporter", daemon=True)
+        self._heart = UnlistedThread(self._beat)
 
     def begin(self) -> None:
         if self.identity["epoch"] > 1:  # the recorder outlives a world, and keeps the last one's counters
@@ -62,9 +64,7 @@ class Session:
             channel.publish("end", {"epoch": self.identity["epoch"], "at": at, "error": error})
         if not self._stop.is_set():
             self._stop.set()
-            if self._heart.is_alive():
-                self._heart.join(_JOIN_SECONDS)
-            if not self._heart.is_alive():
+            if self._heart.join(_JOIN_SECONDS):
                 self._read(time.monotonic(), groups=False)
                 self._publish()
             self._sampler.stop(resolved=not error and sys.exc_info()[1] is None)
@@ -73,6 +73,18 @@ class Session:
         """A sample holds the GIL, and the silence must not be taken for the rank's."""
         self._busy = busy
         self._publish()
+
+    def training_counters(self) -> Status:
+        return self._without_background(self.recorders.status(self.backends)[0])
+
+    def _without_background(self, status: Status) -> Status:
+        if not (background := self.callers.background):
+            return status
+        return status | {"gloo": {i: counters for i, counters in status.get("gloo", {}).items() if i not in background}}
+
+    @property
+    def threads(self) -> list[UnlistedThread]:
+        return [self._heart, self._sampler.thread]
 
     def _beat(self) -> None:
         pause = 0.0
@@ -117,9 +129,14 @@ class Session:
         for backend, ids in self._earlier.items():
             if backend in status:
                 status[backend] = {i: counters for i, counters in status[backend].items() if i not in ids}
-        if moved := (status, calls, pauses.ended) != (self.status, self.calls, self._pauses_ended):
-            self._progressed_at, self._pauses_ended = now, pauses.ended
-        if any(counters[0] != counters[2] for ids in status.values() for counters in ids.values()):
+        background = sorted(f"gloo:{name}" for name in self.callers.background.values())
+        if background != self.identity.get("background", []):
+            self.identity = self.identity | {"background": background}
+        training = self._without_background(status)
+        marks = (training, {name: n for name, n in calls.items() if name not in background}, pauses.ended)
+        if moved := marks != self._marks:
+            self._progressed_at, self._marks = now, marks
+        if any(counters[0] != counters[2] for ids in training.values() for counters in ids.values()):
             self._waiting += min(now - self._read_at, _LONGEST_READ_GAP + TICK_SECONDS)
         with self._lock:  # the sampler publishes too
             self.progress += moved
@@ -137,7 +154,7 @@ class Session:
     def _read_stack(self, now: float) -> None:
         if self.idle >= STACK_SECONDS and now - self._stack_at >= STACK_SECONDS:
             self._stack_at = now
-            stack = read_stack(self.thread) | {"epoch": self.identity["epoch"], "progress": self.progress}
+            stack = read_stack(self.callers.training) | {"epoch": self.identity["epoch"], "progress": self.progress}
             if stack != self.stack:
                 channel.publish("stack", stack)
                 self.stack = stack

@@ -2,24 +2,49 @@
 
 import contextlib
 import faulthandler
+import functools
 import os
 import signal
+from collections.abc import Callable
+from typing import Any
 
 from fr_exporter.probe.channel import channel
 from fr_exporter.stats.layout import TERMINATED_SUFFIX
 
 _marker: tuple[int, os.stat_result] | None = None
+_in_the_slot = False
 
 
 def mark_on_arrival() -> None:
     """Only where SIGTERM would end the process at once anyway, as it still does: faulthandler writes the stack from C
     and then raises the signal again. `signal.getsignal` shows no change, and a handler set later replaces this one."""
-    global _marker
+    global _marker, _in_the_slot
     if _marker is not None or channel.path is None or os.getpid() == 1 or not _ends_the_process():
         return
     descriptor = os.open(channel.path + TERMINATED_SUFFIX, os.O_WRONLY | os.O_CREAT | os.O_CLOEXEC, 0o644)
     _marker = (descriptor, os.fstat(descriptor))
     faulthandler.register(signal.SIGTERM, file=descriptor, all_threads=False, chain=True)
+    _in_the_slot, unregister = True, faulthandler.unregister
+    for name in ("register", "unregister"):
+        setattr(faulthandler, name, _stepping_aside(getattr(faulthandler, name), unregister))
+
+
+def _stepping_aside(function: Callable[..., Any], unregister: Callable[[int], object]) -> Callable[..., Any]:
+    """faulthandler has one slot for a signal. A program that wants it must find it as if we had never been there."""
+
+    @functools.wraps(function)
+    def wrapper(signum: int, *args: Any, **kwargs: Any) -> Any:
+        global _in_the_slot
+        if signum == signal.SIGTERM and _in_the_slot:
+            _in_the_slot = False
+            handler = signal.getsignal(signal.SIGTERM)
+            unregister(signal.SIGTERM)  # puts the default back, over any handler set since
+            if handler not in (signal.SIG_DFL, None):
+                with contextlib.suppress(ValueError):  # off the main thread
+                    signal.signal(signal.SIGTERM, handler)
+        return function(signum, *args, **kwargs)
+
+    return wrapper
 
 
 def _ends_the_process() -> bool:

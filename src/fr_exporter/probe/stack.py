@@ -5,12 +5,16 @@ import dis
 import functools
 import gc
 import sys
+import threading
 from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
 _MAX_FRAMES = 40
 _MAX_NAMES = 24
+_MAX_HELPERS = 4
+
+Stack = list[tuple[CodeType, int]]  # innermost first
 
 
 @contextlib.contextmanager
@@ -24,34 +28,39 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def current_frames() -> dict[int, FrameType]:
+def stacks() -> dict[int, Stack]:
+    """Of the other threads. No frame gets out of here: one would keep its locals, the trainer's tensors, alive."""
     # On 3.11 a collection inside this call can deadlock the interpreter.
     with collector_paused() if sys.version_info[:2] == (3, 11) else contextlib.nullcontext():
-        return sys._current_frames()
+        frames = sys._current_frames()
+    try:
+        del frames[threading.get_ident()]  # this very frame, which holds the dict: a cycle
+        return {thread: _walk(frame) for thread, frame in frames.items()}
+    finally:
+        frames.clear()
+
+
+def _walk(frame: FrameType | None) -> Stack:
+    stack: Stack = []
+    while frame is not None and len(stack) < _MAX_FRAMES:
+        stack.append((frame.f_code, frame.f_lineno or 0))
+        frame = frame.f_back
+    return stack
 
 
 def read_stack(thread: int) -> dict[str, Any]:
-    frame: FrameType | None = current_frames().get(thread)
-    names = _names_on_line(frame.f_code, frame.f_lineno) if frame else ()
-    frames: list[dict[str, Any]] = []
-    while frame is not None and len(frames) < _MAX_FRAMES:
-        code = frame.f_code
-        frames.append({"name": code.co_name[:80], "filename": code.co_filename[-160:], "line": frame.f_lineno or 0})
-        frame = frame.f_back
-    return {"frames": frames, "names": names}
+    others = stacks()
+    own = others.pop(thread, [])
+    helpers = [stack[:1] for stack in others.values() if "/torch/distributed/" in stack[0][0].co_filename]
+    return {
+        "frames": _published(own),
+        "names": _names_on_line(*own[0]) if own else (),
+        "helpers": [frame for stack in helpers[:_MAX_HELPERS] for frame in _published(stack)],
+    }
 
 
-def choose_thread(first: int, samples: list[bytes]) -> int:
-    """The thread that made the world, unless it only serves Ray or the recorder's entries are all another's."""
-    frames = current_frames()
-    serving = first not in frames or frames[first].f_code.co_name == "main_loop"
-    for sample in samples:  # a thread's id is in the pickle as text, so this needs no decoding
-        callers = [thread for thread in frames if str(thread).encode() in sample]
-        if first in callers and not serving:
-            break
-        if others := [thread for thread in callers if thread != first]:
-            return others[0]
-    return first
+def _published(stack: Stack) -> list[dict[str, Any]]:
+    return [{"name": code.co_name[:80], "filename": code.co_filename[-160:], "line": line} for code, line in stack]
 
 
 @functools.lru_cache(maxsize=64)

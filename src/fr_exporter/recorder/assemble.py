@@ -11,6 +11,7 @@ from fr_exporter.recorder.dump import UNKNOWN_BACKEND, Dump
 from fr_exporter.recorder.groups import DEFAULT, GLOO, compact
 
 _CLOCK_SLACK = 5.0  # between hosts' clocks and a file server's
+_QUICKEST_RESTART = 120.0  # entries closer than this may differ by a host's clock alone
 _LONGEST_TIMEOUT = 1800.0  # where the format has none
 
 
@@ -97,7 +98,7 @@ def _left_over(dumps: list[Dump]) -> set[int]:
     begins = float(newest.rank.trace.created[0]) - _CLOCK_SLACK
     # Copying resets file times, so also go by the entries: nobody waits for much longer than the timeout.
     timeouts = [position.timeout or _LONGEST_TIMEOUT for position in newest.rank.positions.values()]
-    patience = 0.0 if newest.rank.trace.from_start else 2 * max(timeouts, default=_LONGEST_TIMEOUT)
+    patience = _QUICKEST_RESTART if newest.rank.trace.from_start else 2 * max(timeouts, default=_LONGEST_TIMEOUT)
     return {
         dump.rank.rank
         for dump in dumps

@@ -44,6 +44,7 @@ class Identity:
     declared: tuple[Declared, ...]
     groups: tuple[Group, ...]  # one for each of `declared`
     timeouts: tuple[float | None, ...]
+    background: frozenset[str]  # labels of the groups that the probe leaves out of its progress
     links: Mapping[tuple[str, int], str]  # backend and pg_id: name, where the backend tells
 
 
@@ -67,6 +68,7 @@ class Stack:
     progress: int
     frames: tuple[Frame, ...]
     names: tuple[str, ...]
+    helpers: tuple[Frame, ...]  # the innermost frames of other threads that are inside torch.distributed
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +88,7 @@ def read_identity(raw: Any) -> Identity:
         raise ValueError(f"rank {rank} of {size} is not possible, or over the limit of {Limits.ranks}")
     rows = raw["groups"]
     declared = tuple(Declared(str(g["backend"]), str(g["name"]), str(g["desc"]), from_runs(g["members"])) for g in rows)
+    groups, background = tuple(label_groups(rank, declared)), list(raw.get("background", ()))
     return Identity(
         epoch=count(raw["epoch"]),
         world=clean(str(raw["world"])),
@@ -98,7 +101,10 @@ def read_identity(raw: Any) -> Identity:
         started_at=amount(raw["started"]),
         thread=str(raw.get("thread", "")),
         declared=declared,
-        groups=tuple(label_groups(rank, declared)),
+        groups=groups,
+        background=frozenset(
+            group.label for d, group in zip(declared, groups, strict=True) if f"{d.backend}:{d.name}" in background
+        ),
         timeouts=tuple(amount(g.get("timeout") or 0) or None for g in rows),
         links={
             (d.backend, count(g["id"])): d.name for d, g in zip(declared, rows, strict=True) if g.get("id") is not None
@@ -126,7 +132,13 @@ def read_pulse(raw: Any) -> Pulse:
 
 
 def read_stack(raw: Any) -> Stack:
-    return Stack(count(raw["epoch"]), count(raw["progress"]), read_frames(raw["frames"]), tuple(map(str, raw["names"])))
+    return Stack(
+        count(raw["epoch"]),
+        count(raw["progress"]),
+        read_frames(raw["frames"]),
+        tuple(map(str, raw["names"])),
+        read_frames(raw.get("helpers", ())),
+    )
 
 
 def read_pause(raw: Any) -> Pause:

@@ -45,7 +45,14 @@ class Memory:
 def live_rank(identity: Identity, pulse: Pulse, stack: Stack | None, memory: Memory, *, syncing: bool) -> Rank:
     sample = memory.sample
     trace = sample.rank.trace if sample else None
-    rank = Rank(identity.rank, pulse.at, pulse.idle_seconds, identity.groups, background=memory.background, trace=trace)
+    rank = Rank(
+        identity.rank,
+        pulse.at,
+        pulse.idle_seconds,
+        identity.groups,
+        background=memory.background | identity.background,
+        trace=trace,
+    )
     if pulse.recorder != "on":
         reason = "its recorder is off" if pulse.recorder == "off" else "its probe has stood down"
         return replace(rank, hidden_wait=reason)
@@ -87,7 +94,9 @@ def _waiting_for_communicator(rank: Rank, identity: Identity, pulse: Pulse, memo
 
 def with_stack(rank: Rank, stack: Stack) -> Rank:
     background_waits = any(rank.positions[label].pending for label in rank.background & rank.positions.keys())
-    reason = hidden_wait(stack.frames, stack.names, partial=rank.partial, background_waits=background_waits)
+    reason = hidden_wait(
+        stack.frames, stack.names, stack.helpers, partial=rank.partial, background_waits=background_waits
+    )
     return replace(rank, stack=stack.frames, hidden_wait=reason)
 
 

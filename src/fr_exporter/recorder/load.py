@@ -1,6 +1,5 @@
 """From a file's bytes to a Dump: PyTorch's own, or a snapshot that the probe took."""
 
-from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -10,18 +9,17 @@ from fr_exporter.model.rank import Position, Probe, Rank
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Trace
 from fr_exporter.recorder.decode import decode
-from fr_exporter.recorder.document import Document, read_document
-from fr_exporter.recorder.dump import Dump, Origin, read_dump
+from fr_exporter.recorder.document import read_document
+from fr_exporter.recorder.dump import Dump, Origin
 from fr_exporter.recorder.facts import read_identity, read_pause, read_stack
-from fr_exporter.recorder.groups import GLOO
 from fr_exporter.recorder.live import with_stack
+from fr_exporter.recorder.ranks import read_dump
 from fr_exporter.recorder.records import amount, count
 from fr_exporter.recorder.refusal import Limits, Refused
 from fr_exporter.recorder.stacks import IN_A_WEIGHT_SYNC
 
 SNAPSHOT_KEY = "fr_exporter_snapshot"
 SNAPSHOT_VERSION = 1
-_MAIN_THREAD_SHARE = 20  # the thread that made the world trains, unless another makes this many times its calls
 
 
 def load(data: bytes, rank: int, seen_at: float, limits: Limits) -> Dump:
@@ -48,7 +46,7 @@ def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
         raise ValueError(f"snapshot version {raw[SNAPSHOT_KEY]}; this release reads version {SNAPSHOT_VERSION}")
     identity, taken_at = read_identity(raw["rank"]), amount(raw["at"])
     documents = {backend: read_document(decode(data), limits) for backend, data in raw["recorders"].items()}
-    thread = _training_thread(documents, identity.thread)
+    thread = str(raw.get("thread") or identity.thread)
     parts = []
     for backend, document in documents.items():
         # The recorder outlives a world: leave out what belongs to the process's earlier ones.
@@ -78,7 +76,7 @@ def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
         transfers=tuple(transfer for part in parts for transfer in part.rank.transfers),
         unplaced=tuple(counter for part in parts for counter in part.rank.unplaced),
         busy=any(part.rank.busy for part in parts),
-        background=frozenset().union(*(part.rank.background for part in parts)),
+        background=identity.background.union(*(part.rank.background for part in parts)),
         partial=any(part.rank.partial for part in parts),
         unrecorded_transfers=any(part.rank.unrecorded_transfers for part in parts),
         trace=_merge([part.rank.trace for part in parts if part.rank.trace]),
@@ -104,15 +102,6 @@ def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
             clean(str(raw.get("job", ""))), identity.world, identity.attempt, count(raw["progress"]), taken_at
         ),
     )
-
-
-def _training_thread(documents: dict[str, Document], main: str) -> str:
-    """The one that made most calls, on a device if there are any: a gloo recorder may hold a checkpoint's alone."""
-    on_device = [document for backend, document in documents.items() if backend != GLOO and document.entries]
-    entries = (entry for document in on_device or documents.values() for entry in document.entries or ())
-    uses = Counter(e.get("thread_id") for e in entries if not str(e.get("thread_name")).startswith("pt_autograd"))
-    busiest, most = uses.most_common(1)[0] if uses else (main, 0)
-    return main if _MAIN_THREAD_SHARE * uses[main] >= most else str(busiest)
 
 
 def _merge(traces: list[Trace]) -> Trace | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 _EXTENSION = re.compile(r"(\.(pkl|pickle|json|bin|dump|trace|fr))+$", re.IGNORECASE)
 # In `rank5_gpu1` the last number is no rank; in `trace_rank_4711_5`, with a job id in the prefix, it is.
 _NAMED_RANK = re.compile(r"(?<!local)(?<!local[_-])rank[_=-]?([0-9]+)(?=$|[_.-]?[a-z])", re.IGNORECASE)
+_STAMPED_RANK = re.compile(r"rank[_=-]?([0-9]{1,7})[_.-][0-9]{8}", re.IGNORECASE)  # a date or time follows
 _LAST_NUMBER = re.compile(r"([0-9]+)$")
 _OTHER_EXTENSION = re.compile(r"\.[a-z][a-z0-9]*(\.[0-9]+)?$|~$", re.IGNORECASE)
 _TELLING = re.compile(r"rank|trace|dump|flight|^$", re.IGNORECASE)
@@ -40,7 +41,7 @@ class Naming:
             return DumpName(folder, self.prefix, int(digits), True) if matches else None
         if name.startswith(".") or (stem == name and _OTHER_EXTENSION.search(name)):
             return None
-        if match := _NAMED_RANK.search(stem) or _LAST_NUMBER.search(stem):
+        if match := _NAMED_RANK.search(stem) or _STAMPED_RANK.search(stem) or _LAST_NUMBER.search(stem):
             prefix = stem[: match.start(1)]
             return DumpName(folder, prefix, int(match[1]), bool(_TELLING.search(prefix)))
         above, _, parent = folder.rpartition("/")

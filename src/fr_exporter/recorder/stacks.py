@@ -9,8 +9,8 @@ from fr_exporter.model.trace import Frame
 IN_A_WEIGHT_SYNC = "waits inside a weight sync, which the recorder cannot see"
 BESIDE_A_RANK = "is a trainer's helper process, and may be waiting for that trainer"
 
-_TRANSFERS = {"send", "recv", "isend", "irecv", "batch_isend_irecv"}
-_STORE_CALLS = {".get", ".wait", ".multi_get", ".queue_pop"}
+_TRANSFERS = {"send", "recv", "isend", "irecv", "batch_isend_irecv", "monitored_barrier"}
+_STORE_CALLS = {".get", ".multi_get", ".queue_pop"}
 _STANDARD_LIBRARY = re.compile(r"/lib/python3\.\d+/(?!site-packages|dist-packages)")
 # Much of torch.distributed, such as FSDP and checkpointing, does work of the rank's own. These parts only wait.
 _WAITING_MODULES = re.compile(r"torch/distributed/(distributed_c10d|rendezvous|elastic/utils/store|rpc/\w+)\.py$")
@@ -19,7 +19,14 @@ _RAY_WAITS = {"get", "wait", "get_objects", "allreduce", "broadcast", "barrier",
 _THREADING = re.compile(r"/(threading|concurrent/futures/_base)\.py$")
 
 
-def hidden_wait(frames: Sequence[Frame], names: Sequence[str], *, partial: bool, background_waits: bool) -> str:
+def hidden_wait(
+    frames: Sequence[Frame],
+    names: Sequence[str],
+    helpers: Sequence[Frame] = (),
+    *,
+    partial: bool,
+    background_waits: bool,
+) -> str:
     """`frames` are innermost first. `names` are those on the innermost line: a call into C++ has no frame."""
     if not frames:
         return "its stack could not be read"
@@ -34,13 +41,18 @@ def hidden_wait(frames: Sequence[Frame], names: Sequence[str], *, partial: bool,
     if any(_RAY.search(frame.file) and frame.function in _RAY_WAITS for frame in frames[:6]):
         return "waits in Ray, which the recorder cannot see"
     if _THREADING.search(inner.file):
+        if _TRANSFERS.intersection(helper.function for helper in helpers):
+            return IN_A_TRANSFER
         on_a_queue = any(frame.file.endswith(("/queue.py", "/queues.py")) for frame in frames[:3])
-        return "waits for a thread that waits in a collective" if background_waits and not on_a_queue else ""
-    if any("store" in name.lower() for name in names) and _STORE_CALLS.intersection(names):
-        return "waits in the store, which the recorder cannot see"
+        waits = (background_waits or helpers) and not on_a_queue
+        return "waits for a thread that waits in torch.distributed" if waits else ""
+    sleeps = bool({".sleep", "sleep"}.intersection(names))
+    # A `get` that blocks with no Python frame under it is no dict's.
+    if _STORE_CALLS.intersection(names) and not sleeps and not _STANDARD_LIBRARY.search(inner.file):
+        return "waits in the store or the like, which the recorder cannot see"
     if ".wait" in names and not inner.file.endswith(("/subprocess.py", "/connection.py", "/selectors.py")):
-        return "waits on a handle, perhaps of a gloo send or receive, which the recorder cannot see"
+        return "waits on a handle or in the store, which the recorder cannot see"
     # Nearly any line can wait for the GPU, except one that sleeps or is in Python's own library.
-    if partial and not ({".sleep", "sleep"}.intersection(names) or _STANDARD_LIBRARY.search(inner.file)):
+    if partial and not (sleeps or _STANDARD_LIBRARY.search(inner.file)):
         return "may be waiting for its GPU, which replays collectives that the recorder cannot see"
     return ""

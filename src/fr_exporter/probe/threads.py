@@ -1,0 +1,34 @@
+"""Threads that the program cannot trip over."""
+
+import _thread
+from collections.abc import Callable
+
+
+class UnlistedThread:
+    """Unknown to `threading`, so a program that joins all its threads does not wait for it."""
+
+    def __init__(self, run: Callable[[], None]) -> None:
+        self.native_id: int | None = None
+        self._run = run
+        self._running = _thread.allocate_lock()
+
+    def start(self) -> None:
+        self._running.acquire()
+        try:
+            _thread.start_new_thread(self._main, ())
+        except BaseException:
+            self._running.release()
+            raise
+
+    def join(self, seconds: float) -> bool:
+        """Whether it has ended, or was never started."""
+        if ended := self._running.acquire(timeout=seconds):
+            self._running.release()
+        return ended
+
+    def _main(self) -> None:
+        try:
+            self.native_id = _thread.get_native_id()
+            self._run()
+        finally:
+            self._running.release()
