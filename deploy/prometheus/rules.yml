@@ -544,7 +544,7 @@ groups:
             Rank {{ $labels.rank }} of {{ $labels.training_job }} has stopped the job: {{ $labels.cause }}
             {{- with $labels.pod }}, in pod {{ . }}{{ end }}{{ with or $labels.node $labels.host }}, on {{ . }}{{ end }}.
           runbook: docs/alerts.md#collectivedesync
-          exporter_url: http://{{ $labels.instance }}/
+          exporter_url: http://{{ $labels.instance }}/?training_job={{ urlquery $labels.training_job }}&world={{ urlquery $labels.world }}
 
       - alert: RankHoldsUpJob
         expr: |
@@ -557,7 +557,7 @@ groups:
             Peers wait for rank {{ $labels.rank }} of {{ $labels.training_job }}, which is {{ $labels.cause }}
             {{- with $labels.pod }}, in pod {{ . }}{{ end }}{{ with or $labels.node $labels.host }}, on {{ . }}{{ end }}.
           runbook: docs/alerts.md#rankholdsupjob
-          exporter_url: http://{{ $labels.instance }}/
+          exporter_url: http://{{ $labels.instance }}/?training_job={{ urlquery $labels.training_job }}&world={{ urlquery $labels.world }}
 
       - alert: CollectiveMismatchFinished
         expr: |
@@ -568,7 +568,7 @@ groups:
             Rank {{ $labels.rank }} of {{ $labels.training_job }} called something other than its peers did, and all
             finished it.
           runbook: docs/alerts.md#collectivemismatchfinished
-          exporter_url: http://{{ $labels.instance }}/
+          exporter_url: http://{{ $labels.instance }}/?training_job={{ urlquery $labels.training_job }}&world={{ urlquery $labels.world }}
 
       - alert: CollectiveStalled
         expr: world:fr_stalled:info

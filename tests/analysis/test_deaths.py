@@ -29,7 +29,7 @@ def verdict(ends, waiting=(), waited=0.0):
     ("ends", "culprits", "suspects"),
     [
         ({2: vanished(5), 0: ended("lost_peer", 5), 1: ended("terminated", 5.1), 3: ended("terminated", 5.1)}, [2], ()),
-        ({2: vanished(5), 0: vanished(9), 1: vanished(9), 3: vanished(9)}, [2], ()),
+        ({2: vanished(5), 0: vanished(9), 1: vanished(9), 3: vanished(9)}, [], ()),
         ({2: vanished(5), 0: vanished(5.1), 1: ended("lost_peer", 5.2), 3: ended("lost_peer", 5.2)}, [], (0, 2)),
         ({2: ended("crashed", 5), 0: ended("lost_peer", 5.1), 1: vanished(7), 3: vanished(7)}, [2], ()),
         ({rank: ended("crashed", 5 + rank / 10) for rank in range(4)}, [], (0, 1, 2, 3)),
@@ -44,7 +44,7 @@ def verdict(ends, waiting=(), waited=0.0):
     ],
     ids=[
         "killed, then stopped by the launcher",
-        "killed, then the rest much later",
+        "all finish by os._exit, one early",
         "two at once",
         "an exception of its own",
         "one bug on every rank",
@@ -61,6 +61,11 @@ def test_the_order_of_ends(ends, culprits, suspects):
 
 def test_a_rank_that_the_watchdog_aborts_while_it_waits_is_a_victim():
     assert blamed(verdict({0: vanished(5)}, waiting=[0, 1, 3], waited=600)) == {2: "absent"}
+
+
+def test_a_killed_rank_whose_peers_are_then_killed_as_they_wait():
+    ends = {2: vanished(5), 0: vanished(9), 1: vanished(9), 3: vanished(9)}
+    assert blamed(verdict(ends, waiting=[0, 1, 3], waited=1)) == {2: "dead"}
 
 
 def test_peers_that_wait_for_a_killed_rank_name_it():

@@ -115,7 +115,7 @@ def test_absence_warns_and_then_pages_at_half_the_timeout(expect, layout):
                 "exp_annotations": {
                     "summary": "Rank 2 of llama has stopped the job: absent, in pod b, on node-b.",
                     "runbook": "docs/alerts.md#collectivedesync",
-                    "exporter_url": "http://b:19870/",
+                    "exporter_url": "http://b:19870/?training_job=llama&world=w",
                 },
             }
         ],

@@ -22,7 +22,7 @@ def blame_death(world: World, activity: Mapping[int, Activity], waits: list[Wait
         return
     # A process that skips its exit handlers looks killed. That matters only if it left someone waiting or falling.
     in_groups = {label for label in {wait.group for wait in waits} if dead[0] in (world.groups[label].members or ())}
-    harmed = bool(in_groups) or Activity.FAILED in activity.values()
+    harmed = bool(in_groups) or any(_fell(world.ranks[n]) for n, doing in activity.items() if doing is Activity.FAILED)
     harmed = harmed or any(
         r.hidden_wait == IN_A_TRANSFER and activity[n] is Activity.BLOCKED for n, r in world.ranks.items()
     )
@@ -33,6 +33,11 @@ def blame_death(world: World, activity: Mapping[int, Activity], waits: list[Wait
         yield Culprit(dead[0], Cause.DEAD, f"{how.get(end.how, 'was killed or aborted')} before any other rank ended")
     elif harmed or len(dead) == len(activity):
         yield Doubt(dead, "ended without a clean exit, and which rank went first cannot be known")
+
+
+def _fell(rank: Rank) -> bool:
+    """Ranks that finish by `os._exit`, or that Ray kills one by one, vanish with nothing unfinished."""
+    return rank.end is not None and (rank.end.how is not Ending.VANISHED or rank.unfinished)
 
 
 def _activity(rank: Rank, stall_after: float) -> Activity:

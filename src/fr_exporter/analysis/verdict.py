@@ -14,6 +14,7 @@ from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, State, Ve
 from fr_exporter.model.world import World
 
 Findings = Iterator[Culprit | Doubt]
+_MOST_LISTED_BY_A_SIDECAR = 256  # every pod of a large job would list nearly all its ranks, several times a second
 
 
 def judge(world: World, stall_after: float) -> Verdict:
@@ -125,7 +126,7 @@ def _doubt_the_unseen(
     """Ranks out of sight are normal for a sidecar, so there they are suspects only if nobody else is."""
     if unexplained or not world.live:
         for wait in {(w.group, w.sequence or w.waiters): w for w in waits}.values():
-            if wait.unseen or not wait.awaited:
+            if (wait.unseen or not wait.awaited) and not (world.live and wait.unseen > _MOST_LISTED_BY_A_SIDECAR):
                 for number in unseen_members(world, wait):
                     fallback = "out of this exporter's sight" if world.live else "its dump is missing"
                     yield Doubt((number,), world.set_aside.get(number, fallback))

@@ -13,7 +13,7 @@ STATE = Metric(
 CULPRIT = Metric("fr_rank_culprit", "gauge", (*RANK, "cause"), "1; present only for culprits.")
 SUSPECTS = Metric("fr_world_suspects", "gauge", WORLD, "Ranks that cannot be ruled out, in sight or not.")
 SUSPECT = Metric(
-    "fr_rank_suspect", "gauge", RANK, "1; present only for suspects, and for at most 64 that are out of sight."
+    "fr_rank_suspect", "gauge", RANK, "1; present only for suspects, and for at most 64 whose dump is missing."
 )
 MISMATCH = Metric(
     "fr_collective_mismatch_sequence",
@@ -50,7 +50,9 @@ def collect_job(job: Job) -> Iterator[Sample]:
         yield CULPRIT((*world, str(culprit.rank), culprit.cause.value), 1)
     suspects = verdict.suspects
     yield SUSPECTS(world, len(suspects))
-    for number in [n for n in suspects if n in ranks] + [n for n in suspects if n not in ranks][:_UNSEEN_SUSPECTS]:
+    for number in [n for n in suspects if n in ranks] + [n for n in suspects if n not in ranks][
+        : 0 if job.world.live else _UNSEEN_SUSPECTS
+    ]:
         yield SUSPECT((*world, str(number)), 1)
     for mismatch in verdict.mismatches:
         yield MISMATCH((*world, mismatch.group, str(mismatch.blocking).lower()), mismatch.sequence)

@@ -26,12 +26,11 @@ TRANSFERS = Metric(
     (*RANK, "group", "peer", "op"),
     "For a waiting rank, its unfinished sends or receives with the world rank `peer`, unless behind a collective.",
 )
-TIMEOUT = Metric("fr_collective_timeout_seconds", "gauge", RANK, "For a waiting rank, the timeout of what it waits in.")
 REMAINING = Metric(
     "fr_collective_timeout_remaining_seconds",
     "gauge",
     RANK,
-    "For a waiting rank, the time left until that timeout fires.",
+    "For a waiting rank, the time left until the timeout of what it waits in.",
 )
 
 
@@ -51,5 +50,4 @@ def collect_job(job: Job) -> Iterator[Sample]:
             peer, op = (transfer.destination, "send") if transfer.source == number else (transfer.source, "recv")
             yield TRANSFERS((*who, transfer.group, str(peer), op), transfer.number)
         if timeout := rank.timeout:
-            yield TIMEOUT(who, timeout)
             yield REMAINING(who, max(timeout - rank.idle_seconds, 0.0))
