@@ -14,10 +14,10 @@ What was not measured is absent, never zero. A label with no value is left out. 
 
 | label | meaning |
 |---|---|
-| `training_job` | `--training-job`; else the probe's `FR_EXPORTER_TRAINING_JOB`; else, for dumps, the first subfolder or the dump directory's name; else `default` |
+| `training_job` | `--training-job`, else the probe's, else the dumps' first subfolder or directory, else `default` |
 | `world` | one `init_process_group`: a hash of its rendezvous, or for dumps their subfolder |
 | `rank` | the rank in that world |
-| `group` | the backend and the group's name, such as `nccl:35`; where torch hashes names, its description and a hash of its members |
+| `group` | the backend and the group's name, as in `nccl:35`; for a hashed name, a hash of its members instead |
 | `description` | the group's `group_desc` |
 """
 
