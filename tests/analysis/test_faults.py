@@ -208,6 +208,14 @@ def test_a_background_checkpoint_does_not_excuse_a_stuck_training_thread():
     assert blamed(story.verdict()) == {2: "absent"}
 
 
+@pytest.mark.parametrize("retired", [True, False])
+def test_a_gloo_timeout_shorter_than_stall_after_whether_or_not_the_op_is_retired_yet(retired):
+    story = Story(4, backend="gloo", timeout=5).run()
+    story.call(by=[0, 1, 3], finished=retired)
+    verdict = story.verdict(waited=5.01, without=[2])
+    assert (verdict.state, verdict.suspects, verdict.waiting) == (State.STALLED, (2,), (0, 1, 3))
+
+
 def test_error_handling_after_a_timeout_is_no_mismatch():
     story = Story(8, backend="gloo", timeout=30, tp=[[0, 1], [2, 3], [4, 5], [6, 7]]).run()
     story.call(group="tp", by=[0, 1, 3, 4, 5, 6, 7])  # rank 3's times out

@@ -101,4 +101,5 @@ def test_a_failing_collector_reports_itself_and_the_rest_are_served(monkeypatch)
 
 
 def test_the_reference_page_is_the_codes():
-    assert PAGE.read_text() == page(), "run scripts/metrics_page.py"
+    up_to_date = PAGE.read_text() == page()
+    assert up_to_date, "run scripts/metrics_page.py"

@@ -1,5 +1,6 @@
 """What each rank is doing, and which of those that ended went first."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 from fr_exporter.model.rank import IN_A_TRANSFER, Ending, Rank
@@ -9,6 +10,7 @@ from fr_exporter.model.world import World
 # NCCL's watchdog aborts a rank that waits, which looks like a kill.
 _WAITED_BEFORE_ABORT = 2.0
 _SAME_MOMENT = 1.0
+_NEARLY = 0.9
 
 
 def activities(world: World, stall_after: float) -> dict[int, Activity]:
@@ -35,6 +37,11 @@ def blame_death(world: World, activity: Mapping[int, Activity], waits: list[Wait
         yield Doubt(dead, "ended without a clean exit, and which rank went first cannot be known")
 
 
+def stands_still(rank: Rank, stall_after: float) -> bool:
+    """A wait that has used up its own timeout is a stall, however short that timeout is."""
+    return rank.idle_seconds >= stall_after or rank.idle_seconds >= _NEARLY * (rank.timeout or math.inf)
+
+
 def _fell(rank: Rank) -> bool:
     """Ranks that finish by `os._exit`, or that Ray kills one by one, vanish with nothing unfinished."""
     return rank.end is not None and (rank.end.how is not Ending.VANISHED or rank.unfinished)
@@ -50,7 +57,7 @@ def _activity(rank: Rank, stall_after: float) -> Activity:
             return Activity.BLOCKED
         if probe.silent_seconds >= stall_after:
             return Activity.BLOCKED if probe.busy else Activity.SILENT
-    if rank.idle_seconds < stall_after:
+    if not stands_still(rank, stall_after):
         return Activity.RUNNING
     if rank.unfinished:
         return Activity.WAITING

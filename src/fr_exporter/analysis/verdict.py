@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from fr_exporter.analysis.absence import blame_awaited
-from fr_exporter.analysis.activity import activities, blame_death
+from fr_exporter.analysis.activity import activities, blame_death, stands_still
 from fr_exporter.analysis.deadlock import find_deadlocks, queue_waits
 from fr_exporter.analysis.frozen import find_frozen
 from fr_exporter.analysis.mismatch import blame_mismatches, find_mismatches
@@ -27,7 +27,7 @@ def judge(world: World, stall_after: float) -> Verdict:
     activity |= dict.fromkeys(outdated, Activity.RUNNING)
     counted = (Activity.RUNNING, Activity.WAITING, Activity.FAILED)
     in_something = [r for n, r in world.ranks.items() if activity[n] in counted and n not in outdated and r.unfinished]
-    stuck = [rank for rank in in_something if rank.idle_seconds >= stall_after]
+    stuck = [rank for rank in in_something if stands_still(rank, stall_after)]
     lasting = [wait for wait in find_waits(world, stuck) if not _only_trails(world, wait)]
     waits = lasting + failed
     waiting = {number for wait in waits for number in wait.waiters}

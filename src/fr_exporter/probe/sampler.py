@@ -52,7 +52,7 @@ class Sampler:
     def consider(self) -> None:
         """Called at each heartbeat. Wakes the thread only where there may be something to do."""
         session = self._session
-        if session.recorder == "on" and (
+        if session.readable and (
             session.idle
             or self._evidence.on_disk
             or self._new_gloo_groups
@@ -113,7 +113,7 @@ class Sampler:
             self._instant = self._budget.next_instant(entries, wall) if self._periodic else None
         if self._stall and self._stall["progress"] != progress:
             self._stall = None
-        if session.recorder != "on":
+        if not session.readable:
             return
         if self._stall_tried != progress and idle >= self._budget.stall_delay(
             entries, self._on_device, time.monotonic()

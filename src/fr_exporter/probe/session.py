@@ -74,6 +74,10 @@ class Session:
         self._busy = busy
         self._publish()
 
+    @property
+    def readable(self) -> bool:
+        return self.recorder == "on" and bool(self.calls) and not self._failures
+
     def training_counters(self) -> Status:
         return self._without_background(self.recorders.status(self.backends)[0])
 
