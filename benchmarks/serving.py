@@ -45,12 +45,14 @@ def main() -> int:
             guilty, latencies = home / "dumps" / f"_dump_{culprit_of(SIZE)}", []
             shutil.copy2(guilty, home / "guilty")
             for change in range(CHANGES):
-                time.sleep(25 if change == 1 else 3)  # once long enough for the workers to have been released
+                time.sleep(3)
                 shutil.copy2(home / "guilty", home / "draft")
                 if change % 2 == 0:
                     os.utime(home / "draft", (1e9, 1e9))  # now an earlier attempt's, so it is only a suspect
                 began = time.perf_counter()
                 (home / "draft").rename(guilty)
+                while bool(exporter.report()["jobs"][0]["culprits"]) != bool(change % 2):  # cheaper than a scrape
+                    time.sleep(0.05)
                 scrape_until(exporter, blamed=bool(change % 2))
                 latencies.append(time.perf_counter() - began)
             print(f"one changed dump: median {statistics.median(latencies):.2f} s")

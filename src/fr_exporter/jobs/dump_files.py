@@ -41,6 +41,7 @@ class DumpFiles:
     def refresh(self, found: Mapping[str, Found], now: float, progress: Progress | None = None) -> None:
         files = {path: file for path, file in self.files.items() if path in found}
         changed = [path for path, seen in found.items() if _needs_reading(files.get(path), seen, now)]
+        changed.sort(key=lambda path: found[path].name.rank)  # neighbours share groups, which a worker then parses once
         tasks = [Task(p, found[p].name.rank, found[p].stamp.modified_ns / 1e9, found[p].stamp.size) for p in changed]
         for done, (path, outcome) in enumerate(zip(changed, self._decoder.map(tasks), strict=True), 1):
             known = files.get(path)

@@ -8,6 +8,7 @@ from fr_exporter.recorder.groups import DEFAULT, compact, parse_members
 from fr_exporter.recorder.refusal import Limits, Refused
 
 Entry = dict[str, Any]
+_LARGEST = 1 << 63
 
 
 class Status(NamedTuple):
@@ -63,13 +64,18 @@ def _members(ranks: Any) -> Members | None:
 
 
 def _status(counters: dict[str, Any]) -> Status:
-    return Status(*(whole(counters.get(f"last_{stage}_collective", -1)) for stage in Status._fields))
+    get = counters.get
+    return Status(
+        whole(get("last_enqueued_collective", -1)),
+        whole(get("last_started_collective", -1)),
+        whole(get("last_completed_collective", -1)),
+    )
 
 
 def whole(value: Any) -> int:
     """Native JSON has counters as strings."""
     number = int(value)
-    if abs(number) >= 1 << 63:
+    if not -_LARGEST < number < _LARGEST:
         raise ValueError("a counter does not fit 64 bits")
     return number
 

@@ -75,7 +75,8 @@ def add_entries(dump: Dump, document: Document, ring: Ring, by_id: Mapping[int, 
         if not by_id[pg_id].on_device and ring.entries[ring.last[pg_id]].get("op_id", 0) > reading.position.enqueued
     }
     with_p2p = {by_id[pg_id].label for pg_id, reading in readings.items() if reading.has_p2p}
-    rank = replace(rank, unrecorded_transfers=bool(unrecorded))
+    if unrecorded:
+        rank = replace(rank, unrecorded_transfers=True)
     return replace(dump, rank=rank, with_p2p=frozenset(with_p2p | unrecorded))
 
 

@@ -14,6 +14,8 @@ from fr_exporter.recorder.refusal import Limits
 
 DEFAULT = "0"
 GLOO = "gloo"
+_REMEMBERED = 8192
+_parsed: dict[tuple[int, str], tuple[str, Members | None]] = {}
 
 
 class Declared(NamedTuple):
@@ -25,9 +27,14 @@ class Declared(NamedTuple):
     members: Members | None
 
 
-@functools.lru_cache(maxsize=4096)  # every rank repeats the default group's text, which is long in a large job
 def parse_members(text: str) -> Members | None:
-    return compact(json.loads(text))
+    """Every rank repeats the text of its large groups. Comparing it costs a tenth of hashing it, hence no lru_cache."""
+    known = _parsed.get(key := (len(text), text[:32]))
+    if known is None or known[0] != text:
+        if len(_parsed) >= _REMEMBERED:
+            _parsed.clear()
+        known = _parsed[key] = (text, compact(json.loads(text)))
+    return known[1]
 
 
 def compact(ranks: Sequence[int]) -> Members | None:

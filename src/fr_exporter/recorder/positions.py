@@ -10,7 +10,6 @@ from fr_exporter.recorder.document import Status
 from fr_exporter.recorder.ring import FINISHED, Ring
 
 _CAPTURED = int(EntryState.CAPTURED)
-_LOOK_BACK = 16
 # With no entry to say what they were, the last few finished may all be broadcasts, whose root can run ahead.
 _ROOT_MAY_LEAD_BY = 8
 
@@ -33,7 +32,7 @@ def position_from_counters(counters: Status, *, all_finished: bool) -> Position:
 
 def read_group(ring: Ring, rows: list[int], last: int, counters: Status | None, on_device: bool) -> Reading:
     """`rows` are the group's kept rows and `last` its newest. Corrects `ring.states` where it misleads."""
-    has_p2p = bool(ring.entries[last].get("p2p_seq_id")) or bool(ring.p2p[last])
+    has_p2p = bool(ring.entries[last].get("p2p_seq_id") or ring.is_p2p[last])
     watchdog = on_device and counters is not None and counters.enqueued >= 0
     pure = counters if watchdog and not has_p2p else None
     state, sequence, p2p = ring.states, ring.sequences, ring.is_p2p
@@ -47,18 +46,23 @@ def read_group(ring: Ring, rows: list[int], last: int, counters: Status | None, 
                     break
                 state[row] = int(EntryState.SCHEDULED)
                 pure = pure and pure._replace(completed=min(pure.completed, sequence[row] - 1))
-    finished = [row for row in rows[-_LOOK_BACK:] if state[row] == FINISHED and not p2p[row]] or [
-        row for row in rows if state[row] == FINISHED and not p2p[row]
-    ][-_LOOK_BACK:]
-    confirmed = max(sequence[finished[-1]] if finished else 0, pure.completed if pure else 0)
+    newest_finished = synchronised = None
+    for row in reversed(rows):
+        if state[row] == FINISHED and not p2p[row]:
+            newest_finished = row if newest_finished is None else newest_finished
+            if ring.call_at(row).synchronising:
+                synchronised = sequence[row]
+                break
+    confirmed = max(0 if newest_finished is None else sequence[newest_finished], pure.completed if pure else 0)
     enqueued = max(sequence[last], pure.enqueued if pure else 0)
 
-    unfinished = [row for row in rows if state[row] < FINISHED]
-    captured = _captured(ring, unfinished, finished, confirmed, pure) if on_device and unfinished else []
-    for row in captured:
-        state[row] = _CAPTURED
-    waiting = [row for row in unfinished if state[row] < FINISHED and not p2p[row]]
-    transfers = [row for row in unfinished if state[row] < FINISHED and p2p[row]]
+    captured, waiting, transfers = [], [], []
+    if unfinished := [row for row in rows if state[row] < FINISHED]:
+        captured = _captured(ring, unfinished, newest_finished, confirmed, pure) if on_device else []
+        for row in captured:
+            state[row] = _CAPTURED
+        waiting = [row for row in unfinished if state[row] < FINISHED and not p2p[row]]
+        transfers = [row for row in unfinished if state[row] < FINISHED and p2p[row]]
 
     pending = None
     if waiting:
@@ -71,11 +75,10 @@ def read_group(ring: Ring, rows: list[int], last: int, counters: Status | None, 
             state[head] == EntryState.STARTED if timed or state[head] == EntryState.STARTED else None,
             called_at=float(ring.created[head]),
         )
-    synchronised = next((sequence[row] for row in reversed(finished) if ring.call_at(row).synchronising), 0)
     if not ring.gapless:
         synchronised = max(confirmed - _ROOT_MAY_LEAD_BY, 0)
     completed = max(pending.sequence - 1, 0) if pending else enqueued
-    position = Position(enqueued, completed, min(confirmed, completed), synchronised, pending, ring.timeout(last))
+    position = Position(enqueued, completed, min(confirmed, completed), synchronised or 0, pending, ring.timeout(last))
     partial = ring.gapless and (bool(captured) or _skips_numbers(ring, rows))
     return Reading(position, transfers, has_p2p, partial, progressed_at)
 
@@ -93,13 +96,15 @@ def _aborted(ring: Ring, row: int, watchdog: bool) -> bool:
     return timeout is not None and (watchdog or bool(entry.get("retired"))) and discovered - ring.created[row] > timeout
 
 
-def _captured(ring: Ring, unfinished: list[int], finished: list[int], confirmed: int, pure: Status | None) -> list[int]:
+def _captured(
+    ring: Ring, unfinished: list[int], finished: int | None, confirmed: int, pure: Status | None
+) -> list[int]:
     """A queue runs in order, so what a finished collective has passed was never on it. Nor was what the watchdog
     has not been handed, unless it is the one call that the rank is still inside."""
     sequence, p2p = ring.sequences, ring.is_p2p
     passed = [row for row in unfinished if not p2p[row] and sequence[row] <= confirmed]
     # A send runs on a queue of its own, but cannot have been unfinished for longer than its timeout unnoticed.
-    latest = float(ring.created[finished[-1]]) if finished else 0.0
+    latest = 0.0 if finished is None else float(ring.created[finished])
     passed += [row for row in unfinished if p2p[row] and latest - ring.created[row] > (ring.timeout(row) or np.inf)]
     unwatched = [row for row in unfinished if pure and sequence[row] > pure.enqueued]
     return passed + ([] if unwatched == [len(ring.entries) - 1] else unwatched)

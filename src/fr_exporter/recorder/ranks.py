@@ -97,7 +97,8 @@ def _add_counters(
         else:
             unplaced.append(position.enqueued)
             busy = busy or position.pending is not None
-    rank = replace(rank, positions={**rank.positions, **placed}, unplaced=tuple(unplaced), busy=busy)
+    if placed or unplaced:
+        rank = replace(rank, positions={**rank.positions, **placed}, unplaced=tuple(unplaced), busy=busy)
     if not ring and rank.unfinished:
         rank = replace(rank, idle_seconds=0.0)  # counters have no times, so they cannot show a long wait
     complete = not unplaced and (from_start or bool(document.status) or (not ring and not document.legacy))

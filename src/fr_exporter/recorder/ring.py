@@ -73,9 +73,9 @@ class Ring:
         return milliseconds / 1000 if milliseconds and 0 < milliseconds < 1e15 else None
 
     def durations(self) -> NDArray[np.float32]:
-        finished = np.flatnonzero(self.keep & (self.state == FINISHED))
+        finished = (self.keep & (self.state == FINISHED)).nonzero()[0]
         if not any("duration_ms" in self.entries[row] for row in finished[:: len(finished) // 8 + 1].tolist()):
-            return np.broadcast_to(np.float32(np.nan), len(self.entries))  # takes no memory
+            return np.full(len(self.entries), np.nan, np.float32)
         milliseconds = np.array([entry.get("duration_ms") for entry in self.entries], np.float64)
         if milliseconds.ndim != 1:
             raise TypeError("`duration_ms` is not a number")
