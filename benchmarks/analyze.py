@@ -18,7 +18,7 @@ from benchmarks.synthetic import culprit_of, write_job
 from tests.support.exporter import COMMAND
 
 SHAPES = ((1024, 2000), (16384, 200), (64, 20000))
-REPEATS = 3
+REPEATS = 2
 
 
 def bare_unpickle(folder: Path) -> float:
