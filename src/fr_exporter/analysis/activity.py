@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from fr_exporter.model.rank import IN_A_TRANSFER, Ending, Rank
+from fr_exporter.model.rank import IN_A_TRANSFER, NEARLY_TIMED_OUT, Ending, Rank
 from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Wait
 from fr_exporter.model.world import World
 
 # NCCL's watchdog aborts a rank that waits, which looks like a kill.
 _WAITED_BEFORE_ABORT = 2.0
 _SAME_MOMENT = 1.0
-_NEARLY = 0.9
 
 
 def activities(world: World, stall_after: float) -> dict[int, Activity]:
@@ -39,7 +38,7 @@ def blame_death(world: World, activity: Mapping[int, Activity], waits: list[Wait
 
 def stands_still(rank: Rank, stall_after: float) -> bool:
     """A wait that has used up its own timeout is a stall, however short that timeout is."""
-    return rank.idle_seconds >= stall_after or rank.idle_seconds >= _NEARLY * (rank.timeout or math.inf)
+    return rank.idle_seconds >= stall_after or rank.idle_seconds >= NEARLY_TIMED_OUT * (rank.timeout or math.inf)
 
 
 def _fell(rank: Rank) -> bool:

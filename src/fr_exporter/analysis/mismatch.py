@@ -9,12 +9,10 @@ import numpy as np
 
 from fr_exporter.analysis.aligned import align
 from fr_exporter.analysis.waits import describe
-from fr_exporter.model.rank import Rank
+from fr_exporter.model.rank import NEARLY_TIMED_OUT, Rank
 from fr_exporter.model.trace import EntryState, Signature, Trace
 from fr_exporter.model.verdict import Cause, Culprit, Doubt, Mismatch
 from fr_exporter.model.world import World
-
-_NEARLY = 0.9
 
 
 def find_mismatches(world: World, ranks: Collection[Rank]) -> list[Mismatch]:
@@ -66,7 +64,9 @@ def _mismatch(world: World, label: str, sequence: int, callers: dict[int, int]) 
 def _follows_a_timeout(rank: Rank, trace: Trace, row: int) -> bool:
     """A rank that waited out a timeout and then ran its error handling is out of step through no fault of its own."""
     before = rank.positions.get(trace.labels[trace.group[row - 1]]) if row else None
-    return bool(before and before.timeout and trace.created[row] - trace.created[row - 1] >= _NEARLY * before.timeout)
+    return bool(
+        before and before.timeout and trace.created[row] - trace.created[row - 1] >= NEARLY_TIMED_OUT * before.timeout
+    )
 
 
 def blame_mismatches(world: World, mismatches: Collection[Mismatch]) -> Iterator[Culprit | Doubt]:

@@ -6,11 +6,10 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from fr_exporter.model.rank import Rank, Transfer
+from fr_exporter.model.rank import NEARLY_TIMED_OUT, Rank, Transfer
 from fr_exporter.model.verdict import Wait
 from fr_exporter.model.world import World
 
-_NEARLY = 0.9
 _BURST_SECONDS = 1.0
 _DUMP_DELAY_SECONDS = 60.0
 
@@ -101,7 +100,7 @@ def find_failed_waits(world: World, stall_after: float) -> list[Wait]:
             current = label in rank.positions and rank.positions[label].enqueued == sequence
             if current and label not in rank.background and not world.groups[label].on_device:
                 timeout = rank.positions[label].timeout or stall_after
-                if rank.idle_seconds >= _NEARLY * min(timeout, stall_after):
+                if rank.idle_seconds >= NEARLY_TIMED_OUT * min(timeout, stall_after):
                     last_acts[label, sequence].append(rank)
     waits = (_failed_wait(world, label, sequence, ranks) for (label, sequence), ranks in last_acts.items())
     return [wait for wait in waits if wait]
@@ -111,7 +110,7 @@ def _failed_wait(world: World, label: str, sequence: int, ranks: list[Rank]) -> 
     witness = max(ranks, key=lambda rank: rank.idle_seconds)
     assert witness.trace
     timeout = witness.positions[label].timeout or float("inf")
-    timed_out = witness.idle_seconds >= _NEARLY * timeout
+    timed_out = witness.idle_seconds >= NEARLY_TIMED_OUT * timeout
     call = witness.trace.calls[witness.trace.call[-1]]
     first = sequence
     if timed_out and witness.idle_seconds <= 2 * timeout + _DUMP_DELAY_SECONDS:  # the file's time is believable

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from fr_exporter.recorder.names import Naming
 from fr_exporter.recorder.refusal import Limits
-
-EVIDENCE_FOLDER = "fr-exporter"  # below a dump directory, where the probe keeps its snapshots
+from fr_exporter.stats.layout import EVIDENCE_FOLDER
 
 
 @dataclass(frozen=True)

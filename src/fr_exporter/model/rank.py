@@ -9,6 +9,7 @@ from fr_exporter.model.trace import Call, Frame, Trace
 
 Members = range | tuple[int, ...]
 
+NEARLY_TIMED_OUT = 0.9  # the share of a timeout after which a wait is taken to have used it up
 IN_A_TRANSFER = "waits in a send or receive, or a monitored barrier, which gloo does not record"
 
 

@@ -7,6 +7,8 @@ import re
 import time
 from typing import Any
 
+from fr_exporter.stats.layout import EVIDENCE_FOLDER
+
 KEPT_WORLDS = 4  # of one job, for each rank
 _FIRST_DELAY = 5.0
 _LONGEST_DELAY = 60.0
@@ -33,7 +35,7 @@ class Evidence:
             identity["dump_path"]
         )
         job = re.sub(r"[^\w-]", "_", os.environ.get("FR_EXPORTER_TRAINING_JOB", ""))[:128] or "default"
-        self._job_folder = os.path.join(os.path.abspath(root), "fr-exporter", job)
+        self._job_folder = os.path.join(os.path.abspath(root), EVIDENCE_FOLDER, job)
         self._name = f"rank_{identity['rank']}"
         self._path = os.path.join(self._job_folder, identity["world"], self._name)
         self._delay = _FIRST_DELAY

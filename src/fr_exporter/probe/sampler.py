@@ -13,7 +13,7 @@ from fr_exporter.probe.evidence import Evidence, replace_file
 from fr_exporter.probe.pause import pauses
 from fr_exporter.probe.stack import collector_paused
 from fr_exporter.probe.threads import UnlistedThread
-from fr_exporter.stats.layout import SAMPLE_SUFFIX
+from fr_exporter.stats.layout import SAMPLE_SUFFIX, SNAPSHOT_KEY, SNAPSHOT_VERSION
 
 if TYPE_CHECKING:
     from fr_exporter.probe.session import Session
@@ -139,7 +139,7 @@ class Sampler:
             progress = _UNMOVED
         session.callers.learn(recorders, whole=True)
         sample = {
-            "fr_exporter_snapshot": 1,
+            SNAPSHOT_KEY: SNAPSHOT_VERSION,
             "job": os.environ.get("FR_EXPORTER_TRAINING_JOB", ""),
             "host": os.uname().nodename,
             "rank": session.identity,

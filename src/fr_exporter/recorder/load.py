@@ -17,9 +17,7 @@ from fr_exporter.recorder.ranks import read_dump
 from fr_exporter.recorder.records import amount, count
 from fr_exporter.recorder.refusal import Limits, Refused
 from fr_exporter.recorder.stacks import IN_A_WEIGHT_SYNC
-
-SNAPSHOT_KEY = "fr_exporter_snapshot"
-SNAPSHOT_VERSION = 1
+from fr_exporter.stats.layout import SNAPSHOT_KEY, SNAPSHOT_VERSION
 
 
 def load(data: bytes, rank: int, seen_at: float, limits: Limits) -> Dump:

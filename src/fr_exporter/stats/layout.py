@@ -9,6 +9,9 @@ VERSION = 1
 SUFFIX = ".frstats"
 SAMPLE_SUFFIX = ".trace"  # after the stats file's name: the rank's latest recorder sample
 TERMINATED_SUFFIX = ".term"  # likewise: empty, until the rank is sent SIGTERM
+SNAPSHOT_KEY = "fr_exporter_snapshot"  # marks a sample or a snapshot, and holds its version
+SNAPSHOT_VERSION = 1
+EVIDENCE_FOLDER = "fr-exporter"  # below a dump directory, where the probe keeps its snapshots
 
 HEADER = struct.Struct("<8sII")  # magic, version, number of sections
 SECTION = struct.Struct("<24sII")  # name, offset of its two slots, payload capacity of each
