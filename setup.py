@@ -22,8 +22,8 @@ class WheelForAnyPython(bdist_wheel):
 setup(
     ext_modules=[
         Extension(
-            "fr_exporter.probe.libfr_events",
-            ["src/fr_exporter/probe/event_counter.c"],
+            "fr_exporter.probe.sources.libfr_events",
+            ["src/fr_exporter/probe/sources/event_counter.c"],
             extra_compile_args=["-std=gnu11", "-O2", "-g0", "-fexceptions", "-fvisibility=hidden"],
             extra_link_args=["-ldl", "-pthread"],
             optional=True,

@@ -19,7 +19,7 @@ CPU_RUN_SECONDS = {2000: 128, 20000: 512}  # each a whole number of sampling per
 
 
 def probe_cpu_seconds() -> float:
-    lifecycle = sys.modules.get("fr_exporter.probe.lifecycle")
+    lifecycle = sys.modules.get("fr_exporter.probe.torch.lifecycle")
     threads = [thread.native_id for thread in lifecycle._state.session.threads] if lifecycle else []
     return sum(int(Path(f"/proc/self/task/{thread}/schedstat").read_text().split()[0]) for thread in threads) / 1e9
 

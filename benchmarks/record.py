@@ -11,7 +11,7 @@ import tempfile
 import time
 
 from fr_exporter import probe
-from fr_exporter.probe.event_cache import observe
+from fr_exporter.probe.sources.event_cache import observe
 
 TARGET_MICROSECONDS = 100  # for a sync of 64 actors
 CALLS = 20_000

@@ -11,10 +11,10 @@ from pathlib import Path
 import torch
 
 from fr_exporter.cli.demo import live_job
-from fr_exporter.jobs.monitor import Monitor
-from fr_exporter.jobs.settings import Root, Settings
+from fr_exporter.feeds.settings import Root, Settings
 from fr_exporter.model.snapshot import Job, Snapshot
-from fr_exporter.model.summary import summary
+from fr_exporter.monitor.monitor import Monitor
+from fr_exporter.story.summary import summary
 
 PATIENCE_SECONDS = 180
 CAUSES = {"loader": (2, "absent"), "gil": (2, "unresponsive"), "kill": (2, "dead"), "wrong-order": (4, "deadlock")}

@@ -109,7 +109,7 @@ def scrape(address):
 def test_the_image_is_not_root_and_has_the_event_counter_but_no_torch_or_compiler(containers, image):
     code = (
         "import ctypes, importlib.util as u, os, shutil, fr_exporter.probe as p;"
-        "ctypes.CDLL(p.__path__[0] + '/libfr_events.so');"
+        "ctypes.CDLL(p.__path__[0] + '/sources/libfr_events.so');"
         "print(os.getuid(), u.find_spec('torch'), shutil.which('cc'))"
     )
     assert containers.run("--entrypoint=python3", image, "-c", code) == "65532 None None"

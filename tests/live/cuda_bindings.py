@@ -10,7 +10,7 @@ from tests.support.rig import ROOT, clean_environment
 
 SCRIPT = """
 import json, sys, torch
-from fr_exporter.probe.recorders import Recorders
+from fr_exporter.probe.torch.recorders import Recorders
 recorders = Recorders(torch.distributed.distributed_c10d)
 open(sys.argv[1], "wb").write(recorders.entries("nccl"))
 nccl = torch._C._distributed_c10d.ProcessGroupNCCL

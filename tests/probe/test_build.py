@@ -21,4 +21,4 @@ def test_the_library_is_optional(tmp_path, compiler):
     subprocess.run(build, cwd=tmp_path, env=environment, check=True)
     (wheel,) = tmp_path.glob("dist/*-py3-none-*.whl")
     with zipfile.ZipFile(wheel) as files:
-        assert ("fr_exporter/probe/libfr_events.so" in files.namelist()) == compiler
+        assert ("fr_exporter/probe/sources/libfr_events.so" in files.namelist()) == compiler

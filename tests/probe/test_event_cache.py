@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fr_exporter.model.records import EventCache
-from fr_exporter.probe.event_cache import observe, refine
-from fr_exporter.probe.event_estimate import Estimate
+from fr_exporter.probe.sources.event_cache import observe, refine
+from fr_exporter.probe.sources.event_estimate import Estimate
 from tests.support.records import recorded, recording, writers
 
 

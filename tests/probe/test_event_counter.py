@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from fr_exporter.model.records import EventCache
-from fr_exporter.probe.event_estimate import Estimate, read_entries
+from fr_exporter.probe.sources.event_estimate import Estimate, read_entries
 from tests.support.exporter import serve
 from tests.support.records import recorded, run_script
 from tests.support.rig import wait_for
@@ -106,7 +106,9 @@ def test_a_torch_with_another_signature_runs_uncounted(tmp_path):
     ],
 )
 def test_it_says_why_it_cannot_count(stand_in, tmp_path, code, reason):
-    done = run_script(f"from fr_exporter.probe.event_counter import load; {code}", tmp_path, **stand_in.variables)
+    done = run_script(
+        f"from fr_exporter.probe.sources.event_counter import load; {code}", tmp_path, **stand_in.variables
+    )
     assert reason in done.stderr
 
 

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from fr_exporter.model.records import Records
-from fr_exporter.probe.open_instruct_hook import watch_open_instruct
+from fr_exporter.probe.sources.open_instruct_hook import watch_open_instruct
 from tests.support.records import recorded, recording, run_script
 from tests.support.rig import wait_for
 

@@ -9,7 +9,7 @@ ROUNDS = int(os.environ.get("KILL_ROUNDS", 2000))
 # These fork from a small single-threaded process of their own, which pytest's is not.
 PRELUDE = """
 import os, pathlib, random, signal, time
-from fr_exporter.jobs.ledger import Ledger
+from fr_exporter.feeds.stats.ledger import Ledger
 from fr_exporter.probe import record_plan, record_weight_sync
 from fr_exporter.recorder.records import Writer, decode
 from fr_exporter.stats.reader import read_stats

@@ -4,7 +4,7 @@ import gzip
 import shutil
 from pathlib import Path
 
-from fr_exporter.jobs.ledger import Ledger
+from fr_exporter.feeds.stats.ledger import Ledger
 from fr_exporter.model.records import EventCache
 from tests.support.records import recorded
 

@@ -8,10 +8,10 @@ import textwrap
 import time
 from unittest import mock
 
-from fr_exporter.jobs.ledger import Ledger
+from fr_exporter.feeds.stats.ledger import Ledger
 from fr_exporter.model.records import Records
-from fr_exporter.probe import event_cache, plans, sync_timer, sync_totals
 from fr_exporter.probe.channel import channel
+from fr_exporter.probe.sources import event_cache, plans, sync_timer, sync_totals
 from fr_exporter.recorder.records import Writer
 from fr_exporter.stats.layout import SUFFIX
 from fr_exporter.stats.reader import read_stats

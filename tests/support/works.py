@@ -12,7 +12,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from fr_exporter.probe.event_counter import LIBRARY
+from fr_exporter.probe.sources.event_counter import LIBRARY
 from tests.support.exporter import COMMAND
 from tests.support.rig import ROOT, clean_environment, missing, process, program
 

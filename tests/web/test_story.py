@@ -10,12 +10,12 @@ from fr_exporter.model.rank import Group, Pending, Position, Rank
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.world import World
+from fr_exporter.story.cast import Cast, Role, fold
+from fr_exporter.story.chain import chain
+from fr_exporter.story.lag_map import lag_map
+from fr_exporter.story.stacks import stacks
+from fr_exporter.story.timeline import timelines
 from fr_exporter.web.page import Query, saved_page, served_page
-from fr_exporter.web.story.cast import Cast, Role, fold
-from fr_exporter.web.story.chain import chain
-from fr_exporter.web.story.lag_map import lag_map
-from fr_exporter.web.story.stacks import stacks
-from fr_exporter.web.story.timeline import timelines
 from tests.support.simulation import simulate
 from tests.support.story import Story, world_of
 

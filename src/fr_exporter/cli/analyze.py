@@ -9,11 +9,11 @@ import time
 
 from fr_exporter.cli import reading, terminal
 from fr_exporter.cli.flags import Parser, UsageError
-from fr_exporter.jobs.dump_feed import read_once
-from fr_exporter.jobs.merge import snapshot_of
-from fr_exporter.jobs.settings import Root
+from fr_exporter.feeds.dumps.feed import read_once
+from fr_exporter.feeds.settings import Root
 from fr_exporter.model.snapshot import Snapshot
 from fr_exporter.model.verdict import State
+from fr_exporter.monitor.merge import snapshot_of
 from fr_exporter.web.report import report
 
 

@@ -17,7 +17,7 @@ import psutil
 
 from fr_exporter.cli import serve
 from fr_exporter.cli.flags import Parser, UsageError, count, seconds
-from fr_exporter.jobs.settings import Root, Settings
+from fr_exporter.feeds.settings import Root, Settings
 
 FAULTS = ("loader", "gil", "stop", "kill", "wrong-op", "wrong-order", "slow", "none")
 RECORDING = Path(__file__).with_name("recording")

@@ -10,7 +10,7 @@ from fr_exporter.cli.checks.finding import Finding, Level
 from fr_exporter.cli.flags import Parser
 from fr_exporter.cli.terminal import Line
 from fr_exporter.stats.layout import stats_directory
-from fr_exporter.web.story.cast import counted
+from fr_exporter.story.cast import counted
 
 _STYLES = {Level.OK: "green", Level.WARN: "bold yellow", Level.FAIL: "bold red"}
 

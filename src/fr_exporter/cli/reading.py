@@ -4,8 +4,8 @@ import argparse
 import re
 
 from fr_exporter.cli.flags import Parser, count, seconds
-from fr_exporter.jobs import quota
-from fr_exporter.jobs.settings import Root, Settings
+from fr_exporter.feeds.decoding import quota
+from fr_exporter.feeds.settings import Root, Settings
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.names import Naming
 from fr_exporter.recorder.refusal import Limits

@@ -10,9 +10,9 @@ from dataclasses import replace
 from fr_exporter import __version__
 from fr_exporter.cli import logs, reading, workers
 from fr_exporter.cli.flags import Parser, UsageError, seconds
-from fr_exporter.jobs.monitor import Monitor
-from fr_exporter.jobs.settings import Root, Settings, pytorch_roots
+from fr_exporter.feeds.settings import Root, Settings, pytorch_roots
 from fr_exporter.model.text import clean
+from fr_exporter.monitor.monitor import Monitor
 from fr_exporter.stats.layout import stats_directory
 from fr_exporter.web.app import App
 from fr_exporter.web.config import ConfigError, ConfigFile

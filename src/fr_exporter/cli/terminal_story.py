@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from fr_exporter.cli.terminal import Line, Span
 from fr_exporter.model.snapshot import Job, Snapshot
-from fr_exporter.model.summary import summary
 from fr_exporter.model.verdict import State
-from fr_exporter.web.story.cast import Cast, Role, counted, named
-from fr_exporter.web.story.chain import Chain, chain
-from fr_exporter.web.story.headline import advice, by_urgency, circumstances
-from fr_exporter.web.story.sides import Comparison, comparisons
-from fr_exporter.web.story.stacks import stacks
-from fr_exporter.web.story.timeline import Step, Timeline, timelines
+from fr_exporter.story.cast import Cast, Role, counted, named
+from fr_exporter.story.chain import Chain, chain
+from fr_exporter.story.headline import advice, by_urgency, circumstances
+from fr_exporter.story.sides import Comparison, comparisons
+from fr_exporter.story.stacks import stacks
+from fr_exporter.story.summary import summary
+from fr_exporter.story.timeline import Step, Timeline, timelines
 
 MAX_STORIES = 8
 _MAX_REFUSED = 20

@@ -7,8 +7,8 @@ from collections import Counter
 from urllib.parse import urlsplit
 
 from fr_exporter.cli.flags import Parser, UsageError
-from fr_exporter.jobs.control_client import UNIX
-from fr_exporter.jobs.settings import Worker
+from fr_exporter.feeds.control.client import UNIX
+from fr_exporter.feeds.settings import Worker
 from fr_exporter.recorder.refusal import Limits
 
 MAX_WORKERS = 512  # each can hold a thread and a socket, of the 1,024 descriptors that a process often has

@@ -6,12 +6,12 @@ Under `fr-exporter run` every Python process imports this package, so each name 
 TYPE_CHECKING = False  # importing `typing` would cost more than the rest of this file
 if TYPE_CHECKING:
     from fr_exporter.probe.boot import start
-    from fr_exporter.probe.event_cache import record_event_cache
     from fr_exporter.probe.pause import expected_pause
-    from fr_exporter.probe.planner_hook import register_planner
-    from fr_exporter.probe.plans import record_plan
-    from fr_exporter.probe.sync_timer import weight_sync
-    from fr_exporter.probe.sync_totals import record_weight_sync
+    from fr_exporter.probe.sources.event_cache import record_event_cache
+    from fr_exporter.probe.sources.planner_hook import register_planner
+    from fr_exporter.probe.sources.plans import record_plan
+    from fr_exporter.probe.sources.sync_timer import weight_sync
+    from fr_exporter.probe.sources.sync_totals import record_weight_sync
 
 __all__ = [
     "expected_pause",
@@ -25,12 +25,12 @@ __all__ = [
 
 _HOMES = {
     "expected_pause": "pause",
-    "record_event_cache": "event_cache",
-    "record_plan": "plans",
-    "record_weight_sync": "sync_totals",
-    "register_planner": "planner_hook",
+    "record_event_cache": "sources.event_cache",
+    "record_plan": "sources.plans",
+    "record_weight_sync": "sources.sync_totals",
+    "register_planner": "sources.planner_hook",
     "start": "boot",
-    "weight_sync": "sync_timer",
+    "weight_sync": "sources.sync_timer",
 }
 
 

@@ -25,6 +25,6 @@ start = attach
 
 
 def _follow(c10d: ModuleType) -> None:
-    from fr_exporter.probe.lifecycle import follow
+    from fr_exporter.probe.torch.lifecycle import follow
 
     follow(c10d)

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fr_exporter.web.story.cast import Role
-from fr_exporter.web.story.chain import Chain, Node
+from fr_exporter.story.cast import Role
+from fr_exporter.story.chain import Chain, Node
 
 _FULL_WIDTH, _WIDEST_BOX = 1100, 480
 _LINE, _TITLE, _LETTER = 18, 42, 7.2  # pixels, roughly, as page.css sets a box's text

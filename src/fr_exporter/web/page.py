@@ -12,10 +12,10 @@ import jinja2
 
 from fr_exporter import __version__
 from fr_exporter.model.snapshot import Job, Snapshot
-from fr_exporter.model.summary import summary
 from fr_exporter.model.text import clean
+from fr_exporter.story import cast, chain, glances, headline, lag_map, sides, stacks, tables, timeline
+from fr_exporter.story.summary import summary
 from fr_exporter.web.diagram import diagram
-from fr_exporter.web.story import cast, chain, glances, headline, lag_map, sides, stacks, tables, timeline
 
 MAX_SAVED_STORIES = 8
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from fr_exporter.model.snapshot import Job, Snapshot
-from fr_exporter.model.summary import own_frame, summary
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Culprit
+from fr_exporter.story.summary import own_frame, summary
 
 
 def report(snapshot: Snapshot) -> dict[str, Any]:

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 import psutil
 
 from fr_exporter.cli.checks.finding import Finding, Level
-from fr_exporter.jobs.scan import Scanner
-from fr_exporter.jobs.settings import Root
+from fr_exporter.feeds.dumps.scan import Scanner
+from fr_exporter.feeds.settings import Root
 from fr_exporter.recorder.names import Naming
-from fr_exporter.web.story.cast import counted
+from fr_exporter.story.cast import counted
 
 _LEAST_FREE_MB = 16
 _SHOWN = 3

@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from fr_exporter.cli.checks.finding import Finding, Level
-from fr_exporter.jobs.scan import is_below
-from fr_exporter.jobs.settings import Root
-from fr_exporter.jobs.tracked import Tracked
+from fr_exporter.feeds.dumps.scan import is_below
+from fr_exporter.feeds.settings import Root
+from fr_exporter.feeds.stats.tracked import Tracked
 from fr_exporter.stats.layout import SUFFIX
 from fr_exporter.stats.reader import StatsError
-from fr_exporter.web.story.cast import named
+from fr_exporter.story.cast import named
 
 _SILENT_SECONDS = 10.0
 _ATTACH = "start the job with `fr-exporter run -- COMMAND`, and give it this same stats directory"

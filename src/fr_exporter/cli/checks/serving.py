@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from fr_exporter.cli.checks.finding import Finding, Level
-from fr_exporter.jobs.control_worker import recorders
-from fr_exporter.jobs.settings import Worker
+from fr_exporter.feeds.control.worker import recorders
+from fr_exporter.feeds.settings import Worker
 from fr_exporter.recorder.refusal import Refused
+from fr_exporter.story.cast import named
 from fr_exporter.web.config import ConfigError, read_config
-from fr_exporter.web.story.cast import named
 
 
 def control_planes(workers: Sequence[Worker]) -> Iterator[Finding]:

@@ -8,8 +8,8 @@ from importlib import metadata
 
 from fr_exporter.cli.checks.finding import Finding, Level
 from fr_exporter.cli.flags import Parser, UsageError
-from fr_exporter.jobs.scan import is_below
-from fr_exporter.jobs.settings import Root
+from fr_exporter.feeds.dumps.scan import is_below
+from fr_exporter.feeds.settings import Root
 
 _PREFIX = "FR_EXPORTER_"
 _OF_THE_PROBE = ("ATTEMPT", "OPEN_INSTRUCT")  # the rest of its variables are flags of `run`

@@ -1,0 +1,1 @@
+"""Decodes dumps and samples in worker processes, which the feeds share."""

@@ -1,1 +1,0 @@
-"""Watches the inputs, keeps each world's state and publishes immutable snapshots."""

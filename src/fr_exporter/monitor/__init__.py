@@ -1,0 +1,1 @@
+"""Runs the feeds, judges their worlds and publishes immutable snapshots."""

@@ -1,0 +1,1 @@
+"""What runs beside a rank: its heartbeat, samples, stack and evidence."""

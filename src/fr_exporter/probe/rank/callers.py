@@ -1,0 +1,40 @@
+"""Which thread trains, and which gloo groups another thread uses beside it. A heartbeat or a checkpoint in such a
+group must not pass for progress."""
+
+import pickle
+import threading
+from collections.abc import Mapping
+
+from fr_exporter.probe.rank.stack import collector_paused, stacks
+
+_SERVING = ("main_loop", "join")  # a Ray worker's main thread, or one that has handed the training to another
+
+
+class Callers:
+    def __init__(self) -> None:
+        self.training = self._first = threading.get_ident()
+        self.background: Mapping[int, str] = {}  # gloo's pg_id: the group's name
+        self._first_has_called = False
+
+    def learn(self, samples: Mapping[str, bytes], whole: bool) -> None:
+        """`samples` has a device's recorder before gloo's. A thread's id is in them as text, so most need no decoding.
+        Unless they are `whole`, the first thread may be calling in a recorder that is not among them."""
+        threads = stacks()
+        callers = {backend: [t for t in threads if str(t).encode() in data] for backend, data in samples.items()}
+        self._first_has_called |= any(self._first in found for found in callers.values())
+        serving = self._first not in threads or any(code.co_name in _SERVING for code, _ in threads[self._first][:2])
+        others = [thread for found in callers.values() for thread in found if thread != self._first]
+        if self._first_has_called and not serving:
+            self.training = self._first
+        elif others and self.training not in others and (serving or whole):
+            self.training = others[0]
+        if set(callers.get("gloo", ())) - {self.training} or (self.background and "gloo" in samples):
+            with collector_paused():  # or these short-lived containers would set off a full collection
+                newest = {entry["pg_id"]: entry for entry in pickle.loads(samples["gloo"])["entries"]}
+            self.background = {pg_id: name for pg_id, name in self.background.items() if pg_id not in newest} | {
+                pg_id: entry["process_group"][0]
+                for pg_id, entry in newest.items()
+                if entry["thread_id"] != str(self.training)
+                and not entry["thread_name"].startswith("pt_autograd")
+                and entry["process_group"][0] != "0"
+            }

@@ -1,0 +1,96 @@
+"""Records the weight syncs of an unmodified open-instruct, which logs four statistics and drops the actors' times."""
+
+import functools
+import inspect
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from fr_exporter.probe.channel import channel
+from fr_exporter.probe.sources.sync_timer import running
+from fr_exporter.probe.sources.sync_totals import record_weight_sync
+
+_SYNC_PARAMETERS = ["broadcast_refs", "vllm_engines", "actor_manager", "progress", "inflight_updates"]
+_WAIT_PARAMETERS = ["ray_refs", "desc", "enable", "timeout"]
+
+
+@dataclass(eq=False)
+class _Sync:
+    refs: object
+    engines: Any
+    actor_seconds: Any = None
+
+
+_current = threading.local()  # it syncs in a thread of its own, while others use the same function to wait
+
+
+def watch_open_instruct(grpo_utils: ModuleType) -> None:
+    utils: Any = getattr(grpo_utils, "utils", None)
+    sync, wait = getattr(grpo_utils, "perform_weight_sync", None), getattr(utils, "ray_get_with_progress", None)
+    if sync and wait and (_parameters(sync), _parameters(wait)) == (_SYNC_PARAMETERS, _WAIT_PARAMETERS):
+        vars(grpo_utils)["perform_weight_sync"], utils.ray_get_with_progress = _recorded(sync), _watched(wait)
+    else:
+        channel.warn("open_instruct", "open-instruct's weight syncs are not recorded: its functions have changed")
+
+
+def _parameters(function: Any) -> list[str]:
+    plain = inspect.isfunction(function) and not inspect.iscoroutinefunction(function)
+    return list(inspect.signature(function).parameters) if plain else []
+
+
+def _recorded(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def perform_weight_sync(*args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(_SYNC_PARAMETERS, args, strict=False)) | kwargs
+        sync = _current.sync = _Sync(given.get("broadcast_refs"), given.get("vllm_engines"))
+        began = time.perf_counter()
+        try:
+            running.begin(sync)
+            result = original(*args, **kwargs)
+        except BaseException:
+            record_weight_sync(time.perf_counter() - began, failed=True)
+            raise
+        else:
+            with channel.guard("weight_sync"):
+                record_weight_sync(result[0]["time/weight_sync"], sync.actor_seconds)
+            return result
+        finally:
+            _current.sync = None
+            running.end(sync)
+
+    return perform_weight_sync
+
+
+def _watched(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def ray_get_with_progress(*args: Any, **kwargs: Any) -> Any:
+        sync: _Sync | None = getattr(_current, "sync", None)
+        if sync is None:
+            return original(*args, **kwargs)
+        refs = args[0] if args else kwargs.get("ray_refs")
+        with channel.guard("weight_sync"):
+            _show_awaited(sync, refs)
+        result = original(*args, **kwargs)
+        if refs is sync.refs:
+            with channel.guard("weight_sync"):
+                _, sync.actor_seconds = result
+        return result
+
+    return ray_get_with_progress
+
+
+def _show_awaited(sync: _Sync, refs: object) -> None:
+    """Only for lists: reading an iterator would take its refs from the real function."""
+    if isinstance(refs, list) and (refs is sync.refs or len(refs) == len(sync.engines)):
+        prefix = "" if refs is sync.refs else "engine-"
+        futures = {f"{prefix}{index}": ref.future() for index, ref in enumerate(refs)}
+        running.wait_for(sync, list(futures))
+        for actor, future in futures.items():
+            future.add_done_callback(functools.partial(_arrived, sync, actor))
+
+
+def _arrived(sync: _Sync, actor: str, _: object) -> None:
+    running.arrived(sync, actor)

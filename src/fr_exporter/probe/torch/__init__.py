@@ -1,0 +1,1 @@
+"""Every use of torch's private API. torch is never imported, only found."""

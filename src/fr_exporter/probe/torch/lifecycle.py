@@ -1,0 +1,114 @@
+"""Begins a session with each `init_process_group`, and ends it with `destroy_process_group` or the process."""
+
+import atexit
+import functools
+import os
+import sys
+import threading
+import time
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from fr_exporter.probe.channel import channel
+from fr_exporter.probe.rank import sigterm
+from fr_exporter.probe.rank.session import Session
+from fr_exporter.probe.threads import UnlistedThread
+from fr_exporter.probe.torch.recorders import Recorders
+
+_LOOK_SECONDS = 1.0
+
+
+class _Left(NamedTuple):
+    at: float
+    failing: bool  # an exception was on its way
+
+
+class _State:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.session: Session | None = None
+        self.group_id: int | None = None  # not the group itself: a reference would keep its connections open
+        self.left: _Left | None = None
+        self.epoch = 0
+        self.exit_armed = False
+        self.exited = False
+
+    def reset(self) -> None:
+        """A forked child has no heartbeat thread, and is no rank unless it makes a world of its own."""
+        _State.__init__(self)
+
+
+_state = _State()
+os.register_at_fork(after_in_child=_state.reset)
+
+
+def follow(c10d: ModuleType) -> None:
+    recorders = Recorders(c10d)
+    original = getattr(c10d, "_update_default_pg", None)
+    if callable(original):  # both init and destroy look it up when they run, however the user imported them
+
+        @functools.wraps(original)
+        def update(*args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            _reconcile(recorders, sys.exc_info()[1] is not None)
+            return result
+
+        c10d._update_default_pg = update  # type: ignore[attr-defined]
+    else:
+        UnlistedThread(lambda: _keep_looking(recorders)).start()
+    recorders.guard_group_creation()
+    _reconcile(recorders, False)
+
+
+def _keep_looking(recorders: Recorders) -> None:
+    while not _state.exited:
+        time.sleep(_LOOK_SECONDS)
+        _reconcile(recorders, False)
+
+
+def _reconcile(recorders: Recorders, failing: bool) -> None:
+    with channel.guard("probe"), _state.lock:
+        group = recorders.default_group()
+        group_id = None if group is None else id(group)
+        if group_id == _state.group_id or _state.exited:
+            return
+        _state.group_id = group_id
+        if _state.session and _state.left is None:
+            _state.left = _Left(time.time(), failing)
+            _state.session.end(_state.left.at, "")
+        if group is not None:
+            _state.epoch += 1
+            _state.session, _state.left = Session(recorders, group, _state.epoch), None
+            _arm_exit()
+            _state.session.begin()
+            sigterm.mark_on_arrival()
+
+
+def _arm_exit() -> None:
+    if not _state.exit_armed:
+        _state.exit_armed = True
+        atexit.register(_exit)
+        processes = sys.modules.get("multiprocessing.process")
+        if processes and processes.parent_process():  # a forked child runs no atexit, and a spawned one hides its error
+            sys.modules["multiprocessing.util"].Finalize(None, _exit, exitpriority=0)
+
+
+def _exit() -> None:
+    """Also stops the threads: one that wakes inside torch while the interpreter finalises would abort the process."""
+    with channel.guard("probe"), _state.lock:
+        if _state.session is None or _state.exited:
+            return
+        _state.exited = True
+        error = _describe(sys.exc_info()[1] or getattr(sys, "last_value", None))
+        if _state.left is None:
+            _state.session.end(time.time(), error)
+        elif error and _state.left.failing:  # `finally: destroy_process_group()` is when its peers lost it
+            _state.session.end(_state.left.at, error)
+
+
+def _describe(error: BaseException | None) -> str:
+    if isinstance(error, SystemExit):
+        if not error.code:
+            return ""
+        error = error.__context__ or error  # mp.spawn turns an exception into an exit status
+    return "" if error is None else f"{type(error).__name__}: {error}"[:300]

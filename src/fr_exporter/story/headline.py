@@ -1,0 +1,53 @@
+"""The first two seconds: who, and what to do next."""
+
+from collections.abc import Iterable
+
+from fr_exporter.model.snapshot import Job
+from fr_exporter.model.verdict import Cause, State
+from fr_exporter.story.cast import counted, fold, named
+
+_URGENCY = (State.DESYNC, State.STALLED, State.NO_DATA, State.HEALTHY)
+_ADVICE = {
+    Cause.ABSENT: "Find what runs in place of that call: read the rank's stack and log, and check its data loader.",
+    Cause.FROZEN: "A GPU has stopped finishing work. Look for Xid errors and link faults on that node.",
+    Cause.MISMATCH: "Look for a branch or a shape that depends on the rank's own data.",
+    Cause.DEADLOCK: "Look for a branch that changes the order of its collectives.",
+    Cause.UNRESPONSIVE: "Take its stack from outside, with py-spy dump, and check its node for memory pressure.",
+    Cause.DEAD: "Read the end of its log, and its node's kernel log for an out-of-memory kill.",
+}
+_SOURCES = {"probe": "live, from the probe", "dumps": "from dumps", "control_plane": "live, from the control plane"}
+
+
+def by_urgency(jobs: Iterable[Job]) -> list[Job]:
+    return sorted(jobs, key=lambda job: (_URGENCY.index(job.verdict.state), -(job.started_at or 0.0)))
+
+
+def headline(job: Job) -> str:
+    verdict = job.verdict
+    if culprits := [culprit.rank for culprit in verdict.culprits]:
+        return f"{named(culprits).capitalize()} {'holds' if len(culprits) == 1 else 'hold'} up the job"
+    if verdict.state in (State.DESYNC, State.STALLED):
+        return f"No proven culprit; check {named(verdict.suspects)}" if verdict.doubts else "No culprit in sight"
+    return "Nothing is stuck" if verdict.state is State.HEALTHY else "Nothing to judge by"
+
+
+def advice(job: Job) -> str:
+    verdict = job.verdict
+    if verdict.culprits:
+        return " ".join(_ADVICE[cause] for cause in list(dict.fromkeys(c.cause for c in verdict.culprits))[:2])
+    if verdict.state is State.STALLED and job.world.live and len(job.world.ranks) < job.world.size:
+        return f"This exporter sees only {named(list(job.world.ranks))}. The alert joins every pod's view."
+    if verdict.state is State.STALLED and not verdict.doubts:
+        return "No rank is seen to be missing. Look at the network between those that wait."
+    return ""
+
+
+def circumstances(job: Job) -> list[str]:
+    world = job.world
+    seen = counted(world.size, "rank")
+    if len(world.ranks) < world.size:
+        seen = f"{len(world.ranks):,} of {seen} in sight" + (f" ({fold(list(world.ranks), 24)})" if world.ranks else "")
+    facts = [seen, _SOURCES.get(job.source, job.source), *([f"attempt {job.attempt}"] if job.attempt else [])]
+    if any(rank.partial for rank in world.ranks.values()):
+        facts.append("partial view: collectives in CUDA graphs are not recorded")
+    return facts

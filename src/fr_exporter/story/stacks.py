@@ -1,0 +1,45 @@
+"""Stacks, grouped by sameness."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from fr_exporter.model.trace import Frame
+from fr_exporter.story.cast import Cast, Role
+from fr_exporter.story.summary import own_frame
+
+MAX_STACKS = 8
+
+
+@dataclass(frozen=True)
+class Stack:
+    role: Role
+    ranks: tuple[int, ...]
+    what: str  # what the frames are of
+    frames: tuple[Frame, ...]  # innermost first
+    own: Frame | None
+
+
+@dataclass(frozen=True)
+class Stacks:
+    shown: tuple[Stack, ...]
+    left_out: int  # ranks
+
+
+def stacks(cast: Cast) -> Stacks:
+    alike: dict[tuple[Role, str, tuple[Frame, ...]], list[int]] = defaultdict(list)
+    for number, rank in cast.world.ranks.items():
+        if rank.stack:
+            alike[cast.role(number), "now in" if cast.world.live and not rank.end else "last in", rank.stack].append(
+                number
+            )
+        elif rank.last_call:
+            what = "unfinished call from" if rank.unfinished else "last call from"
+            alike[cast.role(number), what, rank.last_call].append(number)
+    ordered = sorted(alike.items(), key=lambda item: (cast.focus not in item[1], item[0][0], -len(item[1])))
+    return Stacks(
+        tuple(
+            Stack(role, tuple(ranks), what, frames, own_frame(frames))
+            for (role, what, frames), ranks in ordered[:MAX_STACKS]
+        ),
+        sum(len(ranks) for _, ranks in ordered[MAX_STACKS:]),
+    )

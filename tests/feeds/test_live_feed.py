@@ -1,0 +1,80 @@
+"""Stats files written here, from a version-1 recording of a real gloo hang."""
+
+import gzip
+import json
+import os
+import random
+
+import pytest
+
+from fr_exporter.collectors.registry import SUCCESS, samples
+from fr_exporter.feeds.decoding.pool import Pool
+from fr_exporter.feeds.settings import Settings
+from fr_exporter.feeds.stats.feed import LiveFeed
+from fr_exporter.monitor.merge import snapshot_of
+from fr_exporter.recorder.refusal import Limits
+from fr_exporter.stats.layout import CAPACITIES
+from fr_exporter.stats.reader import read_stats
+from fr_exporter.stats.writer import StatsWriter
+from fr_exporter.web.report import report
+from tests.support.fuzz import mutate
+from tests.support.rig import ROOT, wait_for
+
+EXAMPLES = int(os.environ.get("PROPERTY_EXAMPLES", "400"))
+
+
+@pytest.fixture
+def recorded(tmp_path):
+    (tmp_path / "stats").mkdir()
+    for file in (ROOT / "tests/stats/fixtures/ranks-v1").iterdir():
+        (tmp_path / "stats" / file.stem).write_bytes(gzip.decompress(file.read_bytes()))
+    return tmp_path / "stats"
+
+
+def test_version_1_rank_sections_and_samples_are_read_whole(recorded):
+    feed = LiveFeed(Settings(), Pool(Limits()), str(recorded))
+    try:
+        view = wait_for(lambda: (view := feed.poll()).files_read == 2 and view, "both samples")
+    finally:
+        feed.close()
+    (job,) = view.jobs
+    waiting, stuck = job.world.ranks.values()
+    assert (job.name, job.world.size, view.unreadable) == ("llama", 2, ())
+    assert [rank.positions["gloo:0"][:2] for rank in (waiting, stuck)] == [(11, 10), (10, 10)]
+    assert (str(waiting.pending["gloo:0"].call.signature), waiting.timeout) == ("all_reduce(8 Float)", 600)
+    assert (stuck.stack[0].function, stuck.probe.host, stuck.probe.dump_path) == (
+        "hold_until_released",
+        "node-0",
+        "/dumps/rank_1",
+    )
+
+
+def test_rank_sections_with_fields_of_the_wrong_type_or_value(recorded):
+    sections = {name: json.loads(s.payload) for name, s in read_stats(str(recorded / "0.frstats")).sections.items()}
+    sections |= {"pause": {"reason": "checkpoint", "until": 1}, "end": {"epoch": 7, "at": 1, "error": "ValueError: x"}}
+    for file in recorded.glob("*.trace"):
+        file.unlink()
+    (recorded / "0.frstats").unlink()
+    other, refused = (recorded / "1.frstats").read_bytes(), 0
+    for seed in range(2 * EXAMPLES):
+        (recorded / "1.frstats").write_bytes(other)
+        dice, writer = random.Random(seed), StatsWriter(str(recorded))
+        damaged = dice.choice(["process", "rank", "rank", "pulse", "pulse", "stack", "pause", "end"])
+        for name, section in json.loads(json.dumps(sections)).items():
+            payload = json.dumps(mutate(section, dice) if name == damaged else section).encode()
+            writer.write(name, payload[: CAPACITIES[name]])
+        writer.close()
+        feed = LiveFeed(Settings(), Pool(Limits()), str(recorded))
+        try:
+            snapshot = snapshot_of([feed.poll()], Settings(), 0)
+            assert all(sample.value for sample in samples(snapshot)[SUCCESS])
+            json.dumps(report(snapshot), allow_nan=False)
+        except Exception as error:
+            raise AssertionError(f"seed {seed}") from error
+        finally:
+            feed.close()
+        assert any(1 in job.world.ranks for job in snapshot.jobs) or damaged == "rank"
+        refused += bool(snapshot.unreadable)
+        for file in recorded.iterdir():
+            file.unlink()
+    assert EXAMPLES / 4 < refused < 2 * EXAMPLES
