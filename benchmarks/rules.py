@@ -17,6 +17,7 @@ import psutil
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.rank import Group, Pending, Position, Probe, Rank, Usage
 from fr_exporter.model.records import EventCache, Records
+from fr_exporter.model.sight import Gap, Sight
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.timings import Timings
 from fr_exporter.model.trace import Call, EntryState, Signature, Trace
@@ -78,12 +79,15 @@ def one_rank(number: int, size: int, hung: bool, now: float) -> Rank:
     waits = WAITED_IN if hung and number != CULPRIT else 0
     positions = {group.label: waiting if index < waits else finished for index, group in enumerate(groups)}
     probe = Probe(f"host-{number // POD}", number % POD, waiting_seconds=1.0, usage=Usage(1.0, 1, "sleeping"))
-    return Rank(number, now, 400.0 if hung else 0.0, groups, positions, trace=last_step(groups), probe=probe)
+    idle, sight = 400.0 if hung else 0.0, Sight.at(now, watched=True)
+    return Rank(number, now, idle, groups, positions, trace=last_step(groups), probe=probe, sight=sight)
 
 
 def one_pod(first: int, size: int, hung: bool, now: float) -> bytes:
     ranks = {number: one_rank(number, size, hung, now) for number in range(first, first + POD)}
-    world = World(size, ranks, {group.label: group for rank in ranks.values() for group in rank.groups}, live=True)
+    world = World(
+        size, ranks, {group.label: group for rank in ranks.values() for group in rank.groups}, Gap.OUT_OF_SCOPE
+    )
     job = Job(
         "llama", "w", "probe", world, judge(world, 10), Timings(delays=dict.fromkeys(ranks, 1.0)), "0", now - 3600
     )

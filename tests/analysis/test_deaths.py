@@ -6,7 +6,7 @@ import pytest
 
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.rank import End, Ending, Probe
-from tests.support.story import Story, blamed, world_of
+from tests.support.story import Story, blamed, watched, world_of
 
 
 def vanished(at):
@@ -22,7 +22,7 @@ def verdict(ends, waiting=(), waited=0.0):
     story.call(by=list(waiting), finished=False)
     world = world_of(story.dumps())
     ranks = {n: replace(rank, idle_seconds=waited, probe=Probe(end=ends.get(n))) for n, rank in world.ranks.items()}
-    return judge(replace(world, ranks=ranks, live=True), 10)
+    return judge(watched(replace(world, ranks=ranks)), 10)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.histogram import Histogram
 from fr_exporter.model.rank import Group, Pending, Position, Probe, Rank
 from fr_exporter.model.records import EventCache, Records
+from fr_exporter.model.sight import Gap, Sight
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.timings import Timings
 from fr_exporter.model.trace import Call, Signature
@@ -48,8 +49,12 @@ with probe.weight_sync() as sync, sync.actor("engine-1"):
 """
 
 
+def seen_now():
+    return Sight.at(time.time(), watched=True)
+
+
 def job(name, size, ranks, timings=None):
-    world = World(size, {rank.rank: rank for rank in ranks}, {g.label: g for g in ranks[0].groups}, live=True)
+    world = World(size, {rank.rank: rank for rank in ranks}, {g.label: g for g in ranks[0].groups}, Gap.OUT_OF_SCOPE)
     return Job(name, "w", "probe", world, judge(world, 10), timings or Timings(), "0", 1.0)
 
 
@@ -58,7 +63,8 @@ def hung(numbers):
     pending = Pending(11, Call(Signature("all_reduce", "8", "Float"), "", "", synchronising=True), 11)
     positions = {False: Position(11, 10, 10, 10, pending, 600), True: Position(10, 10, 10, 10, None, 600)}
     ranks = [
-        Rank(n, time.time(), 360, (group,), {"nccl:0": positions[n == CULPRIT]}, probe=Probe("h")) for n in numbers
+        Rank(n, time.time(), 360, (group,), {"nccl:0": positions[n == CULPRIT]}, probe=Probe("h"), sight=seen_now())
+        for n in numbers
     ]
     return exposition(Snapshot(jobs=(job("hung", 1000, ranks),), node="node-7"))
 
@@ -68,7 +74,10 @@ def slow(t):
     groups = (Group("nccl:0", "", range(24), True), Group("nccl:1", "mesh_tp", range(24), True))
     positions = {"nccl:0": Position(int(200 * t), int(200 * t)), "nccl:1": Position(int(2000 * t), int(2000 * t))}
     waited = {n: t * (0.1 if n == STRAGGLER else 0.9) for n in range(24)}
-    ranks = [Rank(n, time.time(), 0, groups, positions, probe=Probe("h", waiting_seconds=waited[n])) for n in range(24)]
+    ranks = [
+        Rank(n, time.time(), 0, groups, positions, probe=Probe("h", waiting_seconds=waited[n]), sight=seen_now())
+        for n in range(24)
+    ]
     durations, skews = (Histogram((0.01, 0.1), counts, t) for counts in ((0, int(99 * t), 0), (int(99 * t), 0, 0)))
     kind = ("all_reduce", "mesh_tp")
     caches = {("w", n, "estimated"): EventCache(int(1e4 * t), int(1e4 * t), 12) for n in range(24)}

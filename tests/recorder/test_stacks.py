@@ -1,5 +1,7 @@
 import pytest
 
+from fr_exporter.model.rank import Rank
+from fr_exporter.model.sight import Sight
 from fr_exporter.model.trace import Frame
 from fr_exporter.recorder.stacks import hidden_wait
 
@@ -17,9 +19,10 @@ LOADER = [
 
 def reason(frames, names=(), helpers=(), partial=False, background_waits=False):
     stack = [Frame(function, file, 1) for function, file in [*frames, TRAIN]]
-    return hidden_wait(
+    wait = hidden_wait(
         stack, names, [Frame(name, C10D, 1) for name in helpers], partial=partial, background_waits=background_waits
     )
+    return Rank(0, 0, 0, hidden_wait=wait, stack=tuple(stack), sight=Sight.at(0)).hidden_reason
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from tests.support.exporter import COMMAND
 from tests.support.prometheus import exposition, many_exporters, prometheus
 from tests.support.rig import shared
 from tests.support.simulation import simulate
-from tests.support.story import blamed, world_of
+from tests.support.story import blamed, watched, world_of
 
 SEEDS = int(os.environ.get("RULES_EXAMPLES", "60"))
 FIRST_SEED = int(os.environ.get("RULES_FIRST_SEED", "0"))
@@ -103,7 +103,7 @@ def cases(tmp_path_factory):
             return world_of({rank: dumps[rank] for rank in share})
 
         def probed(share, whole=whole):
-            return replace(whole, ranks={rank: whole.ranks[rank] for rank in share}, live=True)
+            return watched(whole, share)
 
         for source, world_with in [("dumps", dumped)] + [("probe", probed)] * job.complete:
             ranks = sorted(job.dumps if source == "dumps" else whole.ranks)

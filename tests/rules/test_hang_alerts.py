@@ -8,7 +8,9 @@ from dataclasses import replace
 import pytest
 
 from fr_exporter.analysis.verdict import judge
+from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import End, Ending, Group, Pending, Position, Probe, Rank, Transfer, Usage
+from fr_exporter.model.sight import Gap, Sight
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.trace import Call, Signature
 from fr_exporter.model.world import World
@@ -28,7 +30,8 @@ def rank(number, t, *, still_since=None, enqueued=10, unfinished=None, timeout=1
     done = enqueued - bool(pending)
     position = Position(enqueued, done, done, done, pending, timeout)
     idle = 0 if still_since is None else t - still_since
-    return Rank(number, t, idle, (ALL,), {ALL.label: position}, probe=Probe(host=f"host-{number // 2}", **probe))
+    probe = Probe(host=f"host-{number // 2}", **probe)
+    return Rank(number, t, idle, (ALL,), {ALL.label: position}, probe=probe, sight=Sight.at(t, watched=True))
 
 
 def running(number, t):
@@ -44,7 +47,8 @@ def idle(number, t, **options):
 
 
 def silent(last_seen, t, **probe):
-    return replace(last_seen, probe=replace(last_seen.probe, silent_seconds=t - last_seen.seen_at, **probe))
+    probe = replace(last_seen.probe, silent_seconds=t - last_seen.seen_at, **probe)
+    return replace(last_seen, probe=probe, sight=Sight.at(t, watched=True))
 
 
 def ended(last_seen, how, after=0.0):
@@ -56,7 +60,7 @@ def pods(ranks, layout=HALVES, *, world="w", attempt="0", started=1):
     snapshots = {}
     for pod, numbers in layout.items():
         groups = {group.label: group for number in numbers for group in ranks[number].groups}
-        seen = World(4, {number: ranks[number] for number in numbers}, groups, live=True)
+        seen = World(4, {number: ranks[number] for number in numbers}, groups, Gap.OUT_OF_SCOPE)
         job = Job("llama", world, "probe", seen, judge(seen, 10), attempt=attempt, started_at=started)
         snapshots[pod] = Snapshot(jobs=(job,), node=f"node-{pod}")
     return snapshots
@@ -360,7 +364,7 @@ def test_a_pod_that_vanishes_is_reported_and_its_victims_are_not_blamed(expect):
 
 
 def test_a_rank_that_waits_out_of_sight_is_never_blamed(expect):
-    timeline = job(waiting, lambda number, t: replace(idle(number, t), hidden_wait="waits in the store"), ALONE)
+    timeline = job(waiting, lambda number, t: replace(idle(number, t), hidden_wait=HiddenWait.STORE), ALONE)
     expect(timeline, {55: [], 60: [STALLED], 100: [STALLED, NEAR]})
 
 

@@ -4,8 +4,10 @@ import json
 import os
 import pickle
 import time
+from dataclasses import replace
 
 from fr_exporter.analysis.verdict import judge
+from fr_exporter.model.sight import Gap, Sight
 from fr_exporter.recorder.assemble import assemble
 from fr_exporter.recorder.load import load
 from fr_exporter.recorder.refusal import Limits
@@ -177,6 +179,13 @@ def write_dumps(folder, dumps, name="rank_{}"):
 def world_of(dumps):
     loaded = [load(pickle.dumps(document, 2), rank, written, Limits()) for rank, (document, written) in dumps.items()]
     return assemble(loaded, {})
+
+
+def watched(world, ranks=None):
+    """As the probes of one pod would show the same ranks, or some of them."""
+    seen = {n: world.ranks[n] for n in (world.ranks if ranks is None else ranks)}
+    seen = {n: replace(rank, sight=Sight.at(rank.seen_at, watched=True)) for n, rank in seen.items()}
+    return replace(world, ranks=seen, gap=Gap.OUT_OF_SCOPE)
 
 
 def verdict_on(dumps, stall_after=10):

@@ -7,6 +7,7 @@ import pytest
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.cli.terminal_story import story as terminal_story
 from fr_exporter.model.rank import Group, Pending, Position, Rank
+from fr_exporter.model.sight import Gap, Sight
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.world import World
@@ -17,11 +18,11 @@ from fr_exporter.story.stacks import stacks
 from fr_exporter.story.timeline import timelines
 from fr_exporter.web.page import Query, saved_page, served_page
 from tests.support.simulation import simulate
-from tests.support.story import Story, world_of
+from tests.support.story import Story, watched, world_of
 
 
 def job_of(world):
-    return Job("job", "world", "dumps", world, judge(world, 10))
+    return Job("job", "world", "dumps" if world.gap is Gap.MISSING else "probe", world, judge(world, 10))
 
 
 def cast_of(story, **options):
@@ -46,9 +47,11 @@ def mesh_without(absent, size, tp=8):
             at = positions[waits].enqueued
             positions[waits] = Position(at + 1, at, pending=Pending(at + 1))
         stack = tuple(Frame("step", "train.py", number + depth) for depth in range(8))
-        return Rank(number, 0.0, 60.0, (groups["0"], groups[own]), positions, stack=stack)
+        return Rank(
+            number, 0.0, 60.0, (groups["0"], groups[own]), positions, stack=stack, sight=Sight.at(0.0, watched=True)
+        )
 
-    return job_of(World(size, {number: rank(number) for number in range(size)}, groups, live=True))
+    return job_of(World(size, {number: rank(number) for number in range(size)}, groups, Gap.OUT_OF_SCOPE))
 
 
 @pytest.mark.parametrize(
@@ -93,7 +96,7 @@ def test_a_deadlock_is_a_cycle_and_its_timeline_shows_the_order_that_was_left():
 def test_a_sidecar_that_sees_only_waiters_points_out_of_its_sight_and_at_no_culprit():
     story = Story(4).run()
     story.call(by=[0, 1], finished=False)
-    cast = Cast(job_of(replace(world_of(story.dumps(without=[2, 3])), live=True)))
+    cast = Cast(job_of(watched(world_of(story.dumps(without=[2, 3])))))
     assert {node.ranks: node.role for node in chain(cast).nodes} == {(2, 3): Role.SUSPECT, (0, 1): Role.WAITING}
     assert arrows(cast) == {((0, 1), (2, 3))}
 

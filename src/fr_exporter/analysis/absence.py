@@ -34,7 +34,7 @@ def blame_awaited(
                 yield _blame_silence(world, world.ranks[number], wait, what)
             elif activity[number] in (Activity.IDLE, Activity.BLOCKED):
                 yield Doubt((number,), f"its recorder does not say whether it has called {what}")
-        if wait.sequence and not wait.awaited and world.live:  # stopped inside the call
+        if wait.sequence and not wait.awaited:  # stopped inside the call
             for rank in world.members_in_sight(wait.group):
                 position = rank.positions.get(wait.group)
                 if activity[rank.rank] is Activity.SILENT and position and (position.completed or 0) < wait.sequence:
@@ -46,9 +46,9 @@ def _blame_absence(
 ) -> Culprit | Doubt | None:
     """None for a rank that waits itself, is on its way, or is excused."""
     number, what = rank.rank, describe(world, wait.group, wait.sequence, wait.op)
-    if doing in (Activity.PAUSED, Activity.DEAD, Activity.FAILED) or (world.live and doing is Activity.RUNNING):
+    if doing in (Activity.PAUSED, Activity.DEAD, Activity.FAILED) or (rank.sight.watched and doing is Activity.RUNNING):
         return None
-    if not world.live:
+    if not rank.sight.watched:
         if doing is Activity.RUNNING and rank.seen_at - rank.idle_seconds > wait.since + stall_after / 2:
             return None
         # A moment's dump of a rank between two calls shows nothing: it may have gone on, and be waiting elsewhere.
@@ -58,8 +58,8 @@ def _blame_absence(
             return Doubt((number,), _TOO_EARLY)
     if rank.unfinished:
         return None
-    if doing is Activity.BLOCKED or (rank.hidden_wait and not world.live):
-        return Doubt((number,), rank.hidden_wait or "its probe was busy or has stood down")
+    if doing is Activity.BLOCKED or (rank.hidden_wait and not rank.sight.watched):
+        return Doubt((number,), rank.hidden_reason or "its probe was busy or has stood down")
     if wait.retired:
         return Doubt((number,), f"never called {what}, which its peers show as finished, so it failed")
     verb = "exited without calling" if doing is Activity.EXITED else "never called"

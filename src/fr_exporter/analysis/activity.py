@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from fr_exporter.model.rank import IN_A_TRANSFER, NEARLY_TIMED_OUT, Ending, Rank
+from fr_exporter.model.hidden_wait import HiddenWait
+from fr_exporter.model.rank import NEARLY_TIMED_OUT, Ending, Rank
 from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Wait
 from fr_exporter.model.world import World
 
@@ -25,7 +26,7 @@ def blame_death(world: World, activity: Mapping[int, Activity], waits: list[Wait
     in_groups = {label for label in {wait.group for wait in waits} if dead[0] in (world.groups[label].members or ())}
     harmed = bool(in_groups) or any(_fell(world.ranks[n]) for n, doing in activity.items() if doing is Activity.FAILED)
     harmed = harmed or any(
-        r.hidden_wait == IN_A_TRANSFER and activity[n] is Activity.BLOCKED for n, r in world.ranks.items()
+        r.hidden_wait is HiddenWait.TRANSFER and activity[n] is Activity.BLOCKED for n, r in world.ranks.items()
     )
     if len(dead) == 1 and harmed:
         end = world.ranks[dead[0]].end

@@ -9,7 +9,9 @@ from fr_exporter.analysis.deadlock import find_deadlocks, queue_waits
 from fr_exporter.analysis.frozen import find_frozen
 from fr_exporter.analysis.mismatch import blame_mismatches, find_mismatches
 from fr_exporter.analysis.waits import find_failed_waits, find_waits, unseen_members
-from fr_exporter.model.rank import IN_A_TRANSFER, Ending
+from fr_exporter.model.hidden_wait import HiddenWait
+from fr_exporter.model.rank import Ending
+from fr_exporter.model.sight import Gap
 from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, State, Verdict, Wait
 from fr_exporter.model.world import World
 
@@ -23,7 +25,7 @@ def judge(world: World, stall_after: float) -> Verdict:
         return Verdict(State.NO_DATA, activity=activity)
 
     failed = find_failed_waits(world, stall_after)
-    outdated = set() if world.live else _outdated(world, failed)
+    outdated = set() if world.gap is not Gap.MISSING else _outdated(world, failed)
     activity |= dict.fromkeys(outdated, Activity.RUNNING)
     counted = (Activity.RUNNING, Activity.WAITING, Activity.FAILED)
     in_something = [r for n, r in world.ranks.items() if activity[n] in counted and n not in outdated and r.unfinished]
@@ -32,11 +34,13 @@ def judge(world: World, stall_after: float) -> Verdict:
     waits = lasting + failed
     waiting = {number for wait in waits for number in wait.waiters}
     waiting |= {rank.rank for rank in stuck if rank.busy or rank.transfers}
-    waiting |= {n for n, r in world.ranks.items() if activity[n] is Activity.BLOCKED and r.hidden_wait == IN_A_TRANSFER}
+    waiting |= {
+        n for n, r in world.ranks.items() if activity[n] is Activity.BLOCKED and r.hidden_wait is HiddenWait.TRANSFER
+    }
 
     # Live, a trace is evidence only while its rank stands still. A dump's is evidence whatever happened next.
-    witnesses = [r for n, r in world.ranks.items() if not world.live or activity[n] is not Activity.RUNNING]
-    mismatches = find_mismatches(world, witnesses) if waiting or not world.live else []
+    witnesses = [r for n, r in world.ranks.items() if world.gap is Gap.MISSING or activity[n] is not Activity.RUNNING]
+    mismatches = find_mismatches(world, witnesses) if waiting or world.gap is Gap.MISSING else []
     muddled = {mismatch.group for mismatch in mismatches if mismatch.blocking}
     gone = [n for n, doing in activity.items() if doing in (Activity.DEAD, Activity.SILENT)]
     culprits, doubts = _collect(
@@ -62,14 +66,14 @@ def judge(world: World, stall_after: float) -> Verdict:
         if len(world.set_aside) > len(world.ranks):
             doubts |= {number: Doubt((number,), reason) for number, reason in world.set_aside.items()}
         # Counters with no entries have no times, so they cannot show that what is unfinished is only passing.
-        untimed = not world.live and in_something and not any(rank.trace for rank in world.ranks.values())
+        untimed = world.gap is Gap.MISSING and in_something and not any(rank.trace for rank in world.ranks.values())
         state = State.NO_DATA if doubts or untimed else State.HEALTHY
 
     if state in (State.DESYNC, State.STALLED):
         unexplained = not (culprits or doubts)
         more = _doubt_the_unseen(world, activity, waits, waiting | lost_a_peer, unexplained)
         culprits, doubts = _collect(culprits.values(), doubts.values(), more)
-    activity |= {n: Activity.IDLE for n, c in culprits.items() if c.cause is Cause.ABSENT and not world.live}
+    activity |= {n: Activity.IDLE for n, c in culprits.items() if c.cause is Cause.ABSENT and world.gap is Gap.MISSING}
     return Verdict(
         state,
         tuple(culprits[number] for number in sorted(culprits)),
@@ -114,7 +118,7 @@ def _outdated(world: World, failed: list[Wait]) -> set[int]:
 
 def _only_trails(world: World, wait: Wait) -> bool:
     """Gloo retires an entry a moment after the call has returned."""
-    if wait.sequence is None or wait.awaited or world.groups[wait.group].on_device or world.live:
+    if wait.sequence is None or wait.awaited or world.groups[wait.group].on_device or world.gap is not Gap.MISSING:
         return False
     positions = (rank.positions.get(wait.group) for rank in world.members_in_sight(wait.group))
     return any(position and position.synchronised >= wait.sequence for position in positions)
@@ -124,11 +128,13 @@ def _doubt_the_unseen(
     world: World, activity: Mapping[int, Activity], waits: list[Wait], waiting: set[int], unexplained: bool
 ) -> Findings:
     """Ranks out of sight are normal for a sidecar, so there they are suspects only if nobody else is."""
-    if unexplained or not world.live:
+    if unexplained or world.gap is Gap.MISSING:
         for wait in {(w.group, w.sequence or w.waiters): w for w in waits}.values():
-            if (wait.unseen or not wait.awaited) and not (world.live and wait.unseen > _MOST_LISTED_BY_A_SIDECAR):
+            if (wait.unseen or not wait.awaited) and not (
+                world.gap is not Gap.MISSING and wait.unseen > _MOST_LISTED_BY_A_SIDECAR
+            ):
                 for number in unseen_members(world, wait):
-                    fallback = "out of this exporter's sight" if world.live else "its dump is missing"
+                    fallback = "out of this exporter's sight" if world.gap is not Gap.MISSING else "its dump is missing"
                     yield Doubt((number,), world.set_aside.get(number, fallback))
     # Where the recorder cannot say who is waited on, a rank that waits in nothing cannot be ruled out.
     placed = {number for wait in waits if not world.groups[wait.group].inferred for number in wait.waiters}

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from fr_exporter.model.rank import NEARLY_TIMED_OUT, Rank, Transfer
+from fr_exporter.model.sight import Gap
 from fr_exporter.model.verdict import Wait
 from fr_exporter.model.world import World
 
@@ -124,7 +125,7 @@ def _failed_wait(world: World, label: str, sequence: int, ranks: list[Rank]) -> 
     unseen = len(world.groups[label].members or ()) - len(members)
     if world.groups[label].inferred and len(members) < _widest_like(world, label):
         unseen = world.size - len(world.ranks)
-    if not behind and not (unseen and timed_out and not world.live):
+    if not behind and not (unseen and timed_out and world.gap is Gap.MISSING):
         return None
     return _wait(label, sequence, call.op, ranks, behind, (), unseen, retired=True)
 

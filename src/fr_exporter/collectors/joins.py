@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from fr_exporter.collectors.metric import RANK, WORLD, Metric, Sample
 from fr_exporter.model.rank import Rank
+from fr_exporter.model.sight import Gap
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.trace import EntryState
 from fr_exporter.model.verdict import Activity
@@ -83,7 +84,7 @@ def collect_job(job: Job) -> Iterator[Sample]:
         for label, position in rank.positions.items():
             if label in shared:
                 finished = position.confirmed if job.world.groups[label].on_device else position.completed or 0
-                basis = "" if job.world.live or (rank.trace and label in rank.trace.labels) else "counter"
+                basis = "" if job.live or (rank.trace and label in rank.trace.labels) else "counter"
                 confirmed[label, basis] = max(confirmed.get((label, basis), 0), finished)
                 if activity in _MAY_BE_ABSENT:
                     yield RESTING((*who, label, basis), position.enqueued)
@@ -93,14 +94,14 @@ def collect_job(job: Job) -> Iterator[Sample]:
             left = {t.group: 0 for t in rank.transfers} | {g: pending.sequence for g, pending in rank.pending.items()}
             yield from (LEFT_IN((*who, label), sequence) for label, sequence in left.items())
     yield from (CONFIRMED((job.name, job.label, *key), sequence) for key, sequence in confirmed.items() if sequence)
-    if shared and not job.world.live:
+    if shared and not job.live:
         traces = [rank.trace for rank in job.world.ranks.values() if rank.trace]
         used = {t.labels[index] for t in traces for index in set(t.group[t.sequence == 0].tolist())}
         yield from (TRANSFERS((job.name, job.label, label), 1) for label in sorted(used & shared))
 
 
 def _summaries(job: Job) -> Iterator[Sample]:
-    world, activity, live = (job.name, job.label), job.verdict.activity, job.world.live
+    world, activity, live = (job.name, job.label), job.verdict.activity, job.live
     for doing, count in Counter(activity.values()).items():
         yield RANKS((*world, doing.value), count)
     moved = {n: r.seen_at - r.idle_seconds for n, r in job.world.ranks.items() if math.isfinite(r.idle_seconds)}
@@ -119,7 +120,7 @@ def _summaries(job: Job) -> Iterator[Sample]:
 
 def _reaches_out(world: World, label: str) -> bool:
     group = world.groups[label]
-    if not world.live and not group.on_device:  # gloo's dumps do not say who the members are
+    if world.gap is Gap.MISSING and not group.on_device:  # gloo's dumps do not say who the members are
         return True
     members = group.members or ()
     return len(members) > len(world.ranks) or any(number not in world.ranks for number in members)

@@ -51,7 +51,7 @@ def collect_job(job: Job) -> Iterator[Sample]:
     suspects = verdict.suspects
     yield SUSPECTS(world, len(suspects))
     for number in [n for n in suspects if n in ranks] + [n for n in suspects if n not in ranks][
-        : 0 if job.world.live else _UNSEEN_SUSPECTS
+        : 0 if job.live else _UNSEEN_SUSPECTS
     ]:
         yield SUSPECT((*world, str(number)), 1)
     for mismatch in verdict.mismatches:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
+from fr_exporter.model.hidden_wait import REASONS, HiddenWait
+from fr_exporter.model.sight import Sight
 from fr_exporter.model.trace import Call, Frame, Trace
 
 Members = range | tuple[int, ...]
 
 NEARLY_TIMED_OUT = 0.9  # the share of a timeout after which a wait is taken to have used it up
-IN_A_TRANSFER = "waits in a send or receive, or a monitored barrier, which gloo does not record"
 
 
 class Group(NamedTuple):
@@ -96,14 +97,14 @@ class Probe:
 @dataclass(frozen=True, slots=True, eq=False)
 class Rank:
     rank: int
-    seen_at: float  # when this was true, on the wall clock
+    seen_at: float  # when this was true, on the judge's clock; for a silent rank, long before its sight
     idle_seconds: float  # without progress by then; infinite where it has never been seen to move
     groups: tuple[Group, ...] = ()
     positions: Mapping[str, Position] = field(default_factory=dict)  # by group label; absent where unknown
     transfers: tuple[Transfer, ...] = ()
     unplaced: tuple[int, ...] = ()  # counters that belong to no known group, or may count sends and receives
     busy: bool = False  # something is unfinished that is neither a position nor a transfer
-    hidden_wait: str = ""  # why it may be waiting where the recorder cannot see
+    hidden_wait: HiddenWait | None = None
     background: frozenset[str] = frozenset()  # groups that only a thread beside the training uses
     partial: bool = False  # some collectives run in CUDA graphs, out of the recorder's sight
     unrecorded_transfers: bool = False  # it sends or receives on gloo, which leaves no entry
@@ -111,6 +112,7 @@ class Rank:
     last_call: tuple[Frame, ...] = ()  # innermost first: where it called its oldest unfinished op, or else its last
     stack: tuple[Frame, ...] = ()  # innermost first: where its training thread is now
     probe: Probe | None = None
+    sight: Sight = field(kw_only=True)
 
     @property
     def pending(self) -> dict[str, Pending]:
@@ -126,6 +128,13 @@ class Rank:
         """The shortest timeout of what it waits in."""
         timeouts = [self.positions[g].timeout for g in self.pending] + [t.timeout for t in self.transfers]
         return min(filter(None, timeouts), default=None)
+
+    @property
+    def hidden_reason(self) -> str:
+        if self.hidden_wait is None:
+            return ""
+        calls = [frame.function for frame in self.stack[:4] if "torch/distributed/" in frame.file]
+        return REASONS[self.hidden_wait].format(call=calls[-1] if calls else "torch.distributed")
 
     @property
     def end(self) -> End | None:

@@ -23,6 +23,10 @@ class Job:
     started_at: float | None = None
     folder: str = ""  # of its dumps
 
+    @property
+    def live(self) -> bool:
+        return self.source != "dumps"
+
 
 @dataclass(frozen=True, slots=True)
 class Unreadable:

@@ -2,6 +2,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from fr_exporter.model.rank import Group, Rank
+from fr_exporter.model.sight import Gap
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -11,8 +12,8 @@ class World:
     size: int
     ranks: Mapping[int, Rank]  # by rising rank
     groups: Mapping[str, Group]
-    live: bool = False  # seen now, all at once; dumps are each from a moment of their own
-    set_aside: Mapping[int, str] = field(default_factory=dict)  # ranks whose dump cannot be used, and why
+    gap: Gap = Gap.MISSING
+    set_aside: Mapping[int, str] = field(default_factory=dict)  # ranks out of sight for a reason of their own
 
     def members_in_sight(self, label: str) -> list[Rank]:
         members = self.groups[label].members or ()

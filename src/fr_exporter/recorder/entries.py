@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import Group, Position, Transfer
 from fr_exporter.model.trace import Trace
 from fr_exporter.recorder.document import Document
@@ -63,7 +64,7 @@ def add_entries(dump: Dump, document: Document, ring: Ring, by_id: Mapping[int, 
         positions=positions,
         transfers=tuple(transfers.values()),
         busy=busy,
-        hidden_wait="its dump leaves open whether a send or receive has finished" if ring.doubtful else "",
+        hidden_wait=HiddenWait.UNCLEAR_TRANSFER if ring.doubtful else None,
         background=frozenset(by_id[pg_id].label for pg_id in background),
         partial=any(reading.partial for reading in readings.values()),
         trace=_trace(ring, {pg_id: by_id[pg_id].label for pg_id in sorted(readings)}),

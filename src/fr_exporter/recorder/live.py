@@ -3,12 +3,14 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import Pending, Position, Rank
+from fr_exporter.model.sight import Sight
 from fr_exporter.recorder.document import Status
 from fr_exporter.recorder.dump import Dump
 from fr_exporter.recorder.facts import Identity, Pulse, Stack
 from fr_exporter.recorder.links import pair_in_order
-from fr_exporter.recorder.stacks import IN_A_WEIGHT_SYNC, hidden_wait
+from fr_exporter.recorder.stacks import hidden_wait
 
 _SETTLED_SECONDS = 0.5  # a call raises the group's number a moment before the recorder's
 
@@ -42,7 +44,9 @@ class Memory:
         self.partial |= sample.rank.partial
 
 
-def live_rank(identity: Identity, pulse: Pulse, stack: Stack | None, memory: Memory, *, syncing: bool) -> Rank:
+def live_rank(
+    identity: Identity, pulse: Pulse, stack: Stack | None, memory: Memory, *, syncing: bool, now: float
+) -> Rank:
     sample = memory.sample
     trace = sample.rank.trace if sample else None
     rank = Rank(
@@ -52,9 +56,10 @@ def live_rank(identity: Identity, pulse: Pulse, stack: Stack | None, memory: Mem
         identity.groups,
         background=memory.background | identity.background,
         trace=trace,
+        sight=Sight.at(now, watched=True),
     )
     if pulse.recorder != "on":
-        reason = "its recorder is off" if pulse.recorder == "off" else "its probe has stood down"
+        reason = HiddenWait.RECORDER_OFF if pulse.recorder == "off" else HiddenWait.STOOD_DOWN
         return replace(rank, hidden_wait=reason)
 
     exact = sample if sample and sample.origin and sample.origin.progress == pulse.progress else None
@@ -64,12 +69,12 @@ def live_rank(identity: Identity, pulse: Pulse, stack: Stack | None, memory: Mem
     if stack and current:
         rank = _waiting_for_communicator(with_stack(rank, stack), identity, pulse, memory)
     if syncing:
-        rank = replace(rank, hidden_wait=IN_A_WEIGHT_SYNC)
+        rank = replace(rank, hidden_wait=HiddenWait.WEIGHT_SYNC)
     if rank.hidden_wait:
         memory.hidden_at = pulse.at
         return rank
     if not current:
-        return replace(rank, hidden_wait="its probe has not read its stack yet")
+        return replace(rank, hidden_wait=HiddenWait.STACK_UNREAD)
     if rank.unfinished:
         return rank
     # A rank that has just left a hidden wait has not been idle for the length of it.

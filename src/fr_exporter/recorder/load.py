@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import Position, Probe, Rank
+from fr_exporter.model.sight import Sight
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Trace
 from fr_exporter.recorder.decode import decode
@@ -16,7 +18,6 @@ from fr_exporter.recorder.live import with_stack
 from fr_exporter.recorder.ranks import read_dump
 from fr_exporter.recorder.records import amount, count
 from fr_exporter.recorder.refusal import Limits, Refused
-from fr_exporter.recorder.stacks import IN_A_WEIGHT_SYNC
 from fr_exporter.stats.layout import SNAPSHOT_KEY, SNAPSHOT_VERSION
 
 
@@ -78,6 +79,7 @@ def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
         partial=any(part.rank.partial for part in parts),
         unrecorded_transfers=any(part.rank.unrecorded_transfers for part in parts),
         trace=_merge([part.rank.trace for part in parts if part.rank.trace]),
+        sight=Sight.at(seen_at),
         probe=Probe(
             host=clean(str(raw.get("host", ""))),
             local_rank=identity.local_rank,
@@ -88,7 +90,7 @@ def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
     if raw.get("stack"):
         rank = with_stack(rank, read_stack(raw["stack"]))
     if raw.get("syncing"):
-        rank = replace(rank, hidden_wait=IN_A_WEIGHT_SYNC)
+        rank = replace(rank, hidden_wait=HiddenWait.WEIGHT_SYNC)
     return Dump(
         rank,
         identity.size,

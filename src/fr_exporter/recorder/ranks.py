@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fr_exporter.model.rank import Group, Rank
+from fr_exporter.model.sight import Sight
 from fr_exporter.recorder.document import Document, check_groups
 from fr_exporter.recorder.dump import UNKNOWN_BACKEND, Dump
 from fr_exporter.recorder.entries import add_entries
@@ -47,7 +48,7 @@ def read_dump(
         groups = _distrust_legacy(groups, links, ring)
 
     own_links = {(backend, pg_id): name for pg_id, name in links.items()} if from_probe else {}
-    dump = Dump(Rank(number, seen_at, math.inf), size, replica, backend, links=own_links)
+    dump = Dump(Rank(number, seen_at, math.inf, sight=Sight.at(seen_at)), size, replica, backend, links=own_links)
     by_id = {pg_id: groups[name] for pg_id, name in links.items()}
     if ring:
         dump = add_entries(dump, document, ring, by_id, training_thread)

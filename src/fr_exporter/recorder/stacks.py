@@ -3,11 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from fr_exporter.model.rank import IN_A_TRANSFER
+from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.trace import Frame
-
-IN_A_WEIGHT_SYNC = "waits inside a weight sync, which the recorder cannot see"
-BESIDE_A_RANK = "is a trainer's helper process, and may be waiting for that trainer"
 
 _TRANSFERS = {"send", "recv", "isend", "irecv", "batch_isend_irecv", "monitored_barrier"}
 _STORE_CALLS = {".get", ".multi_get", ".queue_pop"}
@@ -26,33 +23,33 @@ def hidden_wait(
     *,
     partial: bool,
     background_waits: bool,
-) -> str:
+) -> HiddenWait | None:
     """`frames` are innermost first. `names` are those on the innermost line: a call into C++ has no frame."""
     if not frames:
-        return "its stack could not be read"
+        return HiddenWait.STACK_UNREADABLE
     if any(frame.function == "_checkpointing_subprocess" for frame in frames):  # dcp.async_save's child
-        return BESIDE_A_RANK
+        return HiddenWait.HELPER_PROCESS
     inner = frames[0]
     in_c10d = [frame.function for frame in frames[:4] if _WAITING_MODULES.search(frame.file)]
     if _TRANSFERS.intersection(in_c10d) or inner.function == "_wait_batch_p2p":
-        return IN_A_TRANSFER
+        return HiddenWait.TRANSFER
     if in_c10d:
-        return f"waits in {in_c10d[-1]}, which the recorder cannot see"
+        return HiddenWait.TORCH_DISTRIBUTED
     if any(_RAY.search(frame.file) and frame.function in _RAY_WAITS for frame in frames[:6]):
-        return "waits in Ray, which the recorder cannot see"
+        return HiddenWait.RAY
     if _THREADING.search(inner.file):
         if _TRANSFERS.intersection(helper.function for helper in helpers):
-            return IN_A_TRANSFER
+            return HiddenWait.TRANSFER
         on_a_queue = any(frame.file.endswith(("/queue.py", "/queues.py")) for frame in frames[:3])
         waits = (background_waits or helpers) and not on_a_queue
-        return "waits for a thread that waits in torch.distributed" if waits else ""
+        return HiddenWait.THREAD if waits else None
     sleeps = bool({".sleep", "sleep"}.intersection(names))
     # A `get` that blocks with no Python frame under it is no dict's.
     if _STORE_CALLS.intersection(names) and not sleeps and not _STANDARD_LIBRARY.search(inner.file):
-        return "waits in the store or the like, which the recorder cannot see"
+        return HiddenWait.STORE_OR_THE_LIKE
     if ".wait" in names and not inner.file.endswith(("/subprocess.py", "/connection.py", "/selectors.py")):
-        return "waits on a handle or in the store, which the recorder cannot see"
+        return HiddenWait.HANDLE
     # Nearly any line can wait for the GPU, except one that sleeps or is in Python's own library.
     if partial and not (sleeps or _STANDARD_LIBRARY.search(inner.file)):
-        return "may be waiting for its GPU, which replays collectives that the recorder cannot see"
-    return ""
+        return HiddenWait.GRAPH_REPLAY
+    return None

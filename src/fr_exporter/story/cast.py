@@ -76,13 +76,11 @@ class Cast:
                 return f"is stuck at #{culprit.sequence} in {self.kind(culprit.group)}"
             return f"waits in {self.operation(wait)} in {self.kind(wait.group)}"
         if activity is Activity.RUNNING:
-            return "is running" if self.world.live else "was running"
+            return "is running" if rank.sight.watched else "was running"
         if activity is Activity.WAITING:
             return "waits in a send or receive" if rank.transfers else "has work unfinished"
-        if rank.hidden_wait:
-            return (
-                rank.hidden_wait if rank.hidden_wait.startswith(("waits", "is ")) else f"is still; {rank.hidden_wait}"
-            )
+        if reason := rank.hidden_reason:
+            return reason if reason.startswith(("waits", "is ")) else f"is still; {reason}"
         frame = own_frame(rank.stack)
         return f"is in {frame}" if frame else "waits in nothing"
 

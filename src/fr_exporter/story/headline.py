@@ -35,7 +35,7 @@ def advice(job: Job) -> str:
     verdict = job.verdict
     if verdict.culprits:
         return " ".join(_ADVICE[cause] for cause in list(dict.fromkeys(c.cause for c in verdict.culprits))[:2])
-    if verdict.state is State.STALLED and job.world.live and len(job.world.ranks) < job.world.size:
+    if verdict.state is State.STALLED and job.live and len(job.world.ranks) < job.world.size:
         return f"This exporter sees only {named(list(job.world.ranks))}. The alert joins every pod's view."
     if verdict.state is State.STALLED and not verdict.doubts:
         return "No rank is seen to be missing. Look at the network between those that wait."

@@ -29,7 +29,7 @@ def stacks(cast: Cast) -> Stacks:
     alike: dict[tuple[Role, str, tuple[Frame, ...]], list[int]] = defaultdict(list)
     for number, rank in cast.world.ranks.items():
         if rank.stack:
-            alike[cast.role(number), "now in" if cast.world.live and not rank.end else "last in", rank.stack].append(
+            alike[cast.role(number), "now in" if rank.sight.watched and not rank.end else "last in", rank.stack].append(
                 number
             )
         elif rank.last_call:

@@ -4,6 +4,7 @@ import json
 import re
 from typing import NamedTuple
 
+from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Frame
 from fr_exporter.recorder.dump import MAX_FRAMES
@@ -15,11 +16,11 @@ _STORE_WAIT = re.compile(r"TCPStore__(wait|get|multiGet|queuePop|barrier)")
 
 class Whereabouts(NamedTuple):
     frames: tuple[Frame, ...]  # of the main thread, innermost first
-    hidden_wait: str
+    hidden_wait: HiddenWait | None
 
 
-UNREAD = Whereabouts((), "its stack has not been read yet")
-UNREADABLE = Whereabouts((), "its stack could not be read: it may hold the GIL")
+UNREAD = Whereabouts((), HiddenWait.STACK_UNREAD)
+UNREADABLE = Whereabouts((), HiddenWait.STACK_UNREADABLE)
 
 
 def whereabouts(traceback: bytes, counters: bytes) -> Whereabouts:
@@ -28,7 +29,7 @@ def whereabouts(traceback: bytes, counters: bytes) -> Whereabouts:
     if not threads:
         return UNREADABLE
     reasons = (hidden_wait(frames, (), partial=False, background_waits=False) for frames in reversed(threads))
-    in_store = "waits in the store, which the recorder cannot see" if _in_the_store(counters) else ""
+    in_store = HiddenWait.STORE if _in_the_store(counters) else None
     return Whereabouts(threads[-1], next(filter(None, reasons), in_store))  # faulthandler lists the oldest last
 
 

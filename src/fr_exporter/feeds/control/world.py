@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.feeds.control.worker import Sighting
+from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import Rank
+from fr_exporter.model.sight import Gap, Sight
 from fr_exporter.model.verdict import Activity, Doubt, State, Verdict
 from fr_exporter.model.world import World
 from fr_exporter.recorder.assemble import assemble
 from fr_exporter.recorder.groups import GLOO
 
-_IN_A_RECEIVE = "may be waiting on a gloo send or receive, which the control plane cannot see"
-_IN_A_GRAPH = "may be waiting for its GPU, which replays collectives that the recorder cannot see"
 _UNCONFIRMED = "there is evidence against it, and its worker is being asked again"
 
 
@@ -34,7 +34,9 @@ class PolledWorld:
             replace(s.dump, rank=self._rank(s, now), complete=s.exact and s.dump.complete) for s in sightings.values()
         ]
         world = assemble(dumps, silent)
-        world = replace(world, live=True, set_aside={n: silent.get(n, why) for n, why in world.set_aside.items()})
+        world = replace(
+            world, gap=Gap.OUT_OF_SCOPE, set_aside={n: silent.get(n, why) for n, why in world.set_aside.items()}
+        )
         if any(dump.backend == GLOO for dump in dumps):
             world = self._allow_for_receives(world)
         return world, self._confirmed(judge(world, self._stall_after), sightings, clock)
@@ -44,9 +46,10 @@ class PolledWorld:
         rank = replace(
             rank,
             seen_at=now,
+            sight=Sight.at(now, watched=True),
             idle_seconds=max(sighting.asked_at - sighting.still_since, 0.0),  # only what was seen, never since
             stack=frames,
-            hidden_wait=hidden_wait or (_IN_A_GRAPH if rank.partial else ""),
+            hidden_wait=hidden_wait or (HiddenWait.GRAPH_REPLAY if rank.partial else None),
         )
         if sighting.exact:
             return rank
@@ -61,7 +64,9 @@ class PolledWorld:
         free = [rank for rank in world.ranks.values() if not rank.unfinished]
         if len(free) == 1 and len(world.ranks) == world.size and not self._mixed:
             return world
-        doubted = {rank.rank: replace(rank, hidden_wait=rank.hidden_wait or _IN_A_RECEIVE) for rank in free}
+        doubted = {
+            rank.rank: replace(rank, hidden_wait=rank.hidden_wait or HiddenWait.POLLED_TRANSFER) for rank in free
+        }
         return replace(world, ranks={**world.ranks, **doubted})
 
     def _confirmed(self, verdict: Verdict, sightings: Mapping[int, Sighting], clock: float) -> Verdict:

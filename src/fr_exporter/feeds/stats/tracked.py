@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import psutil
 
 from fr_exporter.feeds.decoding.decoder import Decoder, Outcome, Task
+from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import End, Ending, Probe, Rank, Usage
 from fr_exporter.model.text import clean
 from fr_exporter.recorder import facts
@@ -105,7 +106,12 @@ class Tracked:
         assert self.pulse
         identity, pulse = self.identity, self.pulse
         rank = live_rank(
-            identity, pulse, self._section("stack", facts.read_stack), self.memory, syncing=in_weight_sync(self.file)
+            identity,
+            pulse,
+            self._section("stack", facts.read_stack),
+            self.memory,
+            syncing=in_weight_sync(self.file),
+            now=now,
         )
         pause = self._section("pause", facts.read_pause)
         probe = Probe(
@@ -124,7 +130,7 @@ class Tracked:
             usage=self._usage[1],
         )
         if self.end and not with_end:
-            rank = replace(rank, hidden_wait="its process is ending")
+            rank = replace(rank, hidden_wait=HiddenWait.ENDING)
         return replace(rank, probe=probe)
 
     def delete_siblings(self) -> None:

@@ -6,13 +6,14 @@ from dataclasses import replace
 from fr_exporter.analysis.timings import accumulate
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.feeds.stats.tracked import Tracked
+from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import Ending, Rank
+from fr_exporter.model.sight import Gap
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.timings import Timings
 from fr_exporter.model.verdict import Activity, Verdict
 from fr_exporter.model.world import World
 from fr_exporter.recorder.assemble import merge_groups
-from fr_exporter.recorder.stacks import BESIDE_A_RANK
 
 # Ranks fall within moments of each other. Judging the first end to be noticed would take it for the first to happen.
 _ENDS_SETTLE_SECONDS = 1.0
@@ -54,7 +55,7 @@ class LiveWorld:
         ranks = [_beside(m.rank(now, clock, dump_visible, with_end=settled), parents.get(m)) for m in members]
         size = max(identity.size for identity in identities)
         world = World(
-            size, {r.rank: r for r in sorted(ranks, key=lambda r: r.rank)}, merge_groups(ranks, size), live=True
+            size, {r.rank: r for r in sorted(ranks, key=lambda r: r.rank)}, merge_groups(ranks, size), Gap.OUT_OF_SCOPE
         )
 
         sampled = self._sampled_at is not None and clock - self._sampled_at >= _SAMPLES_SETTLE_SECONDS
@@ -105,6 +106,6 @@ def _beside(rank: Rank, parent: Tracked | None) -> Rank:
     return replace(
         rank,
         idle_seconds=min(rank.idle_seconds, parent.pulse.idle_seconds),
-        hidden_wait=BESIDE_A_RANK,
+        hidden_wait=HiddenWait.HELPER_PROCESS,
         probe=replace(rank.probe, silent_seconds=0.0, end=end),
     )

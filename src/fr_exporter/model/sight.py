@@ -1,0 +1,24 @@
+"""When a rank was seen, and what it means that one was not."""
+
+from enum import Enum
+from typing import NamedTuple
+
+
+class Sight(NamedTuple):
+    """The rank was looked at, at some moment of this interval on the judge's clock."""
+
+    earliest: float
+    latest: float
+    watched: bool = False  # it is looked at again and again, whereas a dump shows one moment that has passed
+
+    @classmethod
+    def at(cls, moment: float, *, watched: bool = False) -> "Sight":
+        return cls(moment, moment, watched)
+
+
+class Gap(Enum):
+    """Why members of a world are not in sight. A rank that is in sight and silent is none of these."""
+
+    MISSING = "missing"  # there should be a dump of every rank
+    OUT_OF_SCOPE = "out_of_scope"  # the exporter is meant to see only its own pod
+    UNREACHABLE = "unreachable"  # the exporter is meant to see the whole job
