@@ -7,10 +7,10 @@ import re
 import pytest
 import yaml
 
-from tests.support.cluster import CHART, EXAMPLES, cluster
+from tests.support.cluster import CHART, EXAMPLES
 from tests.support.exporter import fetch
 from tests.support.interpreters import tool
-from tests.support.rig import free_port, process, shared, wait_for
+from tests.support.rig import free_port, process, wait_for
 
 INJECT = {"fr-exporter/mode": "inject"}
 SCENARIOS = sorted((CHART / "ci").glob("*-values.yaml"))
@@ -65,22 +65,6 @@ def pod_templates(item):
         return [item]
     children = item.values() if isinstance(item, dict) else item if isinstance(item, list) else []
     return [template for child in children for template in pod_templates(child)]
-
-
-@pytest.fixture(scope="module")
-def kube(tmp_path_factory):
-    """A cluster with injection, in the namespaces that do not opt out."""
-    crds = shared("schemas/crds")
-    with cluster(tmp_path_factory.mktemp("cluster")) as kube:
-        kube.kubectl("create", "--validate=false", "-f", crds)
-        kube.kubectl("wait", "--for=condition=Established", "--timeout=120s", "crd", "--all")
-        kube.add_namespace("restricted", **{"pod-security.kubernetes.io/enforce": "restricted"})
-        kube.add_namespace("unwatched", watch="no")
-        selector = {"matchExpressions": [{"key": "watch", "operator": "NotIn", "values": ["no"]}]}
-        flags = ["--set=injection.enabled=true,scrapeAnnotations=true"]
-        kube.helm("install", "main", CHART, *flags, f"--set-json=injection.namespaceSelector={json.dumps(selector)}")
-        wait_for(lambda: container(kube.admit(pod()), "fr-exporter"), "the policy to inject", timeout=60)
-        yield kube
 
 
 @pytest.mark.parametrize("values", SCENARIOS, ids=lambda path: path.stem)
@@ -302,10 +286,7 @@ def test_prometheus_finds_each_running_sidecar_once(kube, tmp_path):
         ("v6", "Running", "::1"),
     ]:
         kube.create(pod(metadata={"name": name}, ports=[{"containerPort": 29500}]), "--namespace=team")
-        status = json.dumps({"status": {"phase": phase, "podIP": address, "podIPs": [{"ip": address}]}})
-        kube.kubectl(
-            "patch", "pod", name, "--namespace=team", "--subresource=status", "--type=merge", "--patch", status
-        )
+        kube.set_status(name, "team", phase=phase, podIP=address)
     port, web = free_port(), f"127.0.0.1:{free_port()}"
     job["kubernetes_sd_configs"][0]["kubeconfig_file"] = str(kube.kubeconfig)
     (tmp_path / "config.yml").write_text(yaml.safe_dump({"scrape_configs": [job]}).replace("19870", str(port)))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import secrets
+import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,7 @@ def render(chart, *flags):
 @dataclass
 class Cluster:
     home: Path
+    port: int
 
     @property
     def kubeconfig(self):
@@ -54,6 +56,20 @@ class Cluster:
     def add_namespace(self, name, **labels):
         self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
         self.kubectl("create", "serviceaccount", "default", "--namespace", name)
+
+    def set_status(self, name, namespace, **status):
+        """Says of a pod what its kubelet would."""
+        if "podIP" in status:
+            status["podIPs"] = [{"ip": status["podIP"]}]
+        patch = json.dumps({"status": status})
+        self.kubectl("patch", "pod", name, "-n", namespace, "--subresource=status", "--type=merge", "--patch", patch)
+
+    def account(self, name, namespace, folder):
+        """Fills `folder` as the kubelet does for a pod that runs as this service account."""
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "token").write_text(self.kubectl("create", "token", name, "--namespace", namespace))
+        shutil.copy(self.home / "certs/apiserver.crt", folder / "ca.crt")
+        return folder
 
     def succeeds(self, *arguments):
         with contextlib.suppress(AssertionError):
@@ -108,7 +124,7 @@ def cluster(home):
     ]
     log_file = home / "servers.log"
     with log_file.open("w") as log, process(etcd, stderr=log), process(apiserver, stderr=log):
-        running = Cluster(home)
+        running = Cluster(home, port)
         wait_for(lambda: (home / "certs/apiserver.crt").exists(), log_file.read_text)
         wait_for(lambda: running.succeeds("get", "--raw=/readyz"), lambda: log_file.read_text()[-4000:])
         wait_for(lambda: running.succeeds("create", "serviceaccount", "default"), "the default namespace")

@@ -1,0 +1,1 @@
+"""The feed of a hub: the ranks that other exporters see."""

@@ -1,0 +1,88 @@
+"""`k8s:SELECTOR[@NAMESPACE,...]:PORT`: pods by label."""
+
+import logging
+import re
+import threading
+from collections.abc import Sequence
+
+from fr_exporter.feeds.sidecars.discovery.kubernetes_api import Api, Pod
+from fr_exporter.feeds.sidecars.discovery.source import DiscoveryError, Target, address, split_port
+
+log = logging.getLogger(__name__)
+
+_FORM = re.compile(r"k8s:(?P<selector>[^@:]+)(?:@(?P<namespaces>[^@:]*))?")
+_NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+
+
+class Pods:
+    """Lists the pods once and then watches them, so that an unchanged cluster costs nothing, however large."""
+
+    interval = 1.0
+
+    def __init__(self, name: str, api: Api, selector: str, namespaces: Sequence[str], port: int) -> None:
+        self.name = name
+        self._watches = [_Watch(api, namespace, selector, port) for namespace in namespaces or [""]]
+
+    def targets(self) -> list[Target]:
+        return [target for watch in self._watches for target in watch.targets()]
+
+
+def parse(text: str, api: Api | None = None) -> Pods:
+    pods, port = split_port(text)
+    if not (match := _FORM.fullmatch(pods)):
+        raise ValueError("expected k8s:SELECTOR:PORT or k8s:SELECTOR@NAMESPACE,NAMESPACE:PORT")
+    namespaces = [] if match["namespaces"] is None else list(dict.fromkeys(match["namespaces"].split(",")))
+    for namespace in namespaces:
+        if not _NAMESPACE.fullmatch(namespace):
+            raise ValueError(f"{namespace!r} is not the name of a namespace")
+    return Pods(text, api or Api.in_cluster(), match["selector"], namespaces, port)
+
+
+class _Watch:
+    """Its thread ends within a minute, and only `targets` starts the next, so there is nothing to close."""
+
+    def __init__(self, api: Api, namespace: str, selector: str, port: int) -> None:
+        self._api, self._namespace, self._selector, self._port = api, namespace, selector, port
+        self._found: dict[tuple[str, str], Target] = {}
+        self._version = ""  # up to which `_found` is right; empty when it must be listed afresh
+        self._thread: threading.Thread | None = None
+
+    def targets(self) -> list[Target]:
+        if not (self._thread and self._thread.is_alive()):
+            if not self._version:
+                self._list()
+            self._thread = threading.Thread(target=self._follow, name="pod-watch", daemon=True)
+            self._thread.start()
+        return list(self._found.copy().values())
+
+    def _list(self) -> None:
+        self._found, version = {}, ""
+        for page in self._api.pages(self._namespace, self._selector):
+            version = page.metadata.resource_version
+            for pod in page.items:
+                self._note(pod, gone=False)
+        self._version = version
+
+    def _follow(self) -> None:
+        try:
+            for kind, pod in self._api.changes(self._namespace, self._selector, self._version):
+                self._note(pod, gone=kind == "DELETED")
+                self._version = pod.metadata.resource_version
+        except DiscoveryError as error:
+            log.debug("pod watch ended", extra={"fields": {"detail": str(error)}})
+            self._version = ""  # the list that follows reports the fault if it lasts
+
+    def _note(self, pod: Pod, *, gone: bool) -> None:
+        key = (pod.metadata.namespace, pod.metadata.name)
+        if not gone and _running(pod):
+            self._found[key] = Target(address(pod.status.ip, self._port), *key, pod.spec.node_name)
+        else:
+            self._found.pop(key, None)
+
+
+def _running(pod: Pod) -> bool:
+    """Whatever its readiness, and while it is being deleted: a lingering sidecar holds the job's last verdict."""
+    status = pod.status
+    if status.phase == "Pending":  # which it stays for as long as any one container has not started
+        return bool(status.ip) and any(container.started for container in status.container_statuses)
+    return bool(status.ip) and status.phase not in ("Succeeded", "Failed")
