@@ -118,3 +118,11 @@ def test_workers_follow_the_containers_quota_not_the_hosts_cores(tmp_path, monke
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     assert (quota.cpus(tmp_path, tmp_path / "own"), quota.memory_mb(tmp_path, tmp_path / "own")) == (1, 256)
+
+
+@pytest.mark.parametrize("option", ["-v", "-d"])
+def test_a_refusal_for_memory_names_the_shells_limit_where_that_is_the_lower(tmp_path, option):
+    (tmp_path / "rank_0").write_bytes(b"\x80\x02]r" + struct.pack("<I", 1 << 27) + b".")  # a memo of 2 GB
+    limited = ("bash", "-c", f'ulimit {option} {1500 << 10}; exec "$@"', "-")
+    (refusal,) = analyze(tmp_path, wrapper=limited)["unreadable"]
+    assert f"the 1500 MB that `ulimit {option}` allows" in refusal["detail"]

@@ -107,7 +107,7 @@ def test_a_later_format_version_is_refused_by_name(tmp_path):
 
 def test_a_fifo_is_refused_without_blocking(tmp_path):
     os.mkfifo(tmp_path / "fifo")
-    with pytest.raises(StatsError, match="not a regular file"):
+    with pytest.raises(OSError, match="not a regular file"):
         read_stats(str(tmp_path / "fifo"))
 
 

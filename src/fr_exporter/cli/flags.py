@@ -5,6 +5,8 @@ import math
 import os
 from typing import Any, NoReturn
 
+from fr_exporter.stats.layout import dump_directories
+
 _TRUE = {"1", "true", "yes", "on"}
 _FALSE = {"0", "false", "no", "off"}
 
@@ -53,7 +55,8 @@ def _from_text(action: argparse.Action, kind: str | None, text: str) -> object:
         return text.lower() in _TRUE
     convert = action.type if callable(action.type) else str
     if kind == "append":
-        return [convert(part.strip()) for part in text.split(",") if part.strip()]
+        parts = dump_directories(text) if action.dest == "dump_dir" else text.split(",")
+        return [convert(part.strip()) for part in parts if part.strip()]
     if action.choices and text not in action.choices:
         raise ValueError(f"expected one of {', '.join(action.choices)}")
     return convert(text)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import fr_exporter
 from fr_exporter.cli.flags import Parser, UsageError
+from fr_exporter.files import replace_whole
 
 _PACKAGE = Path(fr_exporter.__file__).parent
 STARTUP_FOLDER = _PACKAGE / "probe" / "site"
@@ -13,6 +14,7 @@ STARTUP_FOLDER = _PACKAGE / "probe" / "site"
 _STARTUP = Path("sitecustomize.py")
 _COPY = Path("fr-exporter-probe", "fr_exporter")  # below a name that cannot be imported, so it hides no installation
 _SUFFIXES = (".py", ".so")
+_PARTS = ("__init__.py", "backends.py", "files.py", "probe/**/*", "stats/**/*")
 
 # site.py runs a line of a .pth file that starts with `import`. This one does nothing once the copy is gone.
 _PTH = (
@@ -54,8 +56,8 @@ def install(directory: Path) -> None:
 
 
 def _sources() -> list[Path]:
-    found = [path for part in ("probe", "stats") for path in sorted((_PACKAGE / part).rglob("*"))]
-    return [_PACKAGE / "__init__.py", *(p for p in found if p.suffix in _SUFFIXES and p.parent != STARTUP_FOLDER)]
+    found = [path for part in _PARTS for path in sorted(_PACKAGE.glob(part))]
+    return [path for path in found if path.suffix in _SUFFIXES and path.parent != STARTUP_FOLDER]
 
 
 def _write(target: Path, content: bytes) -> None:
@@ -63,13 +65,7 @@ def _write(target: Path, content: bytes) -> None:
     if target.is_file() and target.read_bytes() == content:
         return
     _make_readable_folder(target.parent)
-    draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
-    try:
-        draft.write_bytes(content)
-        draft.chmod(0o644)  # whatever the umask: the trainer may be another user
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    replace_whole(str(target), content, draft=str(target.with_name(f".{os.urandom(8).hex()}.tmp")))
 
 
 def _make_readable_folder(folder: Path) -> None:

@@ -1,6 +1,7 @@
 """The bytes of a stats file, as docs/stats-format.md describes them."""
 
 import os
+import re
 import struct
 import zlib
 
@@ -49,3 +50,19 @@ def slot_offset(section_offset: int, capacity: int, slot: int) -> int:
 def stats_directory() -> str:
     """Where writers and the exporter meet. The default is per user, since users of one host cannot share a folder."""
     return os.environ.get("FR_EXPORTER_STATS_DIR") or f"/dev/shm/fr-exporter-{os.getuid()}"
+
+
+def dump_directories(text: str) -> list[str]:
+    """The folders that a value of FR_EXPORTER_DUMP_DIR names. A job writes in the first, and the exporter reads all.
+
+    Commas separate them, but sweeps put commas in names too, as in `runs/lr=1,bs=2`.
+    """
+    folders = []
+    for stretch in map(str.strip, re.split(r",\s*(?=/)", text)):
+        parts = [part.strip() for part in stretch.split(",")]
+        if os.path.isdir(stretch):
+            parts = [stretch]
+        elif not all(map(os.path.isdir, parts)):
+            parts = [part.strip() for part in re.split(r",(?![^/,=]+=)", stretch)]
+        folders += filter(None, parts)
+    return folders

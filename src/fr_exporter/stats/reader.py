@@ -2,11 +2,11 @@
 
 import fcntl
 import os
-import stat
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from fr_exporter.files import open_regular
 from fr_exporter.stats import layout
 
 _FLOCK = struct.Struct("hhqqi4x")  # Linux's struct flock: type, whence, start, length, pid
@@ -33,10 +33,8 @@ class StatsFile:
 
 def read_stats(path: str, previous: StatsFile | None = None) -> StatsFile:
     """Raises OSError or StatsError. A section that has not changed since `previous` is the same object again."""
-    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC)
-    try:
-        if not stat.S_ISREG(os.fstat(fd).st_mode):
-            raise StatsError("not a regular file")
+    with open_regular(path) as file:
+        fd = file.fileno()
         # The lock comes first: once it is seen gone, what is read after it is the writer's last word.
         locked, pid = _lock_holder(fd)
         sections = {}
@@ -45,8 +43,6 @@ def read_stats(path: str, previous: StatsFile | None = None) -> StatsFile:
             if section:
                 sections[name] = section
         return StatsFile(path, sections, locked, pid)
-    finally:
-        os.close(fd)
 
 
 def _lock_holder(fd: int) -> tuple[bool, int | None]:

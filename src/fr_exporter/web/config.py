@@ -8,12 +8,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+from fr_exporter.files import read_regular
 from fr_exporter.model.text import clean
 from fr_exporter.web.users import Users
 
 log = logging.getLogger(__name__)
 
-_MAX_BYTES = 1 << 20
+_MAX_MB = 1
 _TLS_KEYS = ("cert_file", "key_file", "client_auth_type", "client_ca_file", "min_version", "max_version")
 _VERSIONS = {"TLS12": ssl.TLSVersion.TLSv1_2, "TLS13": ssl.TLSVersion.TLSv1_3}
 _CLIENT_AUTH = {
@@ -98,11 +99,7 @@ def _parse(path: str) -> object:
             return mapping
 
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            data = file.read(_MAX_BYTES + 1) if os.path.isfile(path) else None
-        if data is None or len(data) > _MAX_BYTES:
-            raise ConfigError("not a regular file of at most 1 MB")
-        return yaml.load(data, Loader)  # from bytes, so that it goes by the byte order mark
+        return yaml.load(read_regular(path, _MAX_MB), Loader)  # from bytes, so that it goes by the byte order mark
     except OSError as error:
         raise ConfigError(error.strerror) from None
     except yaml.MarkedYAMLError as error:

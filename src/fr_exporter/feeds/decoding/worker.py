@@ -6,16 +6,17 @@ import os
 import pickle
 import resource
 import signal
-import stat
 import sys
 from multiprocessing.connection import Connection
 
+from fr_exporter.files import NotRegular, open_regular
 from fr_exporter.recorder.decode import SNIFF_BYTES, looks_like_dump
 from fr_exporter.recorder.dump import Dump
 from fr_exporter.recorder.load import load
 from fr_exporter.recorder.refusal import Limits, Refused
 
 _COLLECT_EVERY = 256  # files
+_own_ceiling = 0  # bytes of address space, as --decode-memory-mb would have it
 
 
 def read_file(source: str | bytes, rank: int, seen_at: float, limits: Limits) -> Dump | Refused:
@@ -26,21 +27,29 @@ def read_file(source: str | bytes, rank: int, seen_at: float, limits: Limits) ->
     except Refused as refusal:
         return Refused(refusal.reason, refusal.detail)  # without the traceback, which holds the file's contents
     except MemoryError:
-        return Refused("limit", f"needs over {limits.decode_memory_mb} MB to decode (--decode-memory-mb)")
+        return Refused("limit", _memory_limit(limits))
+    except NotRegular:
+        return Refused("not_a_dump", "not a regular file")
     except OSError as error:
         return Refused("io_error", error.strerror or str(error))
 
 
 def _read(path: str, limits: Limits) -> bytes:
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb", buffering=0) as file:
-        status = os.fstat(file.fileno())
-        if not stat.S_ISREG(status.st_mode):
-            raise Refused("not_a_dump", "not a regular file")
+    with open_regular(path) as file:
         if not looks_like_dump(os.pread(file.fileno(), SNIFF_BYTES, 0)):
             raise Refused("not_a_dump", "neither a pickle nor JSON")
-        if status.st_size > limits.dump_mb << 20:
+        if os.fstat(file.fileno()).st_size > limits.dump_mb << 20:
             raise Refused("limit", f"over the limit of {limits.dump_mb} MB (--max-dump-mb)")
         return file.readall()
+
+
+def _memory_limit(limits: Limits) -> str:
+    """Names the limit that is in force, since raising another one would not help."""
+    for kind, option in ((resource.RLIMIT_AS, "-v"), (resource.RLIMIT_DATA, "-d")):
+        soft, _ = resource.getrlimit(kind)
+        if 0 <= soft < _own_ceiling:
+            return f"needs more memory to decode than the {soft >> 20} MB that `ulimit {option}` allows a process"
+    return f"needs over {limits.decode_memory_mb} MB to decode (--decode-memory-mb)"
 
 
 def main() -> None:
@@ -70,11 +79,13 @@ def _serve(connection: Connection) -> None:
 
 
 def _confine(limits: Limits) -> None:
+    global _own_ceiling
     with open("/proc/self/statm") as statm:
         mapped = int(statm.read().split()[0]) * resource.getpagesize()
-    _, ceiling = resource.getrlimit(resource.RLIMIT_AS)
-    wanted = mapped + (limits.decode_memory_mb << 20)
-    resource.setrlimit(resource.RLIMIT_AS, (wanted if ceiling < 0 else min(wanted, ceiling), ceiling))
+    _own_ceiling = mapped + (limits.decode_memory_mb << 20)
+    soft, hard = resource.getrlimit(resource.RLIMIT_AS)
+    if not 0 <= soft < _own_ceiling:
+        resource.setrlimit(resource.RLIMIT_AS, (_own_ceiling, hard))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")  # if memory runs out, take this process and not a trainer
