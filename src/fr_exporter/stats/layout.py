@@ -57,7 +57,7 @@ def dump_directories(text: str) -> list[str]:
 
     Commas separate them, but sweeps put commas in names too, as in `runs/lr=1,bs=2`.
     """
-    folders = []
+    folders: list[str] = []
     for stretch in map(str.strip, re.split(r",\s*(?=/)", text)):
         parts = [part.strip() for part in stretch.split(",")]
         if os.path.isdir(stretch):
