@@ -1,11 +1,9 @@
 """What each rank is doing, and which of those that ended went first."""
 
 import math
-from collections.abc import Iterator, Mapping
 
-from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import NEARLY_TIMED_OUT, Ending, Rank
-from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Wait
+from fr_exporter.model.verdict import Activity
 from fr_exporter.model.world import World
 
 # NCCL's watchdog aborts a rank that waits, which looks like a kill.
@@ -18,33 +16,9 @@ def activities(world: World, stall_after: float) -> dict[int, Activity]:
     return {n: Activity.DEAD if n in dead else _activity(rank, stall_after) for n, rank in world.ranks.items()}
 
 
-def blame_death(world: World, activity: Mapping[int, Activity], waits: list[Wait]) -> Iterator[Culprit | Doubt]:
-    dead = tuple(number for number, doing in activity.items() if doing is Activity.DEAD)
-    if not dead:
-        return
-    # A process that skips its exit handlers looks killed. That matters only if it left someone waiting or falling.
-    in_groups = {label for label in {wait.group for wait in waits} if dead[0] in (world.groups[label].members or ())}
-    harmed = bool(in_groups) or any(_fell(world.ranks[n]) for n, doing in activity.items() if doing is Activity.FAILED)
-    harmed = harmed or any(
-        r.hidden_wait is HiddenWait.TRANSFER and activity[n] is Activity.BLOCKED for n, r in world.ranks.items()
-    )
-    if len(dead) == 1 and harmed:
-        end = world.ranks[dead[0]].end
-        assert end
-        how = {Ending.CRASHED: f"crashed with {end.detail}", Ending.TERMINATED: "was sent SIGTERM"}
-        yield Culprit(dead[0], Cause.DEAD, f"{how.get(end.how, 'was killed or aborted')} before any other rank ended")
-    elif harmed or len(dead) == len(activity):
-        yield Doubt(dead, "ended without a clean exit, and which rank went first cannot be known")
-
-
 def stands_still(rank: Rank, stall_after: float) -> bool:
     """A wait that has used up its own timeout is a stall, however short that timeout is."""
     return rank.idle_seconds >= stall_after or rank.idle_seconds >= NEARLY_TIMED_OUT * (rank.timeout or math.inf)
-
-
-def _fell(rank: Rank) -> bool:
-    """Ranks that finish by `os._exit`, or that Ray kills one by one, vanish with nothing unfinished."""
-    return rank.end is not None and (rank.end.how is not Ending.VANISHED or rank.unfinished)
 
 
 def _activity(rank: Rank, stall_after: float) -> Activity:

@@ -10,11 +10,9 @@ from collections.abc import Iterator
 
 from fr_exporter.collectors.metric import RANK, WORLD, Metric, Sample
 from fr_exporter.model.rank import Rank
-from fr_exporter.model.sight import Gap
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.trace import EntryState
 from fr_exporter.model.verdict import Activity
-from fr_exporter.model.world import World
 
 RANKS = Metric("fr_world_ranks", "gauge", (*WORLD, "state"), "Ranks in sight, by what they are doing.")
 STILL_SINCE = Metric(
@@ -73,7 +71,7 @@ _FINISHED_ROWS = 256
 def collect_job(job: Job) -> Iterator[Sample]:
     yield from _summaries(job)
     still = [rank for n, rank in job.world.ranks.items() if job.verdict.activity[n] is not Activity.RUNNING]
-    shared = {label for label in job.world.groups if still and _reaches_out(job.world, label)}
+    shared = {label for label in job.world.groups if still and _reaches_out(job, label)}
     if shared:  # whether a silent rank still waits depends on its groups in sight too
         shared |= {
             label for rank in still if job.verdict.activity[rank.rank] is Activity.SILENT for label in rank.pending
@@ -118,9 +116,9 @@ def _summaries(job: Job) -> Iterator[Sample]:
         yield from (DUMPED((*world, str(number)), rank.seen_at) for number, rank in job.world.ranks.items())
 
 
-def _reaches_out(world: World, label: str) -> bool:
-    group = world.groups[label]
-    if world.gap is Gap.MISSING and not group.on_device:  # gloo's dumps do not say who the members are
+def _reaches_out(job: Job, label: str) -> bool:
+    world, group = job.world, job.world.groups[label]
+    if not job.live and not group.on_device:  # gloo's dumps do not say who the members are
         return True
     members = group.members or ()
     return len(members) > len(world.ranks) or any(number not in world.ranks for number in members)

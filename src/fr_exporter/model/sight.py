@@ -15,6 +15,11 @@ class Sight(NamedTuple):
     def at(cls, moment: float, *, watched: bool = False) -> "Sight":
         return cls(moment, moment, watched)
 
+    @property
+    def error(self) -> float:
+        """How far off any time of the rank's can be, once it is put on the judge's clock."""
+        return (self.latest - self.earliest) / 2
+
 
 class Gap(Enum):
     """Why members of a world are not in sight. A rank that is in sight and silent is none of these."""

@@ -50,6 +50,7 @@ class Doubt:
 
     ranks: tuple[int, ...]
     reason: str
+    cause: Cause | None = None  # where the fault is proven, and only whose it is stays open
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +88,7 @@ class Verdict:
     mismatches: tuple[Mismatch, ...] = ()
     activity: Mapping[int, Activity] = field(default_factory=dict)
     lag_seconds: Mapping[int, float] = field(default_factory=dict)  # for the ranks that peers wait on
+    blind: str = ""  # in state no_data, what is missing, where no doubt says it
 
     @property
     def suspects(self) -> tuple[int, ...]:

@@ -1,31 +1,32 @@
 """Ranks whose GPU has stopped although they called what they should."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
+from fr_exporter.analysis.findings import Finding, Findings
+from fr_exporter.analysis.situation import Situation
 from fr_exporter.analysis.waits import describe
 from fr_exporter.model.rank import Rank
-from fr_exporter.model.verdict import Cause, Culprit, Doubt, Wait
+from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Wait
 from fr_exporter.model.world import World
 
 _SKEW_SECONDS = 2.5  # the most that a probe's counters can be older than its heartbeat
 
 
-def find_frozen(world: World, waits: Collection[Wait], gone: Collection[int]) -> Iterator[Culprit | Doubt]:
-    """`gone` are ranks that died or fell silent: a collective that loses a member can finish on only some others."""
-    for wait in waits:
+def find(situation: Situation, found: Findings) -> Iterator[Finding]:
+    world, muddled = situation.world, {mismatch.group for mismatch in situation.mismatches if mismatch.blocking}
+    # A collective that loses a member can finish on only some of the others.
+    gone = {number for number, doing in situation.activity.items() if doing in (Activity.DEAD, Activity.SILENT)}
+    for wait in (wait for wait in situation.lasting if wait.group not in muddled):
         if wait.sequence is None or wait.awaited or wait.retired or not world.groups[wait.group].on_device:
             continue
         members = [rank for rank in world.members_in_sight(wait.group) if wait.group in rank.positions]
         # A peer that has moved since the waiters were last seen may have finished it together with them.
-        last_seen = min(world.ranks[number].seen_at for number in wait.waiters) - _SKEW_SECONDS
-        settled = [rank for rank in members if rank.seen_at - rank.idle_seconds < last_seen]
+        last_seen = min(r.seen_at - r.sight.error for r in map(world.ranks.__getitem__, wait.waiters)) - _SKEW_SECONDS
+        settled = [rank for rank in members if rank.seen_at + rank.sight.error - rank.idle_seconds < last_seen]
         witnesses = [rank for rank in settled if _in_time(world, rank, wait)]
         confirmed = max((rank.positions[wait.group].confirmed for rank in witnesses), default=0)
-        # A counter does not say what was finished. Against most of the group, it is likelier a different call.
-        outvoted = 2 * len(wait.waiters) > len(world.groups[wait.group].members or ()) and not any(
-            rank.trace and rank.trace.gapless and rank.positions[wait.group].confirmed >= wait.sequence
-            for rank in witnesses
-        )
+        # Most GPUs of a group do not stop at once. The odd one is then the one that finished.
+        outvoted = 2 * len(wait.waiters) > len(world.groups[wait.group].members or ())
         called_by_all = min((rank.positions[wait.group].enqueued for rank in members), default=0)
         lost_a_member = any(rank.rank in gone for rank in members)
         late = _not_started(wait, members) if len(settled) == len(members) else set()

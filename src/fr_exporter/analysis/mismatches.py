@@ -1,17 +1,16 @@
-"""Members that called different things at one sequence number."""
+"""Finds the sequence numbers at which members called different things."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from itertools import pairwise
 from operator import attrgetter
 
 import numpy as np
 
 from fr_exporter.analysis.aligned import align
-from fr_exporter.analysis.waits import describe
 from fr_exporter.model.rank import NEARLY_TIMED_OUT, Rank
 from fr_exporter.model.trace import EntryState, Signature, Trace
-from fr_exporter.model.verdict import Cause, Culprit, Doubt, Mismatch
+from fr_exporter.model.verdict import Mismatch
 from fr_exporter.model.world import World
 
 
@@ -67,30 +66,3 @@ def _follows_a_timeout(rank: Rank, trace: Trace, row: int) -> bool:
     return bool(
         before and before.timeout and trace.created[row] - trace.created[row - 1] >= NEARLY_TIMED_OUT * before.timeout
     )
-
-
-def blame_mismatches(world: World, mismatches: Collection[Mismatch]) -> Iterator[Culprit | Doubt]:
-    disturbed: dict[int, tuple[str, int]] = {}  # ranks that took part in an earlier mismatch
-    for mismatch in mismatches:
-        label, sequence = mismatch.group, mismatch.sequence
-        (usual, agreeing), *others = mismatch.sides
-        what = describe(world, label, sequence, "collective")
-        if not mismatch.majority:
-            sides = " and ".join(str(signature) for signature, _ in mismatch.sides[:3])
-            tied = tuple(sorted(rank for _, ranks in mismatch.sides for rank in ranks))
-            yield Doubt(tied, f"one side of {sides} at {what}, and no side has a majority")
-        for signature, ranks in others if mismatch.majority else ():
-            evidence = f"called {signature} as {what}, where {len(agreeing)} peers called {usual}"
-            for rank in ranks:
-                if rank in disturbed and _came_right_after(world.ranks[rank], disturbed[rank], (label, sequence)):
-                    yield Doubt((rank,), f"{evidence}, right after a mismatch in another group")
-                else:
-                    yield Culprit(rank, Cause.MISMATCH, evidence, label, sequence)
-        disturbed |= {rank: (label, sequence) for _, ranks in mismatch.sides for rank in ranks}
-
-
-def _came_right_after(rank: Rank, earlier: tuple[str, int], later: tuple[str, int]) -> bool:
-    """Gloo retires the earlier one if it failed, and the rank's error handling may be what it called next."""
-    assert rank.trace
-    row = rank.trace.row(*earlier)
-    return row is not None and rank.trace.state[row] == EntryState.FINISHED and rank.trace.row(*later) == row + 1

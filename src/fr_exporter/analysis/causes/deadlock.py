@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from fr_exporter.analysis.findings import Finding, Findings
+from fr_exporter.analysis.situation import Situation
 from fr_exporter.analysis.waits import describe
 from fr_exporter.model.rank import Rank
 from fr_exporter.model.verdict import Cause, Culprit, Doubt, Wait
@@ -13,8 +15,16 @@ Path = tuple[tuple[object, ...], ...]
 _CANDIDATES = 8
 
 
-def find_deadlocks(world: World, waits: Collection[Wait], explained: Collection[int]) -> Iterator[Culprit | Doubt]:
-    """`explained` are ranks with evidence or doubt against them already; a cycle that leads to one is their doing."""
+def find(situation: Situation, found: Findings) -> Iterator[Finding]:
+    """A cycle that leads to a rank with evidence or doubt against it already is that rank's doing."""
+    among_calls = list(_on_cycles(situation, situation.lasting, found.ranks))
+    yield from among_calls
+    if not (among_calls or found.ranks):
+        yield from _on_cycles(situation, _queue_waits(situation.world, situation.lasting), ())
+
+
+def _on_cycles(situation: Situation, waits: Collection[Wait], explained: Collection[int]) -> Iterator[Finding]:
+    world = situation.world
     for cycle in _cycles(waits, explained):
         on_cycle = [w for w in waits if not cycle.isdisjoint(w.waiters) and not cycle.isdisjoint(w.awaited)]
         collectives = sorted(
@@ -23,17 +33,21 @@ def find_deadlocks(world: World, waits: Collection[Wait], explained: Collection[
         strays = next(filter(None, (_left_the_order(world, wait, cycle) for wait in collectives)), None)
         strays = strays or _in_the_minority(world, collectives, cycle)
         if not strays:
-            yield Doubt(tuple(sorted(cycle)), "on a cycle of waits, with no majority to say who left the order")
+            yield Doubt(
+                tuple(sorted(cycle)), "on a cycle of waits, with no majority to say who left the order", Cause.DEADLOCK
+            )
         for number in sorted(strays):
             own = next(wait for wait in on_cycle if number in wait.waiters)
             owed = next(wait for wait in on_cycle if number in wait.awaited)
             called, skipped = (describe(world, w.group, w.sequence, w.op) for w in (own, owed))
-            yield Culprit(
-                number, Cause.DEADLOCK, f"called {called} before {skipped}, unlike its peers", own.group, own.sequence
-            )
+            evidence = f"called {called} before {skipped}, unlike its peers"
+            if world.ranks[number].sight.watched and not situation.seen_during(owed, number):
+                yield Doubt((number,), f"{evidence}, but has not been seen since they stopped")
+            else:
+                yield Culprit(number, Cause.DEADLOCK, evidence, own.group, own.sequence)
 
 
-def queue_waits(world: World, waits: Collection[Wait]) -> list[Wait]:
+def _queue_waits(world: World, waits: Collection[Wait]) -> list[Wait]:
     """A CPU that runs ahead has called both ops of a wrong order, so no rank waits for a call. But each GPU sits in
     its oldest op, and waits for the members that have something else first."""
     narrowed = []

@@ -1,0 +1,38 @@
+"""Members that called something other than most of their group did."""
+
+from collections.abc import Iterator
+
+from fr_exporter.analysis.findings import Finding, Findings
+from fr_exporter.analysis.situation import Situation
+from fr_exporter.analysis.waits import describe
+from fr_exporter.model.rank import Rank
+from fr_exporter.model.trace import EntryState
+from fr_exporter.model.verdict import Cause, Culprit, Doubt
+
+
+def find(situation: Situation, found: Findings) -> Iterator[Finding]:
+    world = situation.world
+    disturbed: dict[int, tuple[str, int]] = {}  # ranks that took part in an earlier mismatch
+    for mismatch in situation.mismatches:
+        label, sequence = mismatch.group, mismatch.sequence
+        (usual, agreeing), *others = mismatch.sides
+        what = describe(world, label, sequence, "collective")
+        if not mismatch.majority:
+            sides = " and ".join(str(signature) for signature, _ in mismatch.sides[:3])
+            tied = tuple(sorted(rank for _, ranks in mismatch.sides for rank in ranks))
+            yield Doubt(tied, f"one side of {sides} at {what}, and no side has a majority", Cause.MISMATCH)
+        for signature, ranks in others if mismatch.majority else ():
+            evidence = f"called {signature} as {what}, where {len(agreeing)} peers called {usual}"
+            for rank in ranks:
+                if rank in disturbed and _came_right_after(world.ranks[rank], disturbed[rank], (label, sequence)):
+                    yield Doubt((rank,), f"{evidence}, right after a mismatch in another group", Cause.MISMATCH)
+                else:
+                    yield Culprit(rank, Cause.MISMATCH, evidence, label, sequence)
+        disturbed |= {rank: (label, sequence) for _, ranks in mismatch.sides for rank in ranks}
+
+
+def _came_right_after(rank: Rank, earlier: tuple[str, int], later: tuple[str, int]) -> bool:
+    """Gloo retires the earlier one if it failed, and the rank's error handling may be what it called next."""
+    assert rank.trace
+    row = rank.trace.row(*earlier)
+    return row is not None and rank.trace.state[row] == EntryState.FINISHED and rank.trace.row(*later) == row + 1

@@ -1,0 +1,42 @@
+"""Ranks that peers wait on, and whose probe has stopped publishing."""
+
+from collections.abc import Iterator
+
+from fr_exporter.analysis.findings import Finding, Findings
+from fr_exporter.analysis.situation import Situation
+from fr_exporter.analysis.waits import describe, find_waits
+from fr_exporter.model.rank import Rank
+from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Wait
+
+_HEARD_SECONDS = 2.0
+
+
+def find(situation: Situation, found: Findings) -> Iterator[Finding]:
+    world = situation.world
+    silent = {number for number, doing in situation.activity.items() if doing is Activity.SILENT}
+    silent -= {number for wait in situation.waits for number in wait.waiters}
+    for wait in situation.waits if silent else ():
+        # Where the wait has failed, a silent rank's last counters may just be a call behind.
+        needed = {*(() if wait.retired else wait.awaited), *wait.uncertain}
+        if wait.sequence and not wait.awaited:  # it may have stopped inside the call
+            inside = ((number, world.ranks[number].positions.get(wait.group)) for number in silent)
+            needed |= {number for number, position in inside if position and (position.completed or 0) < wait.sequence}
+        for number in sorted(needed & silent):
+            yield _blame_silence(situation, world.ranks[number], wait)
+
+
+def _blame_silence(situation: Situation, rank: Rank, wait: Wait) -> Finding:
+    """A call that blocks while it holds the GIL silences the probe too, so a rank last seen waiting may still be."""
+    assert rank.probe
+    world, what = situation.world, describe(situation.world, wait.group, wait.sequence, wait.op)
+    if not situation.seen_during(wait, rank.rank):
+        return Doubt((rank.rank,), "its probe was silent, but it has not been seen since its peers stopped")
+    stopped = rank.probe.usage is not None and rank.probe.usage.state == "stopped"
+    for own in () if stopped else find_waits(world, [rank]):
+        behind = (world.ranks[number].probe for number in own.awaited)
+        if any(probe and probe.silent_seconds < _HEARD_SECONDS for probe in behind) or (
+            own.unseen and own.group != wait.group
+        ):
+            return Doubt((rank.rank,), "its probe is silent, but it was last seen waiting for another rank")
+    how = "is stopped" if stopped else "has stopped publishing (GIL held, stopped or swapped out)"
+    return Culprit(rank.rank, Cause.UNRESPONSIVE, f"{how} while peers wait in {what}", wait.group, wait.sequence)

@@ -1,0 +1,95 @@
+"""What every cause needs to know of a world, worked out once."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fr_exporter.analysis.activity import activities, stands_still
+from fr_exporter.analysis.mismatches import find_mismatches
+from fr_exporter.analysis.waits import find_failed_waits, find_waits
+from fr_exporter.model.hidden_wait import HiddenWait
+from fr_exporter.model.rank import Ending, Rank
+from fr_exporter.model.verdict import Activity, Mismatch, Wait
+from fr_exporter.model.world import World
+
+_LAGGING_SECONDS = 2.5  # behind the newest sight
+
+
+@dataclass(frozen=True)
+class Situation:
+    world: World
+    stall_after: float
+    now: float  # the newest sight of any rank
+    activity: Mapping[int, Activity]
+    outdated: frozenset[int]  # peers prove that they have gone on since they were seen
+    unfinished: tuple[Rank, ...]  # have something unfinished, for however short a time
+    lasting: tuple[Wait, ...]  # have lasted --stall-after, and go on
+    waits: tuple[Wait, ...]  # those, and the ones that have failed
+    waiting: frozenset[int]  # in those, or where the recorder cannot say for whom
+    lost_a_peer: frozenset[int]
+    mismatches: tuple[Mismatch, ...]
+
+    def seen_during(self, wait: Wait, number: int) -> bool:
+        """Evidence against a rank counts only if it was seen well after those that wait for it had stopped."""
+        stopped = wait.since + self.world.ranks[wait.waiters[0]].sight.error
+        return self.world.ranks[number].sight.earliest >= stopped + min(self.stall_after, wait.seconds) / 2
+
+    def on_its_way(self, number: int) -> bool:
+        """Peers that wait for it are no stall. That a watched rank ran long ago says nothing of now."""
+        sight = self.world.ranks[number].sight
+        current = not sight.watched or self.now - sight.latest <= self.stall_after
+        return current and self.activity[number] in (Activity.RUNNING, Activity.PAUSED)
+
+
+def situation_of(world: World, stall_after: float) -> Situation:
+    ranks, activity = world.ranks, activities(world, stall_after)
+    now = max(rank.sight.earliest for rank in ranks.values())
+    failed = find_failed_waits(world, stall_after)
+    outdated = _outdated(world, failed, now)
+    activity |= dict.fromkeys(outdated, Activity.RUNNING)
+    counted = (Activity.RUNNING, Activity.WAITING, Activity.FAILED)
+    unfinished = [r for n, r in ranks.items() if activity[n] in counted and n not in outdated and r.unfinished]
+    stuck = [rank for rank in unfinished if stands_still(rank, stall_after)]
+    lasting = [wait for wait in find_waits(world, stuck) if not _only_trails(world, wait)]
+
+    waiting = {number for wait in lasting + failed for number in wait.waiters}
+    waiting |= {rank.rank for rank in stuck if rank.busy or rank.transfers}
+    waiting |= {n for n, r in ranks.items() if r.hidden_wait is HiddenWait.TRANSFER and activity[n] is Activity.BLOCKED}
+    # A watched rank's trace is evidence only while it stands still. A dump's is evidence whatever happened next.
+    witnesses = [
+        r for n, r in ranks.items() if not r.sight.watched or (waiting and activity[n] is not Activity.RUNNING)
+    ]
+    return Situation(
+        world,
+        stall_after,
+        now,
+        activity,
+        outdated,
+        tuple(unfinished),
+        tuple(lasting),
+        tuple(lasting + failed),
+        frozenset(waiting),
+        frozenset(n for n, rank in ranks.items() if rank.end and rank.end.how is Ending.LOST_PEER),
+        tuple(find_mismatches(world, witnesses)),
+    )
+
+
+def _outdated(world: World, failed: list[Wait], now: float) -> frozenset[int]:
+    """Ranks whose sight is simply older: a peer has finished something that they must have called since."""
+    older = [r for r in world.ranks.values() if not r.sight.watched or now - r.sight.latest > _LAGGING_SECONDS]
+    not_really = {(wait.group, number) for wait in failed if wait.awaited for number in wait.waiters}
+    furthest: dict[str, int] = defaultdict(int)
+    for number, rank in world.ranks.items() if older else ():
+        for label, position in rank.positions.items():
+            if position.synchronised > furthest[label] and (label, number) not in not_really:
+                furthest[label] = position.synchronised
+    return frozenset(r.rank for r in older if any(p.enqueued < furthest[g] for g, p in r.positions.items()))
+
+
+def _only_trails(world: World, wait: Wait) -> bool:
+    """Gloo retires an entry a moment after the call has returned, and a dump can fall in that moment."""
+    if wait.sequence is None or wait.awaited or world.groups[wait.group].on_device:
+        return False
+    positions = (rank.positions.get(wait.group) for rank in world.members_in_sight(wait.group))
+    dumped = not world.ranks[wait.waiters[0]].sight.watched
+    return dumped and any(position and position.synchronised >= wait.sequence for position in positions)

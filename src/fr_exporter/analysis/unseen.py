@@ -1,0 +1,63 @@
+"""Doubts that come of what is not seen. Silence is no evidence, so none of them names a culprit."""
+
+from collections.abc import Iterator
+
+from fr_exporter.analysis.findings import Findings
+from fr_exporter.analysis.situation import Situation
+from fr_exporter.analysis.waits import unseen_members
+from fr_exporter.model.sight import Gap
+from fr_exporter.model.verdict import Activity, Doubt
+from fr_exporter.model.world import World
+
+_MOST_LISTED_BY_A_SIDECAR = 256  # every pod of a large job would list nearly all its ranks, several times a second
+_REASONS = {
+    Gap.MISSING: "its dump is missing",
+    Gap.OUT_OF_SCOPE: "out of this exporter's sight",
+    Gap.UNREACHABLE: "no sidecar reports it",
+}
+_LEFT_NO_DUMP = (
+    "every other member waits, and it has no dump, which is how nccl2 leaves a rank that never called: "
+    "only a rank that times out writes one"
+)
+_STILL = (Activity.IDLE, Activity.SILENT, Activity.FAILED, Activity.EXITED)
+
+
+def in_a_hang(situation: Situation, found: Findings) -> Iterator[Doubt]:
+    """Ranks out of sight are normal for a sidecar, so there they are suspects only if nobody else is."""
+    world, unexplained = situation.world, not found.ranks
+    waits = {(wait.group, wait.sequence or wait.waiters): wait for wait in situation.waits}.values()
+    waits_to_doubt = [wait for wait in waits if wait.unseen or not wait.awaited]
+    if world.gap is Gap.OUT_OF_SCOPE:
+        waits_to_doubt = [w for w in waits_to_doubt if unexplained and w.unseen <= _MOST_LISTED_BY_A_SIDECAR]
+    for wait in waits_to_doubt:
+        alone = not (wait.awaited or wait.uncertain)
+        if world.gap is Gap.MISSING and world.groups[wait.group].only_waiters_dump and alone and unexplained:
+            yield Doubt(tuple(unseen_members(world, wait) - world.set_aside.keys()), _LEFT_NO_DUMP)
+    yield from _each(world, set().union(*(unseen_members(world, wait) for wait in waits_to_doubt)))
+
+    # Where the recorder cannot say who is waited on, a rank that waits in nothing cannot be ruled out.
+    waiting = situation.waiting | situation.lost_a_peer
+    placed = {n for wait in situation.waits if not world.groups[wait.group].inferred for n in wait.waiters}
+    if unexplained and waiting - placed:
+        still = (n for n, r in world.ranks.items() if situation.activity[n] in _STILL and not r.unfinished)
+        reason = "waits in nothing, while others wait where the recorder cannot say for whom"
+        yield Doubt(tuple(number for number in still if number not in waiting), reason)
+        if world.gap is Gap.UNREACHABLE:
+            yield from _each(world, _missing(world))
+
+
+def with_no_hang_in_sight(situation: Situation) -> Iterator[Doubt]:
+    """The ranks in sight may be the ones that the missing ranks wait on, unless they are getting on."""
+    world, doing = situation.world, set(situation.activity.values())
+    if len(world.set_aside) > len(world.ranks):
+        yield from _each(world, set(world.set_aside))
+    if world.gap is not Gap.OUT_OF_SCOPE and Activity.RUNNING not in doing and doing != {Activity.EXITED}:
+        yield from _each(world, _missing(world))
+
+
+def _missing(world: World) -> set[int]:
+    return set(range(world.size)) - world.ranks.keys() if len(world.ranks) < world.size else set()
+
+
+def _each(world: World, numbers: set[int]) -> Iterator[Doubt]:
+    return (Doubt((number,), world.set_aside.get(number, _REASONS[world.gap])) for number in sorted(numbers))
