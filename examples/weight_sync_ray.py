@@ -34,7 +34,8 @@ class Engine:
 def sync_weights(ray, model, engines):
     with probe.weight_sync() as sync:
         weights = ray.put(model.state_dict())
-        loaded = sync.wait({name: engine.load.remote(weights) for name, engine in engines.items()})
+        loading = sync.watch({name: engine.load.remote(weights) for name, engine in engines.items()})
+        loaded = sync.wait(loading)  # a real job broadcasts between these two lines
     assert loaded == [model.weight[0, 0].item()] * len(engines)
     return sync.figures
 

@@ -33,5 +33,10 @@ with example.local_cluster() as ray:
             sync.wait([gated.fail.remote()])
     except KeyError as error:
         print(json.dumps(isinstance(error, ray.exceptions.RayTaskError)), flush=True)
+    with probe.weight_sync() as sync:
+        ray.get(early := [engines["engine-0"].load.remote(model.state_dict())])
+        time.sleep(0.1)
+        sync.wait(early)
+    assert list(sync.figures) == ["time/weight_sync"]
     refs = [engine.load.remote(model.state_dict()) for engine in engines.values()]
     assert perform_weight_sync(refs, [], None, inflight_updates=True)[1] == ray.get(refs)

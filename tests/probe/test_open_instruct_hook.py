@@ -52,6 +52,23 @@ def test_a_sync_is_recorded_with_the_broadcasts_times_and_shows_whom_it_awaits(g
     assert records.weight_syncs.last.stats == {"mean": 7 / 3, "min": 1.0, "max": 4.0, "median": 2.0}
 
 
+def test_a_sync_that_is_stuck_in_an_engines_update_names_the_engine(grpo_utils, tmp_path):
+    watch_open_instruct(grpo_utils)
+    stuck = Ref()
+    updates = [
+        stuck if (parameter, engine) == (1, 2) else Ref().resolved() for parameter in range(4) for engine in range(3)
+    ]
+    engines = [SimpleNamespace(wake_up=SimpleNamespace(remote=lambda: Ref().resolved()))] * 3
+    with ThreadPoolExecutor() as pool:
+        sync = pool.submit(grpo_utils.perform_weight_sync, [Ref().resolved(updates), Ref().resolved()], engines, None)
+        try:
+            wait_for(lambda: [s.awaited for s in recorded(tmp_path).running_syncs] == [("engine-2",)], "the engine")
+            assert not sync.done()
+        finally:
+            stuck.resolved()
+    assert (sync.result()[0], recorded(tmp_path).drops) == ({"time/weight_sync": 9.0}, {})
+
+
 def test_an_error_passes_through_and_is_counted(grpo_utils, tmp_path):
     watch_open_instruct(grpo_utils)
     ref, error = Ref(), OSError("the actor died")

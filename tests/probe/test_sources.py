@@ -72,7 +72,7 @@ def test_a_ray_cluster_with_a_slow_actor(tmp_path):
         print(file=driver.stdin, flush=True)
         assert next(answers) is True
         assert driver.wait() == 0
-        scrape = scrape_when(exporter, "fr_weight_sync_duration_seconds_count", 4)
+        scrape = scrape_when(exporter, "fr_weight_sync_duration_seconds_count", 5)
         assert by_label(scrape, "fr_weight_sync_last_seconds", "stat") == {
             "mean": 3.75,
             "min": 1,

@@ -2,10 +2,12 @@ import asyncio
 import contextlib
 import threading
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from fr_exporter import probe
+from fr_exporter.probe.sources import sync_actors, sync_timer
 from fr_exporter.recorder.records import in_weight_sync
 from tests.support.records import recorded, recording, writers
 from tests.support.rig import wait_for
@@ -133,3 +135,68 @@ def test_a_sync_works_where_nothing_can_be_written(tmp_path):
     with recording(tmp_path / "file"), ThreadPoolExecutor() as pool, probe.weight_sync() as sync:
         assert sync.wait(pool.submit(abs, -n) for n in range(3)) == [0, 1, 2]
     assert len(sync.figures) == 5
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
+    for module in (sync_timer, sync_actors):
+        monkeypatch.setattr(module, "time", clock)
+    return clock
+
+
+def finish_in_turn(clock, futures, seconds):
+    for clock.now, future in sorted(zip(seconds, futures, strict=True), key=lambda pair: pair[0]):
+        future.set_result(clock.now)
+
+
+@pytest.mark.parametrize("waits", [True, False])
+def test_watched_actors_are_timed_though_they_finish_during_the_broadcast(stats, clock, waits):
+    with probe.weight_sync() as sync:
+        futures = sync.watch(Future() for _ in range(4))
+        assert awaited(stats) == [("0", "1", "2", "3")]
+        finish_in_turn(clock, futures, [0.8, 0.1, 0.4, 0.2])
+        if waits:
+            assert sync.wait(futures) == [0.8, 0.1, 0.4, 0.2]
+    assert recorded(stats).weight_syncs.last.stats == pytest.approx(
+        {"mean": 0.375, "min": 0.1, "max": 0.8, "median": 0.3}
+    )
+
+
+def test_actors_that_finished_unseen_get_no_figure_and_the_remedy_is_named(stats, clock, capfd):
+    futures = [Future() for _ in range(4)]
+    with probe.weight_sync() as sync:
+        finish_in_turn(clock, futures, [0.8, 0.1, 0.4, 0.2])
+        assert sync.wait(futures) == [0.8, 0.1, 0.4, 0.2]
+    assert (sync.figures, recorded(stats).weight_syncs.last.stats) == ({"time/weight_sync": 0.8}, {})
+    assert "sync.watch(futures)" in capfd.readouterr().err
+
+
+def test_a_sync_in_asyncio_takes_every_kind_of_future(stats):
+    async def slow():
+        async with sync.actor("part"):
+            while awaited(stats) != [("slow", "part")]:
+                await asyncio.sleep(0.01)
+        return "slow"
+
+    async def main(pool):
+        async with sync:
+            task = sync.watch({"task": asyncio.create_task(asyncio.sleep(0, "task"))})
+            await task["task"]
+            thread = sync.watch({"thread": pool.submit(str, "thread")})
+            return await sync.gather({"slow": slow(), **task, **thread})
+
+    sync = probe.weight_sync()
+    with ThreadPoolExecutor() as pool:
+        assert asyncio.run(main(pool)) == ["slow", "task", "thread"]
+    assert set(recorded(stats).weight_syncs.actors) == {"slow", "task", "thread", "part"}
+
+
+def test_a_blocking_wait_for_asyncio_futures_fails_at_once_with_the_remedy(stats):
+    async def main():
+        async with probe.weight_sync() as sync:
+            sync.wait([asyncio.get_running_loop().create_future()])
+
+    with pytest.raises(TypeError, match=r"await sync\.gather"):
+        asyncio.run(main())
+    assert (recorded(stats).weight_syncs.failures.count, awaited(stats)) == (1, [])

@@ -4,13 +4,13 @@ import functools
 import inspect
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 from fr_exporter.probe.channel import channel
-from fr_exporter.probe.sources.sync_timer import running
+from fr_exporter.probe.sources.sync_running import running
 from fr_exporter.probe.sources.sync_totals import record_weight_sync
 
 _SYNC_PARAMETERS = ["broadcast_refs", "vllm_engines", "actor_manager", "progress", "inflight_updates"]
@@ -71,10 +71,14 @@ def _watched(original: Callable[..., Any]) -> Callable[..., Any]:
         if sync is None:
             return original(*args, **kwargs)
         refs = args[0] if args else kwargs.get("ray_refs")
+        broadcast = refs is sync.refs
+        if isinstance(refs, Iterator):  # can be read only once, so the real function gets a new one
+            refs = list(refs)
+            args, kwargs = ((iter(refs), *args[1:]), kwargs) if args else (args, kwargs | {"ray_refs": iter(refs)})
         with channel.guard("weight_sync"):
-            _show_awaited(sync, refs)
+            _show_awaited(sync, refs, broadcast)
         result = original(*args, **kwargs)
-        if refs is sync.refs:
+        if broadcast:
             with channel.guard("weight_sync"):
                 _, sync.actor_seconds = result
         return result
@@ -82,14 +86,17 @@ def _watched(original: Callable[..., Any]) -> Callable[..., Any]:
     return ray_get_with_progress
 
 
-def _show_awaited(sync: _Sync, refs: object) -> None:
-    """Only for lists: reading an iterator would take its refs from the real function."""
-    if isinstance(refs, list) and (refs is sync.refs or len(refs) == len(sync.engines)):
-        prefix = "" if refs is sync.refs else "engine-"
-        futures = {f"{prefix}{index}": ref.future() for index, ref in enumerate(refs)}
-        running.wait_for(sync, list(futures))
-        for actor, future in futures.items():
-            future.add_done_callback(functools.partial(_arrived, sync, actor))
+def _show_awaited(sync: _Sync, refs: Any, broadcast: bool) -> None:
+    """After the broadcast, each call goes to every engine in turn, once or for each parameter."""
+    engines = 0 if broadcast else len(sync.engines)
+    if engines and len(refs) % engines == 0:
+        actors = [f"engine-{index % engines}" for index in range(len(refs))]
+    else:
+        actors = [f"{'' if broadcast else 'call-'}{index}" for index in range(len(refs))]
+    futures = [ref.future() for ref in refs]
+    running.wait_for(sync, actors)
+    for actor, future in zip(actors, futures, strict=True):
+        future.add_done_callback(functools.partial(_arrived, sync, actor))
 
 
 def _arrived(sync: _Sync, actor: str, _: object) -> None:

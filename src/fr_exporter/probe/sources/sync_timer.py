@@ -1,80 +1,26 @@
-"""Times a weight sync and its actors, and publishes whom it still waits for."""
+"""Times a weight sync and its actors."""
 
-import contextlib
-import json
-import os
+import inspect
 import queue
-import threading
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from fr_exporter.probe.channel import channel
+from fr_exporter.probe.sources.sync_actors import Part, Watch, any_done
+from fr_exporter.probe.sources.sync_running import running
 from fr_exporter.probe.sources.sync_totals import record_weight_sync, statistics
 from fr_exporter.probe.values import short_name
-from fr_exporter.stats.records import MAX_AWAITED, STATS
+from fr_exporter.stats.records import STATS
+
+__all__ = ["WeightSync", "running", "weight_sync"]
+
+Futures = Iterable[Any] | Mapping[Any, Any]
+_Held = TypeVar("_Held", bound=Futures)
 
 _KEY = "time/weight_sync"  # open-instruct's
-_MAX_PUBLISHED = 64
-
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-
-
-class _Running:
-    """This process's syncs in progress, oldest first. It ignores any other, such as one that began before a fork."""
-
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._syncs: dict[object, tuple[float, Counter[str]]] = {}
-
-    def reset(self) -> None:
-        _Running.__init__(self)
-
-    def begin(self, sync: object) -> None:
-        with self._lock:
-            self._syncs[sync] = (time.time(), Counter())
-            self._publish()
-
-    def wait_for(self, sync: object, actors: Iterable[str]) -> None:
-        with self._lock:
-            if sync in self._syncs:
-                self._syncs[sync][1].update(actors)
-                self._publish()
-
-    def arrived(self, sync: object, actor: str) -> None:
-        with self._lock:
-            if sync in self._syncs:
-                awaited = self._syncs[sync][1]
-                awaited[actor] -= 1
-                if awaited[actor] <= 0:
-                    del awaited[actor]
-                self._publish()
-
-    def __bool__(self) -> bool:
-        return bool(self._syncs)
-
-    def has(self, sync: object) -> bool:
-        return sync in self._syncs
-
-    def end(self, sync: object) -> None:
-        with self._lock:
-            if self._syncs.pop(sync, None):
-                self._publish()
-
-    def _publish(self) -> None:
-        with channel.guard("weight_sync"):
-            rows, room = [], MAX_AWAITED
-            for since, awaited in list(self._syncs.values())[:_MAX_PUBLISHED]:
-                names = list(awaited)[:room]
-                room -= len(names)
-                rows.append({"since": since, "awaited": names, "awaited_count": len(awaited)})
-            channel.publish("syncing", _encode(rows).encode())
-
-
-running = _Running()
-os.register_at_fork(after_in_child=running.reset)
+_MOMENT_SECONDS = 0.05  # a future that ended unseen within so short a stretch is as good as timed
 
 
 class WeightSync:
@@ -82,20 +28,23 @@ class WeightSync:
 
     def __init__(self) -> None:
         self.figures: dict[str, float] = {}  # under open-instruct's keys, once the block has ended without an error
-        self._began = 0.0
+        self._began = self._looked_at = 0.0
         self._spans: list[tuple[str, float]] = []  # appending is atomic, so threads need no lock
+        self._watched: dict[int, Watch] = {}  # by the id of what the caller holds
+        self._untimed = False
 
     def __enter__(self) -> "WeightSync":
-        self.figures, self._spans = {}, []
+        WeightSync.__init__(self)
         running.begin(self)
-        self._began = time.perf_counter()
+        self._began = self._looked_at = time.perf_counter()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         seconds = time.perf_counter() - self._began
         try:
+            self._settle(list(self._watched.values()))
             actors: dict[str, float] = {}
-            for name, span in self._spans.copy():
+            for name, span in [] if self._untimed else self._spans.copy():
                 actors[name] = actors.get(name, 0.0) + span
             if kind is None:
                 self.figures = _figures(seconds, list(actors.values()))
@@ -104,62 +53,104 @@ class WeightSync:
         finally:
             running.end(self)
 
-    @contextlib.contextmanager
-    def actor(self, name: object) -> Iterator[None]:
-        """Times one actor's part, in any thread or asyncio task. An actor's parts of one sync add up."""
-        actor = _actor_name(name)
-        running.wait_for(self, [actor])
-        began = time.perf_counter()
-        try:
-            yield
-        finally:
-            self._arrived(actor, time.perf_counter() - began)
+    async def __aenter__(self) -> "WeightSync":
+        return self.__enter__()
 
-    def wait(self, futures: Iterable[Any] | Mapping[Any, Any], timeout: float | None = None) -> list[Any]:
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.__exit__(kind)
+
+    def actor(self, name: object) -> Part:
+        """Times one actor's part, in any thread or asyncio task. An actor's parts of one sync add up."""
+        return Part(self, _actor_name(name), self._spans)
+
+    def watch(self, futures: _Held) -> _Held:
+        """Starts to time futures that have just been made, where other work comes before the wait. Returns them."""
+        if isinstance(futures, Iterator):
+            futures = list(futures)  # type: ignore[assignment]
+        named = _named(futures)
+        if any(inspect.iscoroutine(item) for _, item in named):
+            raise TypeError("a coroutine has not begun, so sync.watch cannot time it: give it asyncio.create_task(...)")
+        self._watch(named)
+        return futures
+
+    def wait(self, futures: Futures, timeout: float | None = None) -> list[Any]:
         """Waits for Ray object refs or `concurrent.futures` futures, and returns their results in order.
 
-        A mapping names the actors; otherwise their positions do. Each is timed from the start of the wait. The first
-        error to arrive is raised as it is, and TimeoutError after `timeout` seconds.
+        A mapping names the actors; otherwise their positions do. Each is timed from `watch`, or else from the start of
+        the wait. The first error to arrive is raised as it is, and TimeoutError after `timeout` seconds.
         """
-        began = time.perf_counter()
-        named = list(futures.items() if isinstance(futures, Mapping) else enumerate(futures))
-        actors = [_actor_name(name) for name, _ in named]
-        pending = [item if hasattr(item, "add_done_callback") else item.future() for _, item in named]
-        running.wait_for(self, actors)
-
-        arrivals: queue.SimpleQueue[tuple[int, float]] = queue.SimpleQueue()
-        for index, future in enumerate(pending):
-            future.add_done_callback(partial(_stamp, arrivals, index))
-        results: list[Any] = [None] * len(pending)
-        late, times = dict(enumerate(actors)), {}
+        began, named = time.perf_counter(), _named(futures)
+        if any(inspect.iscoroutine(item) or hasattr(item, "get_loop") for _, item in named):
+            raise TypeError("sync.wait would block the event loop that these need: use `await sync.gather(futures)`")
+        watches = self._watch(named, late=True)
+        arrivals: queue.SimpleQueue[Watch] = queue.SimpleQueue()
+        for watch in watches:
+            watch.future.add_done_callback(partial(_announce, arrivals, watch))
         try:
-            while late:
+            for _ in watches:
                 left = None if timeout is None else max(began + timeout - time.perf_counter(), 0.0)
                 try:
-                    index, at = arrivals.get(timeout=left)
+                    arrived = arrivals.get(timeout=left)
                 except queue.Empty:
-                    raise TimeoutError(f"after {timeout} s, still waiting for {', '.join(late.values())}") from None
-                running.arrived(self, late.pop(index))
-                times[index] = at - began
-                results[index] = pending[index].result()
+                    late = ", ".join(watch.actor for watch in watches if watch.ended is None)
+                    raise TimeoutError(f"after {timeout} s, still waiting for {late}") from None
+                arrived.future.result()
+            return [watch.future.result() for watch in watches]
         finally:
-            for actor in late.values():
-                running.arrived(self, actor)
-            self._spans += [(actors[index], seconds) for index, seconds in sorted(times.items())]
-        return results
+            self._settle(watches)
 
-    def _arrived(self, actor: str, seconds: float) -> None:
-        self._spans.append((actor, seconds))
-        running.arrived(self, actor)
+    async def gather(self, futures: Futures) -> list[Any]:
+        """`wait` for asyncio. It also takes coroutines and tasks, and fails and cancels as `asyncio.gather` does."""
+        import asyncio
+
+        named = [(a, asyncio.ensure_future(item) if inspect.iscoroutine(item) else item) for a, item in _named(futures)]
+        watches = self._watch(named, late=True)
+        try:
+            results = await asyncio.gather(*(asyncio.wrap_future(watch.future) for watch in watches))
+            await asyncio.sleep(0)  # for the callbacks of futures that were done already
+            return results
+        finally:
+            self._settle(watches)
+
+    def _watch(self, named: list[tuple[str, Any]], late: bool = False) -> list[Watch]:
+        began = time.perf_counter()
+        unseen = [item for _, item in named if id(item) not in self._watched]
+        if late and began - self._looked_at > _MOMENT_SECONDS and any_done(unseen):
+            self._untimed = True
+            channel.warn(
+                "untimed",
+                "a weight sync's actors are not timed, since some had finished before the wait began: "
+                "call sync.watch(futures) as soon as they are made",
+            )
+        watches = [self._watched.get(id(item)) or Watch(self, actor, item, began) for actor, item in named]
+        new = [watch for watch in watches if id(watch.item) not in self._watched]
+        running.wait_for(self, [watch.actor for watch in new])
+        for watch in new:
+            self._watched[id(watch.item)] = watch
+            watch.future.add_done_callback(watch.finish)
+        return watches
+
+    def _settle(self, watches: list[Watch]) -> None:
+        self._looked_at = time.perf_counter()
+        for watch in watches:
+            self._watched.pop(id(watch.item), None)
+            watch.release()
+            if watch.ended is not None:
+                self._spans.append((watch.actor, watch.ended - watch.began))
 
 
 def weight_sync() -> WeightSync:
-    """A context manager that times one weight sync, and shows it as in progress meanwhile."""
+    """A context manager, also for `async with`, that times one weight sync and shows it as in progress meanwhile."""
     return WeightSync()
 
 
-def _stamp(arrivals: "queue.SimpleQueue[tuple[int, float]]", index: int, _: object) -> None:
-    arrivals.put((index, time.perf_counter()))
+def _named(futures: Futures) -> list[tuple[str, Any]]:
+    pairs = futures.items() if isinstance(futures, Mapping) else enumerate(futures)
+    return [(_actor_name(name), item) for name, item in pairs]
+
+
+def _announce(arrivals: "queue.SimpleQueue[Watch]", watch: Watch, _: object) -> None:
+    arrivals.put(watch)
 
 
 def _actor_name(name: object) -> str:
