@@ -1,7 +1,10 @@
 """The HTTP server. One event loop does all the waiting on clients, so no number of slow ones holds a thread."""
 
 import asyncio
+import errno
 import logging
+import resource
+import socket
 import threading
 import time
 from collections.abc import Callable
@@ -21,6 +24,8 @@ from fr_exporter.web.config import Access, ConfigFile
 log = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 256
+_ACCEPTS_AT_ONCE = 32
+_ACCEPT_PAUSE_SECONDS = 0.1
 _MAX_UNSENT_BYTES = 16 << 20  # held for clients that do not read, beyond the newest answer
 _PATIENCE_SECONDS = 75.0  # for a client to finish a handshake, a request or its reading; above a scrape interval
 _READING_SECONDS = 2.0
@@ -48,15 +53,35 @@ class _Listener(HTTPServer):
         super().initialize(*arguments, **options)
         self.clients = {}
 
+    def accept_from(self, listening: socket.socket) -> None:
+        """In place of Tornado's own, which spins and logs without end once descriptors have run out."""
+        for _ in range(_ACCEPTS_AT_ONCE):
+            try:
+                self._handle_connection(*listening.accept())
+            except BlockingIOError:
+                return
+            except OSError as error:
+                if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM):
+                    log.warning("cannot accept a connection", extra={"fields": {"detail": error.strerror}})
+                    self.make_room(len(self.clients) // 2)
+                    loop = asyncio.get_running_loop()
+                    loop.remove_reader(listening)
+                    loop.call_later(_ACCEPT_PAUSE_SECONDS, self.listen_on, listening)
+                return
+
+    def listen_on(self, listening: socket.socket) -> None:
+        if listening.fileno() >= 0:
+            asyncio.get_running_loop().add_reader(listening, self.accept_from, listening)
+
     def handle_stream(self, stream: IOStream, address: Any) -> None:
         self.clients[stream] = _Client(time.monotonic())
         super().handle_stream(stream, address)
-        self.make_room()
+        self.make_room(_most_connections())
 
-    def make_room(self) -> None:
+    def make_room(self, most: int) -> None:
         now = time.monotonic()
         self.clients = {stream: client for stream, client in self.clients.items() if not stream.closed()}
-        surplus = len(self.clients) - MAX_CONNECTIONS
+        surplus = len(self.clients) - most
         unsent = sum(client.unsent for stream, client in self.clients.items() if stream.writing())
         for stream, client in sorted(self.clients.items(), key=lambda item: (item[1].answering, item[1].since)):
             waited = 0.0 if client.answering else now - client.since
@@ -66,9 +91,14 @@ class _Listener(HTTPServer):
                 stream.close()
 
 
+def _most_connections() -> int:
+    """Half of the descriptors stay for the feeds."""
+    return min(MAX_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+
+
 class Server:
     def __init__(self, app: App, host: str, port: int, config: ConfigFile | None = None) -> None:
-        """Binds at once, and raises OSError where it cannot."""
+        """Binds at once, and raises OSError where it cannot. No `host` is every interface, IPv4 and IPv6."""
         self._app, self._config = app, config
         self._sockets = bind_sockets(port, host, backlog=1024)
         self.port: int = self._sockets[0].getsockname()[1]
@@ -101,10 +131,13 @@ class Server:
             max_body_size=1 << 10,
             max_buffer_size=128 << 10,
         )
-        self._listener.add_sockets(self._sockets)
+        for listening in self._sockets:
+            self._listener.listen_on(listening)
         housekeeping = asyncio.create_task(self._keep_house())
         await self._stopping.wait()
-        self._listener.stop()
+        for listening in self._sockets:
+            self._loop.remove_reader(listening)
+            listening.close()
         for task in (housekeeping, *self._answers):
             task.cancel()
         await self._listener.close_all_connections()
@@ -113,7 +146,7 @@ class Server:
     async def _keep_house(self) -> None:
         while True:
             await asyncio.sleep(1.0)
-            self._listener.make_room()
+            self._listener.make_room(_most_connections())
             if self._config:
                 await self._loop.run_in_executor(self._passwords, self._config.refresh)
                 self._listener.ssl_options = self._access.tls
