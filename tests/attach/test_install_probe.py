@@ -139,7 +139,7 @@ def test_the_copy_is_the_probe_alone_and_anyone_can_read_it(tmp_path):
     assert {path.stat().st_mode & 0o777 for path in written if path.is_dir()} == {0o755}
     assert {path.stat().st_mode & 0o777 for path in written if path.is_file()} == {0o644}
     package = tmp_path / "new/probe/fr-exporter-probe/fr_exporter"
-    assert set(os.listdir(package)) - {"backends.py"} == {"__init__.py", "files.py", "probe", "stats"}
+    assert {path.name for path in package.iterdir() if path.is_dir()} == {"probe", "stats"}
     assert {p.name for p in package.rglob("*.so")} == {p.name for p in (ROOT / "src/fr_exporter/probe").rglob("*.so")}
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -11,9 +12,12 @@ from subprocess import PIPE
 import psutil
 import pytest
 
-from tests.support.exporter import COMMAND, fetch
+from fr_exporter.stats.layout import dump_directories
+from tests.support.exporter import COMMAND, fetch, serve
 from tests.support.interpreters import conda_python
+from tests.support.records import run_script
 from tests.support.rig import clean_environment, free_port, process, wait_for
+from tests.support.story import Story
 
 
 def run(*arguments, stdin=None, cwd=None, **variables):
@@ -58,6 +62,51 @@ def test_ranks_are_not_pointed_at_one_file_under_a_dynamic_name(tmp_path):
     assert "TORCH_FR_DUMP_TEMP_FILE" not in settings("--dump-dir", tmp_path, TORCH_FR_DUMP_DYNAMIC_FILE_NAME=1)
 
 
+@pytest.mark.parametrize(
+    ("value", "folders"),
+    [
+        ("runs/lr=1,bs=2", ["runs/lr=1,bs=2"]),
+        ("runs/lr=1,bs=2/dumps, runs/lr=2,bs=2", ["runs/lr=1,bs=2/dumps", "runs/lr=2,bs=2"]),
+        ("a,b,", ["a", "b"]),
+        ("/a,/b=2", ["/a", "/b=2"]),
+        ("made,whole", ["made,whole"]),
+        ("made=1,made=2", ["made=1", "made=2"]),
+    ],
+)
+def test_a_comma_separates_dump_folders_unless_it_is_part_of_a_name(value, folders, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for made in ("made,whole", "made=1", "made=2"):
+        os.mkdir(made)
+    assert dump_directories(value) == folders
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "folder"),
+    [
+        ([], {"FR_EXPORTER_DUMP_DIR": "runs/lr=1,bs=2"}, "runs/lr=1,bs=2"),
+        ([], {"FR_EXPORTER_DUMP_DIR": "a,b"}, "a"),
+        (["--dump-dir=a,b"], {}, "a,b"),
+    ],
+)
+def test_pytorch_and_the_probe_get_the_same_dump_folder(flags, variables, folder, tmp_path):
+    seen = settings(*flags, cwd=tmp_path, **variables)
+    assert seen["TORCH_FR_DUMP_TEMP_FILE"] == f"{tmp_path}/{folder}/rank_"
+    assert dump_directories(seen["FR_EXPORTER_DUMP_DIR"])[0] == f"{tmp_path}/{folder}"
+
+
+def test_the_exporter_watches_a_folder_with_a_comma_in_its_name(tmp_path):
+    Story(2).run().write(tmp_path / "lr=1,bs=2")
+    with serve(tmp_path, FR_EXPORTER_DUMP_DIR=tmp_path / "lr=1,bs=2") as exporter:
+        wait_for(lambda: exporter.report()["jobs"], "its dumps")
+
+
+def test_with_stderr_closed_our_errors_stay_out_of_the_jobs_output_and_it_stays_closed():
+    command = [*COMMAND, "run", "--dump-dir=/dev/null/dumps", "--", "sh", "-c", "[ -e /proc/$$/fd/2 ] || echo closed"]
+    assert (
+        subprocess.check_output(["sh", "-c", 'exec "$@" 2>&-', "-", *command], env=clean_environment()) == b"closed\n"
+    )
+
+
 def test_a_dump_folder_that_cannot_be_made_does_not_stop_the_job():
     done = run("--dump-dir", "/dev/null/dumps", "--", "sh", "-c", "echo trained $TORCH_FR_DUMP_TEMP_FILE")
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (0, "trained\n", 1)
@@ -97,7 +146,6 @@ def test_the_job_has_our_pid_so_every_signal_reaches_it():
         ([], 2),
         (["--"], 2),
         (["--sample=often", "--", "true"], 2),
-        (["--dump-dir=a,b", "--", "true"], 2),
         (["--", "no-such-launcher"], 127),
         (["--", "/dev/null"], 126),
     ],
@@ -116,7 +164,8 @@ def served_job(home, port):
         marked = [p for p in found if (p.info["environ"] or {}).get("FR_EXPORTER_STATS_DIR") == str(home / "stats")]
         return [p for p in marked if p.pid != job.pid and p.info["status"] != psutil.STATUS_ZOMBIE]
 
-    script = "import sys; print('started', flush=True); sys.stdin.read(); sys.exit(3)"
+    script = "from fr_exporter import probe; probe.record_plan('A', 1);"
+    script += "import sys; print('started', flush=True); sys.stdin.read(); sys.exit(3)"
     flags = ["--serve", f"--web.listen-address=127.0.0.1:{port}", "--stall-after=3", f"--dump-dir={home}/dumps"]
     environment = clean_environment(FR_EXPORTER_STATS_DIR=home / "stats", FR_EXPORTER_LINGER=0.5)
     command = [*COMMAND, "run", *flags, "--", sys.executable, "-c", script]
@@ -146,6 +195,17 @@ def test_the_exporter_serves_while_the_job_runs_and_ends_with_it(ending, status,
         job.stdin.close() if ending == "exits" else job.kill()
         wait_for(lambda: not leftovers(), "the exporter to end")
         assert job.wait() == status
+    assert not (tmp_path / "stats").exists()
+
+
+def test_the_files_of_another_run_are_left_alone(tmp_path):
+    run_script("from fr_exporter import probe; probe.record_plan('B', 1)", tmp_path / "stats")
+    (others,) = (tmp_path / "stats").iterdir()
+    holder = socket.create_server(("127.0.0.1", 0))  # so that no exporter archives them
+    with holder, served_job(tmp_path, holder.getsockname()[1]) as (job, leftovers):
+        job.stdin.close()
+        wait_for(lambda: not leftovers(), "the exporter to end")
+    assert list((tmp_path / "stats").iterdir()) == [others]
 
 
 def test_a_taken_port_does_not_harm_the_job_and_is_tried_again(tmp_path):

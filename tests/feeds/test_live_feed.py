@@ -13,7 +13,6 @@ from fr_exporter.feeds.settings import Settings
 from fr_exporter.feeds.stats.feed import LiveFeed
 from fr_exporter.monitor.merge import snapshot_of
 from fr_exporter.recorder.refusal import Limits
-from fr_exporter.stats.layout import CAPACITIES
 from fr_exporter.stats.reader import read_stats
 from fr_exporter.stats.writer import StatsWriter
 from fr_exporter.web.report import report
@@ -62,7 +61,7 @@ def test_rank_sections_with_fields_of_the_wrong_type_or_value(recorded):
         damaged = dice.choice(["process", "rank", "rank", "pulse", "pulse", "stack", "pause", "end"])
         for name, section in json.loads(json.dumps(sections)).items():
             payload = json.dumps(mutate(section, dice) if name == damaged else section).encode()
-            writer.write(name, payload[: CAPACITIES[name]])
+            writer.write(name, payload)
         writer.close()
         feed = LiveFeed(Settings(), Pool(Limits()), str(recorded))
         try:

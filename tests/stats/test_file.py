@@ -17,7 +17,7 @@ from tests.support.rig import process
 
 @pytest.fixture
 def writer(tmp_path):
-    with contextlib.closing(StatsWriter(str(tmp_path), {"a": 64, "b": 64})) as opened:
+    with contextlib.closing(StatsWriter(str(tmp_path))) as opened:
         yield opened
 
 
@@ -44,11 +44,11 @@ def test_a_section_that_did_not_change_is_the_same_object(writer):
 def test_a_payload_that_does_not_fit_changes_nothing(writer):
     writer.write("a", b"kept")
     with pytest.raises(ValueError, match="do not fit"):
-        writer.write("a", bytes(65))
+        writer.write("a", bytes(layout.MAX_CAPACITY + 1))
     assert payloads(writer.path) == {"a": b"kept"}
 
 
-@pytest.mark.parametrize("earlier", [0, 1, 2])
+@pytest.mark.parametrize("earlier", [1, 2, 3])
 def test_an_update_cut_at_any_byte_reads_as_the_one_before(writer, tmp_path, earlier):
     """A kill rarely splits one write(), so the splits are made here."""
     path, cut = tmp_path / writer.path, tmp_path / "cut"
@@ -57,10 +57,38 @@ def test_an_update_cut_at_any_byte_reads_as_the_one_before(writer, tmp_path, ear
     before, old = path.read_bytes(), payloads(path)
     writer.write("a", b"n" * 50)
     after = path.read_bytes()
-    for at in range(len(after)):
+    for at in range(layout.TABLE_END, len(after)):
         for torn in (after[:at] + before[at:], before[:at] + after[at:]):
             cut.write_bytes(torn)
             assert payloads(cut) == ({"a": b"n" * 50} if torn == after else old)
+
+
+@pytest.mark.parametrize(("section", "size"), [("a", 5000), ("new", 10)])
+def test_a_section_that_grows_or_appears_is_whole_at_every_step(writer, monkeypatch, section, size):
+    writer.write("a", b"old")
+    writer.write("b", b"kept")
+    before, seen, real = payloads(writer.path), [], os.pwrite
+
+    def pwrite(*arguments):
+        seen.append(payloads(writer.path))
+        real(*arguments)
+
+    monkeypatch.setattr(os, "pwrite", pwrite)
+    writer.write(section, b"x" * size)
+    after = before | {section: b"x" * size}
+    assert (seen[0], payloads(writer.path)) == (before, after)
+    assert all(state in (before, after) for state in seen)
+
+
+def test_a_file_is_sized_to_its_use_and_a_section_can_reach_the_formats_limit(writer):
+    writer.write("a", bytes(100))
+    assert os.stat(writer.path).st_size <= 4096
+    known = None
+    for size in (*range(200, 300_000, 997), layout.MAX_CAPACITY):
+        writer.write("a", bytes(size))
+        known = read_stats(writer.path, known)
+        assert len(known.sections["a"].payload) == size
+        assert os.stat(writer.path).st_size < 4096 + 10 * size
 
 
 def test_the_lock_shows_a_live_writer_but_not_its_forked_child(tmp_path):
@@ -120,7 +148,7 @@ def test_a_damaged_file_is_refused_or_gives_only_what_was_written(writer, tmp_pa
     for _ in range(int(os.environ.get("PROPERTY_EXAMPLES", 3000))):
         damaged = bytearray(good)
         for _ in range(chance.randint(1, 4)):
-            at, size = chance.randrange(len(damaged) + 1), chance.choice([1, 4, 8, 300])
+            at, size = chance.choice([0, layout.TABLE_END]) + chance.randrange(200), chance.choice([1, 4, 8, 300])
             damaged[at : at + size] = chance.choice([chance.randbytes(size), b"\xff" * size, bytes(size), b""])
         path.write_bytes(damaged)
         try:

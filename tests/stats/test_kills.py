@@ -88,7 +88,8 @@ interrupted = 0
 for round in range(1, ROUNDS + 1):
     for _ in range(3):
         os.waitpid(start(record), 0)
-    kill(start(archive_one_by_one), within=0.001 * (1 + len(writers())))
+    within = 0.001 * (1 + len(writers()))
+    kill(start(archive_one_by_one), within)
     interrupted += bool(writers())
     records = Ledger(directory).update(writers(), time.time())["job"]
     assert sum(records.weight_syncs.duration.counts) == records.plans["planner", "none"].runs == 3 * round

@@ -14,7 +14,7 @@ STARTUP_FOLDER = _PACKAGE / "probe" / "site"
 _STARTUP = Path("sitecustomize.py")
 _COPY = Path("fr-exporter-probe", "fr_exporter")  # below a name that cannot be imported, so it hides no installation
 _SUFFIXES = (".py", ".so")
-_PARTS = ("__init__.py", "backends.py", "files.py", "probe/**/*", "stats/**/*")
+_PARTS = ("__init__.py", "backends.py", "files.py", "torch_settings.py", "probe/**/*", "stats/**/*")
 
 # site.py runs a line of a .pth file that starts with `import`. This one does nothing once the copy is gone.
 _PTH = (

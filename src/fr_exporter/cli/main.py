@@ -19,6 +19,7 @@ COMMANDS = {
 
 def main(argv: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
+    _fill_closed_streams()
     # We do no linear algebra, and OpenBLAS would start a thread per host core. `run` passes its environment on.
     if arguments[:1] != ["run"]:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -32,6 +33,13 @@ def main(argv: list[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
         return 141
+
+
+def _fill_closed_streams() -> None:
+    """Or our files would take their numbers, and `print` would send errors to stdout. They close again at an exec."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
 
 
 def _dispatch(arguments: list[str]) -> int:

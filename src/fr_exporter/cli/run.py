@@ -9,7 +9,7 @@ from fr_exporter.cli.flags import Parser, UsageError, seconds
 from fr_exporter.cli.install_probe import STARTUP_FOLDER
 from fr_exporter.cli.run_serve import serve_beside_this_process
 from fr_exporter.probe.switches import missing_variables
-from fr_exporter.stats.layout import stats_directory
+from fr_exporter.stats.layout import dump_directories, stats_directory
 
 
 def configure(parser: Parser) -> None:
@@ -29,22 +29,28 @@ def main(args: argparse.Namespace) -> int:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command or not command[0]:
         raise UsageError("no command to run; try: fr-exporter run -- torchrun train.py")
-    if "," in (args.dump_dir or ""):
-        raise UsageError(f"a job has one dump folder, with no comma in its name, not {args.dump_dir!r}")
-
-    environment = os.environ | _settings(args)
-    environment |= missing_variables(environment, _make_dump_folder(args.dump_dir))
+    dump_dirs = _dump_dirs(args.dump_dir)
+    environment = os.environ | _settings(args, dump_dirs)
+    environment |= missing_variables(environment, _make_dump_folder(next(iter(dump_dirs), None)))
     if args.serve:
-        serve_beside_this_process(_serve_flags(args), environment)
+        environment |= serve_beside_this_process(_serve_flags(args, dump_dirs), environment)
     others = [environment["PYTHONPATH"]] if environment.get("PYTHONPATH") else []
     environment["PYTHONPATH"] = os.pathsep.join([str(STARTUP_FOLDER), *others])
     return _become(command, environment)
 
 
-def _settings(args: argparse.Namespace) -> dict[str, str]:
+def _dump_dirs(value: str | None) -> list[str]:
+    """The flag is one folder, whatever its name. The variable is also the exporter's, and may list several."""
+    if not value:
+        return []
+    listed = value == os.environ.get("FR_EXPORTER_DUMP_DIR", "").strip()
+    return [os.path.abspath(folder) for folder in (dump_directories(value) if listed else [value])]
+
+
+def _settings(args: argparse.Namespace, dump_dirs: list[str]) -> dict[str, str]:
     """What the probe reads. Paths are absolute, since ranks may change folder."""
     settings = {
-        "FR_EXPORTER_DUMP_DIR": args.dump_dir and os.path.abspath(args.dump_dir),
+        "FR_EXPORTER_DUMP_DIR": ",".join(dump_dirs),
         "FR_EXPORTER_STATS_DIR": args.stats_dir and os.path.abspath(args.stats_dir),
         "FR_EXPORTER_TRAINING_JOB": args.training_job,
         "FR_EXPORTER_SAMPLE": args.sample,
@@ -53,9 +59,11 @@ def _settings(args: argparse.Namespace) -> dict[str, str]:
     return {name: value for name, value in settings.items() if value}
 
 
-def _serve_flags(args: argparse.Namespace) -> list[str]:
+def _serve_flags(args: argparse.Namespace, dump_dirs: list[str]) -> list[str]:
     flags = {"--web.listen-address": args.web_listen_address, "--stall-after": args.stall_after}
-    return [f"{name}={value}" for name, value in flags.items() if value is not None]
+    # PyTorch's own folder is shared with the user's earlier runs and, on a shared home, with other nodes' jobs.
+    only_this_job = [] if dump_dirs else ["--local-ranks-only"]
+    return [f"{name}={value}" for name, value in flags.items() if value is not None] + only_this_job
 
 
 def _make_dump_folder(directory: str | None) -> str | None:
@@ -67,7 +75,7 @@ def _make_dump_folder(directory: str | None) -> str | None:
     except OSError as error:
         print(f"fr-exporter: cannot create {directory}: {error.strerror}; running without it", file=sys.stderr)
         return None
-    return os.path.abspath(directory)
+    return directory
 
 
 def _become(command: list[str], environment: dict[str, str]) -> int:

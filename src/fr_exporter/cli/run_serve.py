@@ -10,28 +10,38 @@ from collections.abc import Callable, Mapping
 
 import psutil
 
+from fr_exporter.stats import leftovers
+from fr_exporter.stats.layout import RUN_VARIABLE, default_stats_directory
+
 _LINGER_SECONDS = "10"  # two scrapes, for the dump that a dying job writes
 _POLL_SECONDS = 0.25
 
 
-def serve_beside_this_process(flags: list[str], environment: Mapping[str, str]) -> None:
-    """Returns at once. The keeper is a grandchild in its own session, out of reach of the job's `wait` and Ctrl-C."""
+def serve_beside_this_process(flags: list[str], environment: Mapping[str, str]) -> dict[str, str]:
+    """Returns at once, with what to add to the job's environment. The keeper is a grandchild in its own session, out
+    of reach of the job's `wait` and Ctrl-C."""
     linger = {"FR_EXPORTER_LINGER": environment.get("FR_EXPORTER_LINGER") or _LINGER_SECONDS}
+    run, directory = f"run{os.urandom(4).hex()}-", environment.get("FR_EXPORTER_STATS_DIR") or default_stats_directory()
+    users_own = directory != default_stats_directory() and os.path.exists(directory)
     try:
         job = psutil.Process()
         child = os.fork()
     except (OSError, psutil.Error) as error:
         print(f"fr-exporter: cannot start the exporter: {error}; running without it", file=sys.stderr)
-        return
+        return {}
     if child:
         with contextlib.suppress(ChildProcessError):  # where SIGCHLD is ignored
             os.waitpid(child, 0)
-        return
+        return {RUN_VARIABLE: run}
     try:
         os.setsid()
         if os.fork() == 0:
             _release_streams()
-            _keep([sys.executable, "-m", "fr_exporter", "serve", *flags], {**environment, **linger}, job)
+            try:
+                _keep([sys.executable, "-m", "fr_exporter", "serve", *flags], {**environment, **linger}, job)
+            finally:
+                leftovers.remove_ended(directory, run)
+                leftovers.remove_if_unused(directory, keep_folder=users_own)
     finally:
         os._exit(0)  # whatever happened, this copy must not go on to run the job a second time
 

@@ -3,15 +3,20 @@
 import contextlib
 import json
 import os
+import re
+import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from fr_exporter import __version__
-from fr_exporter.stats.layout import stats_directory
+from fr_exporter.files import replace_whole
+from fr_exporter.stats.layout import RUN_VARIABLE, SAMPLE_SUFFIX, stats_directory
 from fr_exporter.stats.writer import StatsWriter
 
 _RETRY_SECONDS = 5.0
+_RANKS_SPARE_BYTES = 32 << 10  # for its stack and its end, which are first written when something has gone wrong
+_SAMPLES_SHARE = 1 / 16  # of the tmpfs's free space
 
 encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
@@ -25,6 +30,7 @@ class Channel:
         self._retry_at = 0.0
         self._warned: set[str] = set()
         self._drops: dict[str, int] = {}
+        self.after_renewal: Callable[[], None] = lambda: None  # for what lay beside a file that had to be made again
 
     @property
     def path(self) -> str | None:
@@ -32,7 +38,22 @@ class Channel:
 
     def publish(self, section: str, value: object) -> None:
         """Writes bytes as they are and anything else as JSON. Raises where it cannot: call it under `guard`."""
-        (self._writer or self._open()).write(section, value if isinstance(value, bytes) else encode(value).encode())
+        writer = self._writer or self._open()
+        renewals = writer.renewals
+        writer.write(section, value if isinstance(value, bytes) else encode(value).encode())
+        if section == "rank":
+            writer.keep_spare(_RANKS_SPARE_BYTES)
+        if writer.renewals != renewals:
+            self.warn("renewal", f"{writer.path} was removed, and has been written again")
+            self.after_renewal()
+
+    def publish_sample(self, sample: bytes) -> None:
+        """Puts it beside the stats file. Raises OSError, also where it would take much of the room that is left."""
+        path = (self._writer or self._open()).path
+        room = os.statvfs(os.path.dirname(path))
+        if room.f_blocks and len(sample) > room.f_bavail * room.f_frsize * _SAMPLES_SHARE:
+            raise OSError(f"{os.path.dirname(path)} has too little space to spare for {len(sample) >> 10} KB")
+        replace_whole(path + SAMPLE_SUFFIX, sample)
 
     @contextlib.contextmanager
     def guard(self, what: str) -> Iterator[None]:
@@ -53,8 +74,11 @@ class Channel:
         """Once per topic, straight to the descriptor: `warnings` can be set to raise, and `logging` takes locks."""
         if topic not in self._warned:
             self._warned.add(topic)
+            line = f"fr-exporter: {message} (said once; the job is not affected)\n"
             with contextlib.suppress(OSError):
-                os.write(2, f"fr-exporter: {message} (said once; the job is not affected)\n".encode(errors="replace"))
+                # Once stderr has been closed, 2 goes to the next file opened. Python makes those not inheritable.
+                if sys.__stderr__ is not None and os.get_inheritable(2):
+                    os.write(2, line.encode(errors="replace"))
 
     def forget(self) -> None:
         """Starts afresh. A forked child must neither write its parent's file nor keep it open."""
@@ -69,11 +93,28 @@ class Channel:
                 if time.monotonic() < self._retry_at:
                     raise OSError(f"cannot write in {stats_directory()}")
                 self._retry_at = time.monotonic() + _RETRY_SECONDS
-                writer = StatsWriter(stats_directory())
-                writer.write("process", encode(_describe_process()).encode())
-                writer.write("drops", encode(self._drops).encode())
-                self._writer = writer
+                lost = _sweep()
+                self._writer = self._begin_file()
+                if lost:
+                    self.drop("ended_files", f"no exporter collected the totals of {lost} ended processes in time")
             return self._writer
+
+    def _begin_file(self) -> StatsWriter:
+        writer = StatsWriter(stats_directory(), re.sub(r"[^\w-]", "", os.environ.get(RUN_VARIABLE, ""))[:32])
+        try:
+            writer.write("process", encode(_describe_process()).encode())
+            writer.write("drops", encode(self._drops).encode())
+        except OSError:
+            writer.close()
+            os.unlink(writer.path)
+            raise
+        return writer
+
+
+def _sweep() -> int:
+    from fr_exporter.stats.leftovers import sweep  # every Python process loads this module, and few open a file
+
+    return sweep(stats_directory())
 
 
 def _describe_process() -> dict[str, object]:

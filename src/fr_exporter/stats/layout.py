@@ -10,6 +10,8 @@ VERSION = 1
 SUFFIX = ".frstats"
 SAMPLE_SUFFIX = ".trace"  # after the stats file's name: the rank's latest recorder sample
 TERMINATED_SUFFIX = ".term"  # likewise: empty, until the rank is sent SIGTERM
+ARCHIVE = "archive-v1.json"  # beside the stats files: the totals of ended processes
+RUN_VARIABLE = "FR_EXPORTER_RUN"  # how the names of one `run --serve`'s stats files begin, so that it can remove them
 SNAPSHOT_KEY = "fr_exporter_snapshot"  # marks a sample or a snapshot, and holds its version
 SNAPSHOT_VERSION = 1
 EVIDENCE_FOLDER = "fr-exporter"  # below a dump directory, where the probe keeps its snapshots
@@ -20,22 +22,9 @@ SLOT = struct.Struct("<IIQ")  # CRC-32 of the rest of the slot's header and the 
 _CHECKED = struct.Struct("<IQ")
 
 MAX_SECTIONS = 64
+MAX_NAME = 24
 MAX_CAPACITY = 1 << 20
-
-# Readers follow each file's own table, so capacities can change without a new version.
-CAPACITIES = {
-    "process": 2048,
-    "drops": 2048,
-    "rank": 32768,
-    "pulse": 16384,
-    "stack": 16384,
-    "pause": 1024,
-    "end": 2048,
-    "event_cache": 2048,
-    "weight_sync": 65536,
-    "syncing": 16384,
-    "planner": 32768,
-}
+TABLE_END = HEADER.size + MAX_SECTIONS * SECTION.size
 
 
 def pack_slot(update: int, payload: bytes) -> bytes:
@@ -48,8 +37,13 @@ def slot_offset(section_offset: int, capacity: int, slot: int) -> int:
 
 
 def stats_directory() -> str:
-    """Where writers and the exporter meet. The default is per user, since users of one host cannot share a folder."""
-    return os.environ.get("FR_EXPORTER_STATS_DIR") or f"/dev/shm/fr-exporter-{os.getuid()}"
+    """Where writers and the exporter meet."""
+    return os.environ.get("FR_EXPORTER_STATS_DIR") or default_stats_directory()
+
+
+def default_stats_directory() -> str:
+    """Per user, since users of one host cannot share a folder."""
+    return f"/dev/shm/fr-exporter-{os.getuid()}"
 
 
 def dump_directories(text: str) -> list[str]:

@@ -45,6 +45,11 @@ def read_stats(path: str, previous: StatsFile | None = None) -> StatsFile:
         return StatsFile(path, sections, locked, pid)
 
 
+def is_locked(path: str) -> bool:
+    with open_regular(path) as file:
+        return _lock_holder(file.fileno())[0]
+
+
 def _lock_holder(fd: int) -> tuple[bool, int | None]:
     kind, _, _, _, pid = _FLOCK.unpack(fcntl.fcntl(fd, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0)))
     locked = kind != fcntl.F_UNLCK
@@ -52,13 +57,14 @@ def _lock_holder(fd: int) -> tuple[bool, int | None]:
 
 
 def _table(fd: int) -> list[tuple[str, int, int]]:
-    head = os.pread(fd, layout.HEADER.size + layout.MAX_SECTIONS * layout.SECTION.size, 0)
+    head = os.pread(fd, layout.HEADER.size, 0)
     if len(head) < layout.HEADER.size or not head.startswith(layout.MAGIC):
         raise StatsError("not a stats file: the magic number is missing")
     _, version, count = layout.HEADER.unpack_from(head)
     if version != layout.VERSION:
         raise StatsError(f"format version {version}; this release reads version {layout.VERSION}")
-    rows = head[layout.HEADER.size :][: count * layout.SECTION.size]
+    # After the count, since a writer adds a row before it raises that.
+    rows = os.pread(fd, min(count, layout.MAX_SECTIONS) * layout.SECTION.size, layout.HEADER.size)
     if len(rows) != count * layout.SECTION.size:
         raise StatsError(f"the section table is cut short, or has over {layout.MAX_SECTIONS} sections")
     table = [(name.rstrip(b"\0").decode("ascii", "replace"), *rest) for name, *rest in layout.SECTION.iter_unpack(rows)]

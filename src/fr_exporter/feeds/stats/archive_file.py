@@ -7,13 +7,14 @@ from collections.abc import Iterator
 
 from fr_exporter.files import open_descriptor, open_regular, replace_whole
 from fr_exporter.recorder.archive import Archive, decode_archive, encode_archive
+from fr_exporter.stats.layout import ARCHIVE
 
 _MAX_BYTES = 64 << 20
 
 
 class ArchiveFile:
     def __init__(self, directory: str) -> None:
-        self.path = os.path.join(directory, "archive-v1.json")
+        self.path = os.path.join(directory, ARCHIVE)
         self.archive = Archive()  # the last good one, which stands if the file is spoiled or removed
         self.problem: str | None = None
         self._stamp: tuple[int, int, int] | None = None

@@ -1,11 +1,13 @@
 """Adds up what a job's processes recorded, so that counters neither fall nor double as processes come and go."""
 
 import contextlib
+import errno
 import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from fr_exporter.feeds.stats.archive_file import ArchiveFile
 from fr_exporter.feeds.stats.record_limits import RecordLimits
@@ -27,6 +29,7 @@ class _Account:
     def __init__(self, writer: Writer) -> None:
         self.writer = writer
         self.records = _NOTHING
+        self.given_up = False  # its file was deleted to make room for the archive
         self.problems: dict[str, str] = {}
         self._sections: dict[str, Section] = {}
         self._decoded: dict[str, Records] = {}
@@ -65,7 +68,10 @@ class Ledger:
         self._archive = Archive()
         self._folded: frozenset[str] = frozenset()
         self._accounts: dict[str, _Account] = {}  # by file name
-        self._lost: dict[str, ArchivedJob] = {}  # from files that something other than an exporter removed
+        # Files that went without being archived, and when. A living writer makes its own again, under the same name.
+        self._missing: dict[str, tuple[_Account, float]] = {}
+        self._written_off: dict[str, ArchivedJob] = {}  # from those too many to remember by name
+        self._lost: dict[str, ArchivedJob] | None = None  # the total of both, until either changes
         self._limits: dict[str, RecordLimits] = {}
         self._totals: dict[str, tuple[list[Records], set[object], Records]] = {}  # parts, ranks, and their total
         self._unwritable: str | None = None
@@ -83,8 +89,11 @@ class Ledger:
         self._adopt_archive()
         for name in self._accounts.keys() - listed:
             self._accounts[name].end()
-        if lost := [self._accounts.pop(name) for name in gone if name in self._accounts]:
-            self._lost = self._with(self._lost, lost, now)
+        for name in sorted(self._accounts.keys() & gone):
+            self._missing[name], self._lost = (self._accounts.pop(name), now), None
+        for name in list(self._missing)[:-REMEMBERED_FILES]:
+            account, since = self._missing.pop(name)
+            self._written_off = self._with(self._written_off, [account], since)
 
         self.problems = {
             account.writer.file.path: "; ".join(account.problems.values())
@@ -107,13 +116,18 @@ class Ledger:
             self._unwritable = f"ended processes' files are kept, since archiving failed: {error.strerror or error}"
         self._adopt_archive()
         for name in self._folded.intersection(names):
-            with contextlib.suppress(OSError):
-                os.unlink(os.path.join(self._directory, name))
+            self._delete(name)
+
+    def _delete(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(os.path.join(self._directory, name))
 
     def _follow(self, writer: Writer) -> str:
         name = os.path.basename(writer.file.path)
         if name not in self._folded:
-            if name not in self._accounts:
+            if name in self._missing:
+                self._accounts[name], self._lost = self._missing.pop(name)[0], None
+            elif name not in self._accounts:
                 self._accounts[name] = _Account(writer)
             self._accounts[name].follow(writer)
         return name
@@ -131,16 +145,33 @@ class Ledger:
         for name in list(self._accounts):
             if name in self._folded or (outrun and not self._exists(name)):
                 del self._accounts[name]
+        for name in self._folded.intersection(self._missing):
+            del self._missing[name]
+            self._lost = None
 
     def _fold(self, names: Sequence[str]) -> None:
         self._file.refresh()
         self._adopt_archive()
-        if ended := {name: self._accounts[name] for name in names if name in self._accounts}:
+        owed = {name: account for name, (account, _) in self._missing.items() if account.given_up}
+        if ended := owed | {name: self._accounts[name] for name in names if name in self._accounts}:
             old = self._archive
             undeleted = filter(self._exists, old.folded[:-REMEMBERED_FILES])
             folded = (*undeleted, *old.folded[-REMEMBERED_FILES:], *ended)
             jobs = self._with(old.jobs, list(ended.values()), time.time())
-            self._file.replace(Archive(jobs, folded, old.folded_ever + len(ended)))
+            self._write(Archive(jobs, folded, old.folded_ever + len(ended)), ended)
+
+    def _write(self, archive: Archive, ended: Mapping[str, _Account]) -> None:
+        """On a full tmpfs only the ended files can make room. As few go first as will do, since until the archive is
+        written their totals are in memory alone."""
+        spare = list(ended)
+        while True:
+            try:
+                return self._file.replace(archive)
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not spare:
+                    raise
+            ended[spare[-1]].given_up = True
+            self._delete(spare.pop())
 
     def _with(self, jobs: Mapping[str, ArchivedJob], ended: list[_Account], now: float) -> dict[str, ArchivedJob]:
         remaining = _by_job(set(self._accounts.values()).difference(ended))
@@ -161,6 +192,10 @@ class Ledger:
 
     def _add_up(self, now: float) -> dict[str, Records]:
         accounts = _by_job(self._accounts.values())
+        if self._lost is None:
+            self._lost = self._written_off
+            for since, batch in groupby(self._missing.values(), key=lambda missing: missing[1]):
+                self._lost = self._with(self._lost, [account for account, _ in batch], since)
         archives = (self._archive.jobs, self._lost)
         recent = {job for jobs in archives for job, ended in jobs.items() if now - ended.at < ENDED_JOB_SECONDS}
         totals = {}

@@ -8,6 +8,7 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
+from fr_exporter.files import open_descriptor
 from fr_exporter.probe.channel import channel
 from fr_exporter.stats.layout import TERMINATED_SUFFIX
 
@@ -21,8 +22,10 @@ def mark_on_arrival() -> None:
     global _marker, _in_the_slot
     if _marker is not None or channel.path is None or os.getpid() == 1 or not _ends_the_process():
         return
-    descriptor = os.open(channel.path + TERMINATED_SUFFIX, os.O_WRONLY | os.O_CREAT | os.O_CLOEXEC, 0o644)
+    path = channel.path + TERMINATED_SUFFIX
+    descriptor = open_descriptor(path, os.O_WRONLY | os.O_CREAT)
     _marker = (descriptor, os.fstat(descriptor))
+    channel.after_renewal = functools.partial(_point_at, path)
     faulthandler.register(signal.SIGTERM, file=descriptor, all_threads=False, chain=True)
     _in_the_slot, unregister = True, faulthandler.unregister
     for name in ("register", "unregister"):
@@ -54,13 +57,15 @@ def _ends_the_process() -> bool:
     return len(masks) == 2 and not any(mask >> (signal.SIGTERM - 1) & 1 for mask in masks)
 
 
-def _mute() -> None:
-    """A forked child inherits the handler, and its SIGTERM is not the rank's."""
+def _point_at(path: str) -> None:
+    global _marker
     with contextlib.suppress(OSError):
         if _marker is not None and os.path.samestat(os.fstat(_marker[0]), _marker[1]):
-            nowhere = os.open(os.devnull, os.O_WRONLY)
-            os.dup2(nowhere, _marker[0], inheritable=False)
-            os.close(nowhere)
+            other = open_descriptor(path, os.O_WRONLY | os.O_CREAT)
+            os.dup2(other, _marker[0], inheritable=False)
+            os.close(other)
+            _marker = (_marker[0], os.fstat(_marker[0]))
 
 
-os.register_at_fork(after_in_child=_mute)
+# A forked child inherits the handler, and its SIGTERM is not the rank's.
+os.register_at_fork(after_in_child=functools.partial(_point_at, os.devnull))

@@ -59,7 +59,8 @@ def _attach():
         boot.attach()
     except Exception as error:
         try:
-            os.write(2, ("fr-exporter: not attached: " + ascii(error) + " (the job is not affected)\n").encode())
+            if sys.__stderr__ is not None:  # else descriptor 2 is closed, or some file's
+                os.write(2, ("fr-exporter: not attached: " + ascii(error) + " (the job is not affected)\n").encode())
         except OSError:
             return
 
