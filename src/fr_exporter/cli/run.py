@@ -33,7 +33,7 @@ def main(args: argparse.Namespace) -> int:
     environment = os.environ | _settings(args, dump_dirs)
     environment |= missing_variables(environment, _make_dump_folder(next(iter(dump_dirs), None)))
     if args.serve:
-        environment |= serve_beside_this_process(_serve_flags(args, dump_dirs), environment)
+        environment |= serve_beside_this_process(_serve_flags(args), environment, only_this_job=not dump_dirs)
     others = [environment["PYTHONPATH"]] if environment.get("PYTHONPATH") else []
     environment["PYTHONPATH"] = os.pathsep.join([str(STARTUP_FOLDER), *others])
     return _become(command, environment)
@@ -59,11 +59,9 @@ def _settings(args: argparse.Namespace, dump_dirs: list[str]) -> dict[str, str]:
     return {name: value for name, value in settings.items() if value}
 
 
-def _serve_flags(args: argparse.Namespace, dump_dirs: list[str]) -> list[str]:
+def _serve_flags(args: argparse.Namespace) -> list[str]:
     flags = {"--web.listen-address": args.web_listen_address, "--stall-after": args.stall_after}
-    # PyTorch's own folder is shared with the user's earlier runs and, on a shared home, with other nodes' jobs.
-    only_this_job = [] if dump_dirs else ["--local-ranks-only"]
-    return [f"{name}={value}" for name, value in flags.items() if value is not None] + only_this_job
+    return [f"{name}={value}" for name, value in flags.items() if value is not None]
 
 
 def _make_dump_folder(directory: str | None) -> str | None:

@@ -17,10 +17,14 @@ _LINGER_SECONDS = "10"  # two scrapes, for the dump that a dying job writes
 _POLL_SECONDS = 0.25
 
 
-def serve_beside_this_process(flags: list[str], environment: Mapping[str, str]) -> dict[str, str]:
+def serve_beside_this_process(
+    flags: list[str], environment: Mapping[str, str], *, only_this_job: bool
+) -> dict[str, str]:
     """Returns at once, with what to add to the job's environment. The keeper is a grandchild in its own session, out
     of reach of the job's `wait` and Ctrl-C."""
-    linger = {"FR_EXPORTER_LINGER": environment.get("FR_EXPORTER_LINGER") or _LINGER_SECONDS}
+    settings = {"FR_EXPORTER_LINGER": environment.get("FR_EXPORTER_LINGER") or _LINGER_SECONDS}
+    if only_this_job:  # PyTorch's own folder also has earlier runs' files and, on a shared home, other nodes' jobs'
+        settings |= {"FR_EXPORTER_SINCE": str(time.time()), "FR_EXPORTER_LOCAL_RANKS_ONLY": "true"}
     run, directory = f"run{os.urandom(4).hex()}-", environment.get("FR_EXPORTER_STATS_DIR") or default_stats_directory()
     users_own = directory != default_stats_directory() and os.path.exists(directory)
     try:
@@ -38,7 +42,7 @@ def serve_beside_this_process(flags: list[str], environment: Mapping[str, str]) 
         if os.fork() == 0:
             _release_streams()
             try:
-                _keep([sys.executable, "-m", "fr_exporter", "serve", *flags], {**environment, **linger}, job)
+                _keep([sys.executable, "-m", "fr_exporter", "serve", *flags], {**environment, **settings}, job)
             finally:
                 leftovers.remove_ended(directory, run)
                 leftovers.remove_if_unused(directory, keep_folder=users_own)
