@@ -6,6 +6,7 @@ import ssl
 from collections.abc import Collection, Mapping
 from typing import Any, NoReturn
 
+from fr_exporter.files import read_regular
 from fr_exporter.model.text import clean
 
 TLS_VERSIONS = {"TLS12": ssl.TLSVersion.TLSv1_2, "TLS13": ssl.TLSVersion.TLSv1_3}
@@ -16,15 +17,10 @@ class ConfigError(ValueError):
 
 
 def read_bytes(path: str, megabytes: int = 1) -> bytes:
-    limit = megabytes << 20
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            data = file.read(limit + 1) if os.path.isfile(path) else None
+        return read_regular(path, megabytes)
     except OSError as error:
         raise ConfigError(error.strerror) from None
-    if data is None or len(data) > limit:
-        raise ConfigError(f"not a regular file of at most {megabytes} MB")
-    return data
 
 
 def read_yaml(path: str, megabytes: int = 1) -> object:

@@ -13,6 +13,7 @@ COMMANDS = {
     "run": "run a training command with the probe attached",
     "install-probe": "write a self-contained copy of the probe",
     "doctor": "check a set-up and say how to fix it",
+    "print": "write the Prometheus rules, a dashboard or the runbooks",
     "demo": "serve a hang, recorded or live",
 }
 
