@@ -11,7 +11,7 @@ from fr_exporter.collectors.registry import SUCCESS, samples
 from fr_exporter.feeds.decoding.pool import Pool
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.feeds.stats.feed import LiveFeed
-from fr_exporter.monitor.merge import snapshot_of
+from fr_exporter.monitor.merge import judge_once
 from fr_exporter.recorder.refusal import Limits
 from fr_exporter.stats.reader import read_stats
 from fr_exporter.stats.writer import StatsWriter
@@ -36,7 +36,7 @@ def test_version_1_rank_sections_and_samples_are_read_whole(recorded):
         view = wait_for(lambda: (view := feed.poll()).files_read == 2 and view, "both samples")
     finally:
         feed.close()
-    (job,) = view.jobs
+    (job,) = view.observations
     waiting, stuck = job.world.ranks.values()
     assert (job.name, job.world.size, view.unreadable) == ("llama", 2, ())
     assert [rank.positions["gloo:0"][:2] for rank in (waiting, stuck)] == [(11, 10), (10, 10)]
@@ -65,7 +65,7 @@ def test_rank_sections_with_fields_of_the_wrong_type_or_value(recorded):
         writer.close()
         feed = LiveFeed(Settings(), Pool(Limits()), str(recorded))
         try:
-            snapshot = snapshot_of([feed.poll()], Settings(), 0)
+            snapshot = judge_once(feed.poll(), Settings(), 0)
             assert all(sample.value for sample in samples(snapshot)[SUCCESS])
             json.dumps(report(snapshot), allow_nan=False)
         except Exception as error:

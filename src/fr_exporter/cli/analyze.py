@@ -13,7 +13,7 @@ from fr_exporter.feeds.dumps.feed import read_once
 from fr_exporter.feeds.settings import Root
 from fr_exporter.model.snapshot import Snapshot
 from fr_exporter.model.verdict import State
-from fr_exporter.monitor.merge import snapshot_of
+from fr_exporter.monitor.merge import judge_once
 from fr_exporter.web.report import report
 
 
@@ -32,7 +32,7 @@ def main(args: argparse.Namespace) -> int:
     gc.disable()  # nothing is freed before the end, and the collector would walk every rank again and again
     settings = reading.settings_from(args, (Root(os.path.abspath(args.directory)),))
     with terminal.progress_bar("Reading dumps") as progress:
-        snapshot = snapshot_of([read_once(settings, progress)], settings, time.time())
+        snapshot = judge_once(read_once(settings, progress), settings, time.time())
     if args.html:
         _save_page(snapshot, args.html)
     if args.json:

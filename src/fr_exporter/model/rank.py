@@ -95,6 +95,8 @@ class Probe:
     cpu_seconds: float | None = None  # the probe's own
     end: End | None = None
     usage: Usage | None = None
+    pod: str = ""
+    node: str = ""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -15,13 +15,18 @@ class Job:
 
     name: str
     label: str  # the `world` label
-    source: str  # probe, dumps or control_plane
+    source: str  # probe, dumps, control_plane or sidecars
     world: World
     verdict: Verdict
     timings: Timings = field(default_factory=Timings)
     attempt: str = ""  # the operator's attempt and torchrun's restart count, where known
     started_at: float | None = None
     folder: str = ""  # of its dumps
+    namespace: str = ""  # known to a hub alone
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.name, self.label, self.namespace
 
     @property
     def live(self) -> bool:
@@ -37,7 +42,7 @@ class Unreadable:
 
 @dataclass(frozen=True, slots=True)
 class Watched:
-    kind: str  # dumps, stats or worker
+    kind: str  # dumps, stats, worker, sidecar or discovery
     path: str
     readable: bool
 
@@ -51,6 +56,8 @@ class Snapshot:
     watched: tuple[Watched, ...] = ()
     files_read: int = 0
     files_refused: Mapping[str, int] = field(default_factory=dict)  # by reason
+    polled_at: Mapping[str, float] = field(default_factory=dict)  # by feed: when it last read its input
+    unjudged: int = 0  # worlds that a fault of the exporter's own leaves without a verdict
     training_job: str = ""  # as configured
     pod: str = ""
     node: str = ""

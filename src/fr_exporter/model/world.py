@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from fr_exporter.model.rank import Group, Rank
+from fr_exporter.model.rank import Group, Probe, Rank
 from fr_exporter.model.sight import Gap
 
 
@@ -14,6 +14,10 @@ class World:
     groups: Mapping[str, Group]
     gap: Gap = Gap.MISSING
     set_aside: Mapping[int, str] = field(default_factory=dict)  # ranks out of sight for a reason of their own
+    last_known: Mapping[int, Probe] = field(default_factory=dict)  # where ranks ran that have gone out of sight
+
+    def probe_of(self, number: int) -> Probe | None:
+        return self.ranks[number].probe if number in self.ranks else self.last_known.get(number)
 
     def members_in_sight(self, label: str) -> list[Rank]:
         members = self.groups[label].members or ()

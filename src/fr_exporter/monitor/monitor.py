@@ -3,36 +3,39 @@
 import logging
 import threading
 import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from fr_exporter.feeds.control.feed import ControlFeed
 from fr_exporter.feeds.decoding.pool import Pool
 from fr_exporter.feeds.dumps.feed import DumpFeed
-from fr_exporter.feeds.feed import Feed, View
+from fr_exporter.feeds.feed import Feed
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.feeds.stats.feed import LiveFeed
-from fr_exporter.model.records import Records
-from fr_exporter.model.snapshot import Job, Snapshot
-from fr_exporter.model.verdict import State
-from fr_exporter.model.world import ranges
+from fr_exporter.model.snapshot import Snapshot
+from fr_exporter.monitor.docket import Docket, Judged
 from fr_exporter.monitor.merge import snapshot_of
-from fr_exporter.story.summary import summary
+from fr_exporter.monitor.verdict_log import VerdictLog, log_verdict
 
 log = logging.getLogger(__name__)
 
+STALE_SECONDS = 30.0  # without a poll that worked, before a feed's worlds have no data
+_TICK_SECONDS = 1.0
+
 
 class Monitor:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._pool = pool = Pool(settings.limits)
-        live = LiveFeed(settings, pool, settings.stats_dir) if settings.stats_dir else None
-        dumps = DumpFeed(settings, pool, lambda: live.dump_paths if live else ())
-        polled = ControlFeed(settings, pool) if settings.workers else None
-        self._feeds: list[Feed] = [feed for feed in (live, polled, dumps) if feed]
-        self._views: dict[Feed, View] = {}
+    def __init__(self, settings: Settings, feeds: Sequence[Feed] = (), stale_after: float = STALE_SECONDS) -> None:
+        """Without `feeds`, it makes those that the settings ask for."""
+        self._settings, self._stale_after = settings, stale_after
+        self._pool = Pool(settings.limits)
+        self._feeds = feeds or self._make_feeds()
+        self._judged: dict[str, Judged] = {}
+        self._polled = dict.fromkeys((feed.name for feed in self._feeds), time.monotonic())
         self._threads = [threading.Thread(target=self._follow, args=(feed,), daemon=True) for feed in self._feeds]
+        self._threads.append(threading.Thread(target=self._keep_time, daemon=True))
         self._lock = threading.Lock()
         self._stopping = threading.Event()
-        self._logged: dict[tuple[str, str], object] = {}
+        self.listeners: list[Callable[[Snapshot], None]] = [VerdictLog().note]  # of each snapshot; none may block
         self.snapshot = Snapshot(training_job=settings.training_job, pod=settings.pod, node=settings.node)
 
     def start(self) -> None:
@@ -42,7 +45,7 @@ class Monitor:
     @property
     def ready(self) -> bool:
         """Every input has been read once."""
-        return len(self._views) == len(self._feeds)
+        return len(self._judged) == len(self._feeds)
 
     @property
     def healthy(self) -> bool:
@@ -55,46 +58,57 @@ class Monitor:
         for feed in self._feeds:
             feed.close()
         for job in self.snapshot.jobs:
-            _log_verdict("last verdict", job, self.snapshot.records.get(job.name))
+            log_verdict("last verdict", job, self.snapshot)
+
+    def _make_feeds(self) -> list[Feed]:
+        settings, pool = self._settings, self._pool
+        live = LiveFeed(settings, pool, settings.stats_dir) if settings.stats_dir else None
+        polled = ControlFeed(settings, pool, self._suspected_workers) if settings.workers else None
+        dumps = DumpFeed(settings, pool, lambda: live.dump_paths if live else ()) if settings.roots else None
+        return [feed for feed in (live, polled, dumps) if feed]
+
+    def _suspected_workers(self) -> set[int]:
+        verdicts = [job.verdict for job in self.snapshot.jobs if job.source == ControlFeed.name]
+        return {number for v in verdicts for number in (*v.suspects, *(culprit.rank for culprit in v.culprits))}
 
     def _follow(self, feed: Feed) -> None:
-        failure = None
+        docket, failure = Docket(self._settings.stall_after), None
         while not self._stopping.is_set():
             try:
-                if (view := feed.poll()) is not None:
-                    self._publish(feed, view)
-                failure = None
+                view = feed.poll()
+                judged = None if view is None else docket.judge(view)
+                self._polled[feed.name], failure = time.monotonic(), None
+                if judged:
+                    self._publish({feed.name: judged})
             except Exception as error:  # a fault of ours on one input must not end the watch
                 if repr(error) != failure and not self._stopping.is_set():
-                    log.exception("cannot update", extra={"fields": {"feed": type(feed).__name__}})
+                    log.exception("cannot update", extra={"fields": {"feed": feed.name}})
                 failure = repr(error)
-            self._pool.release_idle()
             feed.wait()
 
-    def _publish(self, feed: Feed, view: View) -> None:
+    def _keep_time(self) -> None:
+        """A feed that fails or hangs publishes nothing, and its last word must not stand for ever."""
+        while not self._stopping.wait(min(_TICK_SECONDS, self._stale_after)):
+            self._pool.release_idle()
+            if not 0 <= time.time() - self.snapshot.taken_at < min(_TICK_SECONDS, self._stale_after) / 2:
+                self._publish({})
+
+    def _publish(self, news: dict[str, Judged]) -> None:
         with self._lock:
-            views = self._views | {feed: view}
-            self.snapshot = snapshot_of([views[f] for f in self._feeds if f in views], self._settings, time.time())
-            self._views = views
-            verdicts = {}
-            for job in self.snapshot.jobs:
-                key, verdict = (job.name, job.label), job.verdict
-                verdicts[key] = (verdict.state, [(c.rank, c.cause) for c in verdict.culprits], verdict.suspects)
-                if verdicts[key] != self._logged.get(key):
-                    _log_verdict("verdict", job, self.snapshot.records.get(job.name))
-            self._logged = dict(verdicts)
-
-
-def _log_verdict(message: str, job: Job, records: Records | None) -> None:
-    verdict = job.verdict
-    fields = {
-        "training_job": job.name,
-        "world": job.label,
-        "state": verdict.state.value,
-        "culprits": [{"rank": culprit.rank, "cause": culprit.cause.value} for culprit in verdict.culprits],
-        "suspects": ranges(verdict.suspects),
-        "waiting": len(verdict.waiting),
-        "summary": summary(job, records),
-    }
-    level = logging.WARNING if verdict.state in (State.DESYNC, State.STALLED) else logging.INFO
-    log.log(level, message, extra={"fields": fields})
+            judged, now, clock = self._judged | news, time.time(), time.monotonic()
+            ages = {name: clock - polled for name, polled in self._polled.items()}
+            feeds = [
+                judged[name].gone_stale(f"the exporter's {name} feed fails or hangs")
+                if age > self._stale_after
+                else judged[name]
+                for name, age in ages.items()
+                if name in judged
+            ]
+            polled_at = {name: now - age for name, age in ages.items()}
+            self.snapshot = replace(snapshot_of(feeds, self._settings, now), polled_at=polled_at)
+            self._judged = judged
+            for listener in self.listeners:
+                try:
+                    listener(self.snapshot)
+                except Exception:
+                    log.exception("cannot pass on a verdict")

@@ -71,6 +71,8 @@ def summary(job: Job, records: Records | None = None) -> str:
 def _all_is_quiet(job: Job) -> str:
     doing = set(job.verdict.activity.values())
     if job.verdict.state is State.NO_DATA:
+        if job.verdict.blind:
+            return job.verdict.blind
         if job.source == "control_plane":
             return "no worker has answered with its recorder on"
         probes = any(rank.probe for rank in job.world.ranks.values())

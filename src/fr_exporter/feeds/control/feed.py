@@ -3,16 +3,17 @@
 import logging
 import time
 from collections import Counter
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from fr_exporter.feeds.control.worker import Followed
 from fr_exporter.feeds.control.world import PolledWorld
 from fr_exporter.feeds.decoding.decoder import Decoder
 from fr_exporter.feeds.decoding.pool import Pool
-from fr_exporter.feeds.dumps.worlds import DEFAULT_WORLD
-from fr_exporter.feeds.feed import View
+from fr_exporter.feeds.feed import DEFAULT_NAME, View
 from fr_exporter.feeds.settings import Settings
-from fr_exporter.model.snapshot import Job, Unreadable, Watched
+from fr_exporter.model.observation import Observation
+from fr_exporter.model.snapshot import Unreadable, Watched
 from fr_exporter.model.text import clean
 
 log = logging.getLogger(__name__)
@@ -23,8 +24,12 @@ _WORKERS_PER_DECODER = 32  # each is a process, and a sidecar's memory allows fo
 
 
 class ControlFeed:
-    def __init__(self, settings: Settings, pool: Pool) -> None:
-        self._name = settings.training_job or DEFAULT_WORLD
+    name = "control_plane"
+
+    def __init__(self, settings: Settings, pool: Pool, suspected: Callable[[], Collection[int]]) -> None:
+        """A stack takes the GIL, so it is asked only of the ranks that `suspected` gives."""
+        self._suspected = suspected
+        self._name = settings.training_job or DEFAULT_NAME
         decoders = min(settings.decode_workers, 1 + len(settings.workers) // _WORKERS_PER_DECODER)
         self._decoder = Decoder(pool, decoders)
         self._workers = {
@@ -33,7 +38,7 @@ class ControlFeed:
         }
         self._threads = ThreadPoolExecutor(len(self._workers), "worker")  # started only as they are needed
         self._visits: dict[int, Future[None]] = {}
-        self._world = PolledWorld(settings.stall_after)
+        self._world = PolledWorld()
         self._unreadable: dict[int, Unreadable] = {}
         self._refused: Counter[str] = Counter()
         self._published = False
@@ -41,7 +46,9 @@ class ControlFeed:
     def poll(self) -> View | None:
         clock = time.monotonic()
         finished = [self._visits.pop(rank) for rank, visit in list(self._visits.items()) if visit.done()]
+        suspected = self._suspected()
         for rank, followed in self._workers.items():
+            followed.wants_stack = rank in suspected
             if rank not in self._visits and clock >= followed.due:
                 self._visits[rank] = self._threads.submit(followed.visit)
         for visit in finished:
@@ -63,13 +70,9 @@ class ControlFeed:
         sightings = {rank: sighting for rank, followed in workers.items() if (sighting := followed.sighting)}
         self._note_problems()
         silent = {rank: "its worker does not answer" for rank in workers if rank not in sightings}
-        world, verdict = self._world.update(sightings, silent, time.time(), time.monotonic())
-        # A stack takes the GIL, so it is asked of the ranks under suspicion alone.
-        doubted = {*verdict.suspects, *(culprit.rank for culprit in verdict.culprits)}
-        for rank, followed in workers.items():
-            followed.wants_stack = rank in doubted
+        world = self._world.observe(sightings, silent, time.time() - time.monotonic())
         return View(
-            jobs=(Job(self._name, WORLD, "control_plane", world, verdict),),
+            observations=(Observation(self._name, WORLD, self.name, world),),
             unreadable=tuple(self._unreadable.values()),
             watched=tuple(
                 Watched("worker", clean(f.worker.address, 512), rank in sightings) for rank, f in workers.items()

@@ -33,14 +33,13 @@ class _Directories:
     def view(self) -> View:
         folders = [Unreadable(clean(path, 512), *problem) for path, problem in sorted(self.scanner.problems.items())]
         return View(
-            jobs=tuple(entry.job for entry in self.worlds.jobs.values()),
+            observations=tuple(entry.observation for entry in self.worlds.jobs.values()),
             unreadable=(*folders, *self.files.unreadable(), *self.worlds.over_limit),
             watched=tuple(
                 Watched("dumps", clean(r.path, 512), os.access(r.path, os.R_OK | os.X_OK)) for r in self.settings.roots
             ),
             files_read=self.files.read,
             files_refused=dict(self.files.refused),
-            written={entry.job: entry.written for entry in self.worlds.jobs.values()},
         )
 
 
@@ -59,6 +58,8 @@ def read_once(settings: Settings, progress: Progress | None = None) -> View:
 
 
 class DumpFeed:
+    name = "dumps"
+
     def __init__(self, settings: Settings, pool: Pool, local_dumps: Callable[[], Collection[str]]) -> None:
         """`local_dumps` gives the paths that the ranks in the stats directory will write."""
         from fr_exporter.feeds.dumps.watcher import Watcher  # `analyze` need not load watchdog
@@ -93,7 +94,7 @@ class DumpFeed:
         elif self._timed_at > self._changed_at:
             return None
         if now - self._changed_at >= _QUIET_SECONDS or now - self._timed_at >= _TIMINGS_AT_LATEST_SECONDS:
-            directories.worlds.add_timings()
+            directories.worlds.settle()
             self._timed_at = time.monotonic()
         return self._publish()
 

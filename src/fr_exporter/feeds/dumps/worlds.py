@@ -1,30 +1,28 @@
-"""Sorts dump files into worlds, and judges a world again when one of its files has changed."""
+"""Sorts dump files into worlds, and puts a world together again when one of its files has changed."""
 
 import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from fr_exporter.analysis.timings import accumulate
-from fr_exporter.analysis.verdict import judge
 from fr_exporter.feeds.dumps.files import DumpFile
+from fr_exporter.feeds.feed import DEFAULT_NAME
 from fr_exporter.feeds.settings import Settings
-from fr_exporter.model.snapshot import Job, Unreadable
+from fr_exporter.model.observation import Observation
+from fr_exporter.model.sight import Gap
+from fr_exporter.model.snapshot import Unreadable
 from fr_exporter.model.text import clean
-from fr_exporter.model.timings import Timings
 from fr_exporter.recorder.assemble import assemble
 from fr_exporter.recorder.dump import Dump
 
-DEFAULT_WORLD = "default"
 Key = tuple[str, str]  # training job, world
 
 
 @dataclass(frozen=True)
 class DumpJob:
-    job: Job
+    observation: Observation
     files: frozenset[DumpFile]
-    written: dict[str, float]  # path: time, by which a live world knows its own dumps
-    timed: bool = False
+    settled: bool = False
 
 
 class DumpWorlds:
@@ -42,20 +40,19 @@ class DumpWorlds:
         jobs = {}
         for key, members in worlds[:most]:
             known = self.jobs.get(key)
-            jobs[key] = known if known and known.files == members else self._judge(key, members, known)
+            jobs[key] = known if known and known.files == members else self._observe(key, members, known)
         changed = jobs.keys() != self.jobs.keys() or any(job is not self.jobs[key] for key, job in jobs.items())
         self.jobs = jobs
         return changed
 
-    def add_timings(self) -> bool:
-        """Apart from `update`, so that the verdict never waits for it and a world's dumps have all landed."""
-        untimed = {key: entry for key, entry in self.jobs.items() if not entry.timed}
-        for key, entry in untimed.items():
-            job = replace(entry.job, timings=accumulate(entry.job.world, entry.job.timings))
-            self.jobs[key] = replace(entry, job=job, timed=True)
-        return bool(untimed)
+    def settle(self) -> None:
+        """Says that each world's dumps have all landed. The timings wait for that, and the verdict does not."""
+        for key, entry in self.jobs.items():
+            if not entry.settled:
+                observation = replace(entry.observation, samples=entry.observation.samples + 1)
+                self.jobs[key] = DumpJob(observation, entry.files, settled=True)
 
-    def _judge(self, key: Key, files: frozenset[DumpFile], known: DumpJob | None) -> DumpJob:
+    def _observe(self, key: Key, files: frozenset[DumpFile], known: DumpJob | None) -> DumpJob:
         dumps: dict[int, Dump] = {}
         for file in sorted(files, key=_preference):
             if file.dump:
@@ -65,17 +62,17 @@ class DumpWorlds:
         world = assemble(dumps.values(), {rank: why for rank, why in unreadable.items() if rank < limit})
         found = min((file.found for file in files), key=lambda found: found.relative)
         origin = next((dump.origin for dump in dumps.values() if dump.origin), None)
-        job = Job(
+        written = {os.path.join(f.found.root.path, f.found.relative): f.found.stamp.modified_ns / 1e9 for f in files}
+        observation = Observation(
             *key,
             source="dumps",
-            world=world,
-            verdict=judge(world, self._settings.stall_after),
-            timings=_carried_over(known.job, dumps.values()) if known else Timings(),
+            world=replace(world, gap=Gap.OUT_OF_SCOPE) if self._settings.local_ranks_only else world,
+            written=written,
+            samples=known.observation.samples if known else 0,
             attempt=origin.attempt if origin else "",
             folder=clean(os.path.join(found.root.path, found.name.folder).rstrip("/"), 512),
         )
-        written = {os.path.join(f.found.root.path, f.found.relative): f.found.stamp.modified_ns / 1e9 for f in files}
-        return DumpJob(job, files, written)
+        return DumpJob(observation, files)
 
     def _worlds(self, files: Collection[DumpFile]) -> dict[Key, frozenset[DumpFile]]:
         folders = defaultdict(list)
@@ -86,9 +83,9 @@ class DumpWorlds:
         for (root, folder), members in sorted(folders.items()):
             origin = next((file.dump.origin for file in members if file.dump and file.dump.origin), None)
             by_place = folder.partition("/")[0] or os.path.basename(root) or "/"
-            name = self._settings.training_job or clean((origin.job or DEFAULT_WORLD) if origin else by_place)
+            name = self._settings.training_job or clean((origin.job or DEFAULT_NAME) if origin else by_place)
             for suffix, part in _split(members):
-                label = clean(origin.world if origin else "/".join(filter(None, (folder, suffix))) or DEFAULT_WORLD)
+                label = clean(origin.world if origin else "/".join(filter(None, (folder, suffix))) or DEFAULT_NAME)
                 while (name, label) in worlds:  # the same subfolder in two dump directories
                     label = clean(f"{root}/{label}")
                 worlds[name, label] = frozenset(part)
@@ -125,14 +122,3 @@ def _preference(file: DumpFile) -> tuple[object, ...]:
         bool(rank and rank.last_call),
         file.found.stamp.modified_ns,
     )
-
-
-def _carried_over(before: Job, dumps: Collection[Dump]) -> Timings:
-    """A new attempt that overwrites the old one's files counts from its own beginning, on top of the old totals."""
-    for dump in dumps:
-        earlier = before.world.ranks.get(dump.rank.rank)
-        if earlier and earlier is not dump.rank:
-            now = dump.rank.positions
-            if any(label in now and now[label].enqueued < p.enqueued for label, p in earlier.positions.items()):
-                return replace(before.timings, compared_up_to={}, timed_up_to={})
-    return before.timings

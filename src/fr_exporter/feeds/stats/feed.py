@@ -8,8 +8,7 @@ from collections import Counter, defaultdict
 from fr_exporter.feeds.decoding.decoder import Decoder
 from fr_exporter.feeds.decoding.pool import Pool
 from fr_exporter.feeds.dumps.scan import is_below
-from fr_exporter.feeds.dumps.worlds import DEFAULT_WORLD, Key
-from fr_exporter.feeds.feed import View
+from fr_exporter.feeds.feed import DEFAULT_NAME, View
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.feeds.stats.ledger import Ledger
 from fr_exporter.feeds.stats.tracked import Tracked
@@ -22,12 +21,16 @@ from fr_exporter.stats.reader import StatsError
 
 log = logging.getLogger(__name__)
 
+Key = tuple[str, str]  # training job, world
+
 _POLL_SECONDS = 0.4
 _RETIRE_SECONDS = 5.0
 MAX_ENDED_WORLDS = 8  # of one job; a crash loop would otherwise fill the tmpfs
 
 
 class LiveFeed:
+    name = "stats"
+
     def __init__(self, settings: Settings, pool: Pool, directory: str) -> None:
         self._settings, self._directory = settings, directory
         self._decoder = Decoder(pool, 1)
@@ -48,11 +51,11 @@ class LiveFeed:
         if len(worlds) > (most := self._settings.max_jobs):
             worlds = dict(sorted(worlds.items(), key=lambda item: -max(map(_started, item[1])))[:most])
             problems[self._directory] = ("limit", f"holds more worlds than the limit of {most} (--max-jobs)")
-        self._worlds = {key: self._worlds.get(key) or LiveWorld(*key, self._settings.stall_after) for key in worlds}
+        self._worlds = {key: self._worlds.get(key) or LiveWorld(*key, self._settings) for key in worlds}
         ranks = {(t.process.host, t.process.pid): t for members in worlds.values() for t in members}
         parents = {t: ranks[pid] for t in ranks.values() if (pid := (t.process.host, t.process.parent)) in ranks}
 
-        jobs = []
+        observations = []
         for key, members in worlds.items():
             for member in members:
                 if member.fetch_sample(self._decoder):
@@ -61,7 +64,7 @@ class LiveFeed:
                 if member.sample_problem:
                     problems[member.path + " (sample)"] = (member.sample_problem.reason, member.sample_problem.detail)
             strangers = {child: parent for child, parent in parents.items() if parent not in members}
-            jobs.append(self._worlds[key].update(members, strangers, now, clock, self._dump_visible))
+            observations.append(self._worlds[key].observe(members, strangers, now, clock, self._dump_visible))
         self.dump_paths = frozenset(t.identity.dump_path for t in usable if t.identity and t.identity.dump_path)
 
         records = self._ledger.update([self._writer(t) for t in self._tracked.values() if t.file], now)
@@ -70,7 +73,7 @@ class LiveFeed:
             self._retired_at = clock
             self._retire(worlds, superseded, now)
         return View(
-            jobs=tuple(jobs),
+            observations=tuple(observations),
             records=records,
             unreadable=self._report(problems),
             watched=(Watched("stats", clean(self._directory, 512), readable),),
@@ -141,7 +144,7 @@ class LiveFeed:
         return Writer(tracked.file, self._job(tracked), tracked.gone_since is None, *place)
 
     def _job(self, tracked: Tracked) -> str:
-        return self._settings.training_job or tracked.process.job or DEFAULT_WORLD
+        return self._settings.training_job or tracked.process.job or DEFAULT_NAME
 
     def _dump_visible(self, path: str) -> bool:
         return any(is_below(path, root) for root in self._settings.roots)

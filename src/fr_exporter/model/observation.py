@@ -1,0 +1,24 @@
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fr_exporter.model.world import World
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Observation:
+    """One world as one feed sees it, with no verdict yet."""
+
+    name: str
+    label: str  # the `world` label
+    source: str  # probe, dumps, control_plane or sidecars
+    world: World
+    attempt: str = ""  # the operator's attempt and torchrun's restart count, where known
+    started_at: float | None = None
+    namespace: str = ""  # known to a hub alone
+    folder: str = ""  # of its dumps
+    written: Mapping[str, float] = field(default_factory=dict)  # its dumps' paths and times
+    samples: int = 0  # rises when a new set of traces has arrived whole, and can be counted into the timings
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.name, self.label, self.namespace

@@ -1,0 +1,39 @@
+"""A line in the log whenever a world's verdict changes."""
+
+import logging
+
+from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.verdict import State
+from fr_exporter.model.world import ranges
+from fr_exporter.story.summary import summary
+
+log = logging.getLogger(__name__)
+
+
+class VerdictLog:
+    def __init__(self) -> None:
+        self._logged: dict[object, object] = {}
+
+    def note(self, snapshot: Snapshot) -> None:
+        before, self._logged = self._logged, {}
+        for job in snapshot.jobs:
+            verdict = job.verdict
+            self._logged[job.key] = (verdict.state, [(c.rank, c.cause) for c in verdict.culprits], verdict.suspects)
+            if self._logged[job.key] != before.get(job.key):
+                log_verdict("verdict", job, snapshot)
+
+
+def log_verdict(message: str, job: Job, snapshot: Snapshot) -> None:
+    verdict = job.verdict
+    fields = {
+        **({"namespace": job.namespace} if job.namespace else {}),
+        "training_job": job.name,
+        "world": job.label,
+        "state": verdict.state.value,
+        "culprits": [{"rank": culprit.rank, "cause": culprit.cause.value} for culprit in verdict.culprits],
+        "suspects": ranges(verdict.suspects),
+        "waiting": len(verdict.waiting),
+        "summary": summary(job, snapshot.records.get(job.name)),
+    }
+    level = logging.WARNING if verdict.state in (State.DESYNC, State.STALLED) else logging.INFO
+    log.log(level, message, extra={"fields": fields})
