@@ -31,7 +31,7 @@ def in_a_hang(situation: Situation, found: Findings) -> Iterator[Doubt]:
         waits_to_doubt = [w for w in waits_to_doubt if unexplained and w.unseen <= _MOST_LISTED_BY_A_SIDECAR]
     for wait in waits_to_doubt:
         alone = not (wait.awaited or wait.uncertain)
-        if world.gap is Gap.MISSING and world.groups[wait.group].only_waiters_dump and alone and unexplained:
+        if world.gap is Gap.MISSING and world.groups[wait.group].dumps_alone and alone and unexplained:
             yield Doubt(tuple(unseen_members(world, wait) - world.set_aside.keys()), _LEFT_NO_DUMP)
     yield from _each(world, set().union(*(unseen_members(world, wait) for wait in waits_to_doubt)))
 

@@ -37,6 +37,7 @@ def configure(parser: Parser) -> None:
         default=Settings.keep_ended_seconds,
         help="to show an ended world",
     )
+    parser.flag("--since", type=seconds, metavar="UNIX_TIME", default=0.0, help="ignore files last written before then")
     parser.flag("--linger", type=seconds, metavar="SECONDS", default=0.0, help="to stay up after SIGTERM")
     parser.flag("--pod", metavar="NAME", default="", help="for fr_rank_info, in a sidecar")
     parser.flag("--node", metavar="NAME", default="", help="for fr_rank_info, in a sidecar")
@@ -62,6 +63,7 @@ def main(args: argparse.Namespace) -> int:
         workers=workers.workers_from(args),
         local_ranks_only=args.local_ranks_only,
         rescan_seconds=args.rescan,
+        since=args.since,
         keep_ended_seconds=args.keep_ended,
         pod=clean(args.pod),
         node=clean(args.node),
@@ -96,7 +98,7 @@ def serve(settings: Settings, args: argparse.Namespace, linger: float = 0.0) -> 
     monitor.start()
     server.start()
     scheme = "https" if config and config.access.tls else "http"
-    url = f"{scheme}://{f'[{host}]' if ':' in host else host}:{server.port}/"
+    url = f"{scheme}://{f'[{host}]' if ':' in host else host or 'localhost'}:{server.port}/"
     places = {"dump_dirs": [root.path for root in settings.roots], "stats_dir": settings.stats_dir}
     log.info("listening", extra={"fields": {"url": url, "version": __version__, **places}})
     while not signals:
@@ -115,4 +117,4 @@ def _address(text: str) -> tuple[str, int]:
     host, colon, port = text.rpartition(":")
     if not colon or not port.isdecimal() or int(port) > 65535:
         raise UsageError(f"--web.listen-address: expected HOST:PORT, such as 127.0.0.1:19870, not {text!r}")
-    return host.strip("[]") or "0.0.0.0", int(port)
+    return host.strip("[]"), int(port)

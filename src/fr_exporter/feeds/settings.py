@@ -37,6 +37,7 @@ class Settings:
     rescan_seconds: float = 5.0
     keep_ended_seconds: float = 600.0
     local_ranks_only: bool = False
+    since: float = 0.0  # files last written before then belong to earlier jobs
     pod: str = ""
     node: str = ""
     note: str = ""

@@ -95,6 +95,8 @@ class Probe:
     cpu_seconds: float | None = None  # the probe's own
     end: End | None = None
     usage: Usage | None = None
+    problem: str = ""  # why the recorder cannot be read, and what to do
+    pid: int | None = None  # as the rank knows it
     pod: str = ""
     node: str = ""
 

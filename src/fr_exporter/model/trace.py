@@ -12,6 +12,7 @@ class Frame(NamedTuple):
     function: str
     file: str
     line: int
+    standard: bool = False  # in Python's standard library
 
     def __str__(self) -> str:
         return f"{self.function} ({self.file.rpartition('/')[2]}:{self.line})"

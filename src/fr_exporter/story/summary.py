@@ -18,7 +18,7 @@ _SHOWN = 3
 def own_frame(frames: Sequence[Frame]) -> Frame | None:
     """The innermost frame that is not PyTorch's or Python's."""
     return next(
-        (f for f in frames if not _LIBRARY.search(f.file)),
+        (f for f in frames if not (f.standard or _LIBRARY.search(f.file))),
         frames[0] if frames else None,
     )
 
@@ -75,7 +75,9 @@ def _all_is_quiet(job: Job) -> str:
             return job.verdict.blind
         if job.source == "control_plane":
             return "no worker has answered with its recorder on"
-        probes = any(rank.probe for rank in job.world.ranks.values())
+        probes = [rank.probe for rank in job.world.ranks.values() if rank.probe]
+        if problem := next((probe.problem for probe in probes if probe.problem), None):
+            return problem
         return (
             "the recorder is off or cannot be read: set TORCH_FR_BUFFER_SIZE" if probes else "no dump here can be used"
         )

@@ -48,7 +48,7 @@ class App:
             "/readyz": lambda _: _check(source.ready, "still reading the inputs for the first time"),
         }
         if not metrics_only:
-            self._routes |= {"/": self._page, "/api/v1/jobs": self._jobs}
+            self._routes |= {"/": self._page, "/api/v1/jobs": self._jobs, "/runbook": _runbook}
 
     def respond(self, request: Request) -> Response:
         route = self._routes.get(request.path)
@@ -74,6 +74,12 @@ class App:
 
     def _jobs(self, _: Request) -> Response:
         return Response(json.dumps(report(self._source.snapshot)).encode(), "application/json")
+
+
+def _runbook(_: Request) -> Response:
+    from fr_exporter.web.runbook import runbook_page
+
+    return Response(runbook_page(), "text/html; charset=utf-8")
 
 
 def _check(passed: bool, problem: str) -> Response:

@@ -48,4 +48,4 @@ def _culprit(job: Job, culprit: Culprit) -> dict[str, Any]:
 
 
 def _frame(frame: Frame | None) -> dict[str, Any] | None:
-    return frame._asdict() if frame else None
+    return {"function": frame.function, "file": frame.file, "line": frame.line} if frame else None

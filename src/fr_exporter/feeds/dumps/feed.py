@@ -85,6 +85,7 @@ class DumpFeed:
                 found = directories.scanner.look_up(settings.roots, self._local_dumps())
             else:
                 found = directories.scanner.walk(settings.roots)
+            found = {path: file for path, file in found.items() if file.stamp.modified_ns >= settings.since * 1e9}
             self._scan_seconds = time.monotonic() - now
             directories.files.refresh(found, time.time())
             self._scanned_at = time.monotonic()

@@ -95,6 +95,7 @@ class LiveFeed:
         except OSError:
             self._tracked = {}
             return False, {}
+        paths = [path for path in paths if path in self._tracked or _written_since(path, self._settings.since)]
         self._tracked = {path: self._tracked.get(path) or Tracked(path) for path in paths}
         problems = {}
         for path in paths:
@@ -160,6 +161,13 @@ class LiveFeed:
             p: Unreadable(clean(p, 512), reason, clean(detail, 300)) for p, (reason, detail) in problems.items()
         }
         return tuple(self._problems.values())
+
+
+def _written_since(path: str, since: float) -> bool:
+    try:
+        return not since or os.stat(path).st_mtime >= since
+    except OSError:
+        return False
 
 
 def _started(tracked: Tracked) -> float:
