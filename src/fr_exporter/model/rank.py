@@ -21,9 +21,7 @@ class Group(NamedTuple):
     on_device: bool  # runs on a GPU's queue, where finishing means success; gloo retires a failure too
     comparable: bool = True  # False where the source cannot tell which ranks' numbers belong together
     inferred: bool = False  # `members` are those seen to use it, and there may be more
-    only_waiters_dump: bool = (
-        False  # its backend tells no peer of a timeout, so a rank that never called leaves no dump
-    )
+    dumps_alone: bool = False  # only a rank that times out writes a dump, so one that never called leaves none
 
 
 class Pending(NamedTuple):
