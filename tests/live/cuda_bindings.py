@@ -10,12 +10,13 @@ from tests.support.rig import ROOT, clean_environment
 
 SCRIPT = """
 import json, sys, torch
+from fr_exporter.backends import NCCL
 from fr_exporter.probe.torch.recorders import Recorders
-recorders = Recorders(torch.distributed.distributed_c10d)
-open(sys.argv[1], "wb").write(recorders.entries("nccl"))
+recorders = Recorders()
+open(sys.argv[1], "wb").write(recorders.entries(NCCL))
 nccl = torch._C._distributed_c10d.ProcessGroupNCCL
 attributes = [name for name in ("name", "uid", "options", "_get_sequence_number_for_group") if hasattr(nccl, name)]
-print(json.dumps([recorders.available(), recorders.status(["nccl"]), attributes, torch.cuda.is_initialized()]))
+print(json.dumps([recorders.has(NCCL), recorders.status([NCCL]), attributes, torch.cuda.is_initialized()]))
 """
 
 
@@ -23,5 +24,5 @@ def test_the_probe_reads_the_nccl_recorder_without_initialising_cuda(tmp_path):
     command = [os.environ["CUDA_PYTHON"], "-c", SCRIPT, tmp_path / "dump"]
     output = subprocess.run(command, env=clean_environment(PYTHONPATH=ROOT / "src"), capture_output=True, check=True)
     attributes = ["name", "uid", "options", "_get_sequence_number_for_group"]
-    assert json.loads(output.stdout) == [["nccl", "gloo"], [{"nccl": {}}, False], attributes, False]
+    assert json.loads(output.stdout) == [True, [{"nccl": {}}, False], attributes, False]
     assert not load((tmp_path / "dump").read_bytes(), 0, 0, Limits()).recording

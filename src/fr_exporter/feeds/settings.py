@@ -3,6 +3,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from fr_exporter import torch_settings
 from fr_exporter.recorder.names import Naming
 from fr_exporter.recorder.refusal import Limits
 from fr_exporter.stats.layout import EVIDENCE_FOLDER
@@ -45,10 +46,10 @@ class Settings:
 
 def pytorch_roots(environ: Mapping[str, str]) -> tuple[Root, ...]:
     """Where PyTorch writes, by its own variables and the defaults of each version."""
-    prefix = environ.get("TORCH_FR_DUMP_TEMP_FILE") or environ.get("TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
-    if prefix:
-        folder, name = os.path.split(prefix)
+    if variable := torch_settings.prefix_variable(environ):
+        folder, name = os.path.split(environ[variable])
         return (Root(os.path.abspath(folder), (name, EVIDENCE_FOLDER) if name else ()),)
-    caches = dict.fromkeys(filter(None, (environ.get("XDG_CACHE_HOME"), os.path.expanduser("~/.cache"))))
-    names = ("comm_lib_trace_rank_", "nccl_trace_rank_", EVIDENCE_FOLDER)
-    return (*(Root(os.path.join(cache, "torch"), names) for cache in caches), Root("/tmp", ("nccl_trace_rank_",)))
+    names: dict[str, list[str]] = {}
+    for folder, name in map(os.path.split, torch_settings.default_prefixes(environ)):
+        names.setdefault(folder, []).append(name)
+    return tuple(Root(folder, (*own, EVIDENCE_FOLDER)) for folder, own in names.items())

@@ -1,9 +1,10 @@
 """Wakes the probe when the program makes a world. Until then there is no thread and no file, so launchers, loader
 workers and unrelated processes carry only an import hook."""
 
+import sys
 from types import ModuleType
 
-from fr_exporter.probe import sources
+from fr_exporter.probe import sources, switches
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.imports import when_imported
 
@@ -21,7 +22,12 @@ def attach() -> None:
             when_imported("torch.distributed.distributed_c10d", _follow)
 
 
-start = attach
+def start() -> None:
+    """For a script that attaches the probe itself. Before torch is imported, it also switches the recorder on."""
+    if "torch" not in sys.modules:
+        with channel.guard("hook"):
+            switches.switch_on_with_torch()
+    attach()
 
 
 def _follow(c10d: ModuleType) -> None:

@@ -1,38 +1,53 @@
-"""The variables that switch PyTorch's recorder on. Whatever the user has set stands."""
+"""Switches PyTorch's recorder on. Whatever the user has set stands."""
 
 import contextlib
 import os
-from collections.abc import Mapping
 from types import ModuleType
 
+from fr_exporter import torch_settings
 from fr_exporter.probe.imports import when_imported
+from fr_exporter.stats.layout import dump_directories
+from fr_exporter.torch_settings import DUMP_ON_TIMEOUT, PREFIX, SIZE, WHOLE_PATH, Environment, Release
 
-_ENTRIES = "2000"  # PyTorch's own default from 2.11; before that the ring is off
-
-# The name that wins from torch 2.8, then the one that older versions and NCCL's gates up to 2.10 read.
-_SIZE_NAMES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
-_PREFIX_NAMES = ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
+_OURS = "FR_EXPORTER_ADDED"  # lists the variables that `fr-exporter run` set before it knew the job's torch
 
 
-def missing_variables(environment: Mapping[str, str], dump_directory: str | None) -> dict[str, str]:
-    """What to add to `environment`. A size under one name is repeated under the other, or ours could outrank it."""
-    size = next((environment[name] for name in _SIZE_NAMES if environment.get(name)), _ENTRIES)
-    wanted = dict.fromkeys(_SIZE_NAMES, size) | {"TORCH_NCCL_DUMP_ON_TIMEOUT": "1"}
-    # With a dynamic file name no rank is appended, so every rank would write the one file that a prefix names.
-    if dump_directory and not any(map(environment.get, (*_PREFIX_NAMES, "TORCH_FR_DUMP_DYNAMIC_FILE_NAME"))):
-        wanted |= dict.fromkeys(_PREFIX_NAMES, os.path.join(dump_directory, "rank_"))
-    return {name: value for name, value in wanted.items() if not environment.get(name)}
+def missing_variables(
+    environment: Environment, dump_directory: str | None, torch: Release | None = None
+) -> dict[str, str]:
+    """What to add to `environment` for this release of torch, or else for any. A size under one name is repeated
+    under the other, or ours could outrank it."""
+    size = next(filter(None, map(environment.get, SIZE)), str(torch_settings.DEFAULT_ENTRIES))
+    wanted = dict.fromkeys(SIZE, size) | {DUMP_ON_TIMEOUT[1]: "1"}
+    # With a whole path no rank is appended, so every rank would write the one file that a prefix names.
+    if dump_directory and not any(map(environment.get, (*PREFIX, WHOLE_PATH))):
+        wanted |= dict.fromkeys(PREFIX, os.path.join(dump_directory, "rank_"))
+    needed = torch_settings.needed(torch) if torch else wanted
+    return {name: value for name, value in wanted.items() if name in needed and not environment.get(name)}
+
+
+def variables_for_command(environment: Environment, dump_directory: str | None) -> dict[str, str]:
+    """The command may run any Python, even one too old for the probe, so it gets the variables of every release. The
+    probe takes back those that its torch does not need."""
+    added = missing_variables(environment, dump_directory)
+    return added | {_OURS: ",".join(added)} if added else {}
 
 
 def switch_on_with_torch() -> None:
-    """For routes without `fr-exporter run`: only the process itself sees what its image and ConfigMaps have set."""
+    """Only the process itself knows its torch, and what its image and ConfigMaps have set."""
     when_imported("torch", _switch_on)
 
 
-def _switch_on(_torch: ModuleType) -> None:
+def _switch_on(module: ModuleType) -> None:
+    torch = torch_settings.release(module.__version__)
+    ours, needed = os.environ.get(_OURS, "").split(","), torch_settings.needed(torch)
+    for new, old in (SIZE, PREFIX, DUMP_ON_TIMEOUT):
+        # A launch script may have changed the value since, and then it is the user's.
+        if old in ours and old not in needed and os.environ.get(old) == os.environ.get(new, "1"):
+            del os.environ[old]
     usable = None
-    if directory := os.environ.get("FR_EXPORTER_DUMP_DIR"):
+    for directory in dump_directories(os.environ.get("FR_EXPORTER_DUMP_DIR", ""))[:1]:
         with contextlib.suppress(OSError):  # PyTorch then keeps its own folder, which beats losing the dump
             os.makedirs(directory, exist_ok=True)
             usable = os.path.abspath(directory)
-    os.environ.update(missing_variables(os.environ, usable))
+    os.environ.update(missing_variables(os.environ, usable, torch))

@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
+from fr_exporter.backends import NCCL, Backend
 from fr_exporter.model.rank import Group, Position, Rank
 from fr_exporter.model.world import World
-from fr_exporter.recorder.dump import UNKNOWN_BACKEND, Dump
-from fr_exporter.recorder.groups import DEFAULT, GLOO, compact
+from fr_exporter.recorder.dump import Dump
+from fr_exporter.recorder.groups import DEFAULT, compact, on_backend
 
 _CLOCK_SLACK = 5.0  # between hosts' clocks and a file server's
 _QUICKEST_RESTART = 120.0  # entries closer than this may differ by a host's clock alone
@@ -25,15 +26,14 @@ def assemble(dumps: Collection[Dump], unreadable: Mapping[int, str]) -> World:
     set_aside |= dict.fromkeys(left_over, "its dump is older than the others', or from an earlier attempt")
     usable = sorted((d for d in dumps if d.recording and d.rank.rank not in left_over), key=lambda d: d.rank.rank)
 
-    backend = next((dump.backend for dump in usable if dump.backend), UNKNOWN_BACKEND)
-    if backend != UNKNOWN_BACKEND:
-        usable = [dump if dump.backend else _relabel(dump, backend) for dump in usable]
+    backend = next((dump.recorder for dump in usable if dump.recorder.name), NCCL)
+    usable = [written_by(dump, backend) for dump in usable]
     seen = [dump.rank.rank for dump in usable]
     size = max((dump.size for dump in usable), default=0)
-    if backend == GLOO or not size:
+    if not backend.states_members or not size:
         size = max(size, 1 + max([*seen, *set_aside], default=-1))
     groups = merge_groups((dump.rank for dump in usable), size)
-    if backend == GLOO and (whole := _round_up(size, groups, seen)) != size:
+    if not backend.states_members and (whole := _round_up(size, groups, seen)) != size:
         size, groups = whole, merge_groups((dump.rank for dump in usable), whole)
 
     with_p2p = frozenset().union(*(dump.with_p2p for dump in usable))
@@ -104,7 +104,7 @@ def _left_over(dumps: list[Dump]) -> set[int]:
         for dump in dumps
         if dump.rank.seen_at < min(begins, newest.rank.seen_at - _CLOCK_SLACK)
         or (dump.rank.trace and dump.rank.trace.created[-1] < begins - patience and _shares_a_group(dump, newest))
-        or (dump.backend != GLOO and dump.size and newest.size and dump.size != newest.size)
+        or (dump.recorder.states_members and dump.size and newest.size and dump.size != newest.size)
     }
 
 
@@ -112,16 +112,23 @@ def _shares_a_group(dump: Dump, other: Dump) -> bool:
     return not dump.rank.positions.keys().isdisjoint(other.rank.positions)
 
 
-def _relabel(dump: Dump, backend: str) -> Dump:
-    def label(guess: str) -> str:
-        return backend + guess.removeprefix(UNKNOWN_BACKEND)
+def written_by(dump: Dump, backend: Backend) -> Dump:
+    """For a dump that has no entry to name its recorder, and was read as the older NCCL's."""
+    if dump.recorder.name or backend == NCCL:
+        return dump
+    groups = {g.label: on_backend(g._replace(label=g.label.partition(":")[2]), backend) for g in dump.rank.groups}
+    positions = {groups[guess].label: position for guess, position in dump.rank.positions.items()}
+    unplaced = dump.rank.unplaced
+    if backend.hooked:  # which counts from 0, and says of no call whether it was a collective
+        positions = {label: _from_one(position) for label, position in positions.items()}
+        unplaced = tuple(counter + 1 for counter in unplaced)
+    rank = replace(dump.rank, groups=tuple(groups.values()), positions=positions, unplaced=unplaced)
+    return replace(dump, rank=rank, recorder=backend, counted=frozenset(groups[g].label for g in dump.counted))
 
-    rank = replace(
-        dump.rank,
-        groups=tuple(group._replace(label=label(group.label)) for group in dump.rank.groups),
-        positions={label(guess): position for guess, position in dump.rank.positions.items()},
-    )
-    return replace(dump, rank=rank, counted=frozenset(map(label, dump.counted)))
+
+def _from_one(position: Position) -> Position:
+    pending = position.pending and position.pending._replace(sequence=position.pending.sequence + 1)
+    return Position(position.enqueued + 1, (position.completed or 0) + 1, pending=pending)
 
 
 def _round_up(size: int, groups: Mapping[str, Group], seen: list[int]) -> int:

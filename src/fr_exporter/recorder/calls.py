@@ -26,14 +26,15 @@ _EVEN = {
     "_reduce_scatter_base",
     "reduce_scatter_tensor_coalesced",
 }
-_ONE_DTYPE = _EVEN | {"all_gather", "reduce_scatter", "all_to_all"}  # off the root, gather and scatter record none
+# Off the root, gather and scatter record none.
+_ONE_DTYPE = _EVEN | {"all_gather", "reduce_scatter", "all_to_all", "all_to_all_single"}
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def call_from_key(key: bytes) -> tuple[str, Call]:
-    """The backend and the Call, from the marshalled fields: our own bytes, and the cheapest hashable form of lists."""
+def call_from_key(key: bytes) -> Call:
+    """From the marshalled fields: our own bytes, and the cheapest hashable form of lists."""
     name, inputs, outputs, dtypes = marshal.loads(key)
-    backend, _, op = name.rpartition(":")
+    op = name.rpartition(":")[2]
     if transfer := _TRANSFER.match(op):
         op, peer = transfer[1], int(transfer[2]) if transfer[2] else None
     else:
@@ -43,7 +44,7 @@ def call_from_key(key: bytes) -> tuple[str, Call]:
     kinds = _abridged(list(dict.fromkeys(dtypes))) if op in _ONE_DTYPE else ""
     signature = Signature(sys.intern(op), elements, sys.intern(kinds))
     synchronising = bool(_SYNCHRONISING.search(op))
-    return clean(backend, 16), Call(signature, _shapes(inputs), _shapes(outputs), synchronising, bool(transfer), peer)
+    return Call(signature, _shapes(inputs), _shapes(outputs), synchronising, bool(transfer), peer)
 
 
 def _elements(shape: Sequence[int]) -> int:

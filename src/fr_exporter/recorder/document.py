@@ -3,12 +3,16 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from fr_exporter import backends
+from fr_exporter.backends import Backend
 from fr_exporter.model.rank import Members
+from fr_exporter.model.text import clean
 from fr_exporter.recorder.groups import DEFAULT, compact, parse_members
 from fr_exporter.recorder.refusal import Limits, Refused
 
 Entry = dict[str, Any]
 _LARGEST = 1 << 63
+UNNAMED = backends.NCCL._replace(name="")  # where nothing says which recorder wrote it
 
 
 class Status(NamedTuple):
@@ -18,16 +22,22 @@ class Status(NamedTuple):
     started: int
     completed: int
 
+    def from_one(self) -> "Status":
+        """A hook numbers a group's calls from 0."""
+        return Status(self.enqueued + 1, -1, self.completed + 1)
+
 
 @dataclass(frozen=True)
 class Document:
     entries: list[Entry] | None  # None where the key is missing: counters only, or JSON of an empty ring
     config: dict[str, tuple[str, Members | None]]  # name: description, members
     status: dict[int, Status]  # by process-local id
+    backend: Backend
     legacy: bool = False  # before format 2: one counter for collectives, sends and receives, and no group names
 
 
-def read_document(raw: object, limits: Limits) -> Document:
+def read_document(raw: object, limits: Limits, backend: Backend | None = None) -> Document:
+    """Unless told which recorder wrote it, it goes by what the document holds."""
     if isinstance(raw, list) and raw and isinstance(raw[0], dict) and "seq_id" in raw[0]:
         raw = {"entries": raw, "version": "1.0"}  # torch 2.2
     if not isinstance(raw, dict) or not (raw.keys() & {"pg_config", "pg_status"} or _has_entries(raw)):
@@ -40,10 +50,26 @@ def read_document(raw: object, limits: Limits) -> Document:
     check_groups(max(len(config), len(status)), limits)
     if "seq_id" in (entries or [{}])[0] or any(isinstance(group, list) for group in config.values()):
         return _from_legacy(entries or [], config)
+    backend = backend or _backend(entries, config)
+    counters = {int(pg_id): _status(own) for pg_id, own in status.items()}
     return Document(
         entries,
         {str(name): (str(group.get("desc", "")), _members(group.get("ranks"))) for name, group in config.items()},
-        {int(pg_id): _status(counters) for pg_id, counters in status.items()},
+        {pg_id: own.from_one() for pg_id, own in counters.items()} if backend.hooked else counters,
+        backend,
+    )
+
+
+def _backend(entries: list[Entry] | None, config: dict[Any, Any]) -> Backend:
+    if not entries:
+        return backends.GLOO if list(config) == [""] else UNNAMED
+    last = entries[-1]
+    name = clean(str(last.get("profiling_name", "")).rpartition(":")[0], 16) or backends.NCCL.name
+    if not backends.find(name).states_members:
+        return backends.find(name, hooked=bool(config) and "" not in config)
+    # Only a hook's `op_id` can be behind the number of calls.
+    return backends.find(
+        name, hooked=last.get("op_id") == last.get("collective_seq_id", 0) + last.get("p2p_seq_id", 0) - 1
     )
 
 
@@ -94,4 +120,4 @@ def _from_legacy(entries: list[Entry], config: dict[Any, Any]) -> Document:
         for entry in entries
     ]
     groups = {name(pg_id): ("", _members(g.get("ranks") if isinstance(g, dict) else g)) for pg_id, g in config.items()}
-    return Document(renamed, groups, {}, legacy=True)
+    return Document(renamed, groups, {}, backends.NCCL if renamed else UNNAMED, legacy=True)

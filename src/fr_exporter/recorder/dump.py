@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from fr_exporter.backends import Backend
 from fr_exporter.model.rank import Rank
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Frame
+from fr_exporter.recorder.document import UNNAMED
 
 MAX_FRAMES = 48
-UNKNOWN_BACKEND = "nccl"
 
 
 class Origin(NamedTuple):
@@ -29,13 +30,17 @@ class Dump:
     rank: Rank
     size: int = 0  # of the world, where stated
     replica: int = 0
-    backend: str = ""  # empty where no entry says, and labels carry a guess
+    recorder: Backend = UNNAMED  # where no entry says, labels carry a guess
     recording: bool = True
     links: Mapping[tuple[str, int], str] = field(default_factory=dict)  # backend and pg_id: group name
     counted: frozenset[str] = frozenset()  # groups placed by their counters alone
-    with_p2p: frozenset[str] = frozenset()
+    with_p2p: frozenset[str] = frozenset()  # groups whose counters count more than their collectives
     complete: bool = False  # a group that has no position has never been called
     origin: Origin | None = None
+
+    @property
+    def backend(self) -> str:
+        return self.recorder.name
 
 
 def read_frames(frames: Sequence[Mapping[str, Any]]) -> tuple[Frame, ...]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,10 +17,12 @@ from fr_exporter.recorder.positions import Reading, read_group
 from fr_exporter.recorder.ring import FINISHED, Ring
 
 
-def add_entries(dump: Dump, document: Document, ring: Ring, by_id: Mapping[int, Group], training_thread: str) -> Dump:
-    rows = ring.rows_by_group()
+def add_entries(
+    dump: Dump, document: Document, ring: Ring, by_id: Mapping[int, Group], training_thread: str, mixed: Collection[int]
+) -> Dump:
+    rows, backend = ring.rows_by_group(), ring.backend
     readings = {
-        pg_id: read_group(ring, rows[pg_id], row, document.status.get(pg_id), by_id[pg_id].on_device)
+        pg_id: read_group(ring, rows[pg_id], row, document.status.get(pg_id))
         for pg_id, row in ring.last.items()
         if pg_id in by_id
     }
@@ -53,7 +55,8 @@ def add_entries(dump: Dump, document: Document, ring: Ring, by_id: Mapping[int, 
                 ends = (dump.rank.rank, group.members[call.peer])
                 source, destination = ends if call.op == "send" else ends[::-1]
                 key = (group.label, source, destination)
-                oldest = transfers.get(key) or Transfer(*key, 0, position.timeout, row > first_collective)
+                queued = row > first_collective if backend.on_device else _may_have_arrived(ring, row)
+                oldest = transfers.get(key) or Transfer(*key, 0, position.timeout, queued)
                 transfers[key] = oldest._replace(number=oldest.number + 1)
 
     progressed_at = max((readings[pg_id].progressed_at for pg_id in training), default=-math.inf)
@@ -66,19 +69,26 @@ def add_entries(dump: Dump, document: Document, ring: Ring, by_id: Mapping[int, 
         busy=busy,
         hidden_wait=HiddenWait.UNCLEAR_TRANSFER if ring.doubtful else None,
         background=frozenset(by_id[pg_id].label for pg_id in background),
-        partial=any(reading.partial for reading in readings.values()),
+        partial=any(reading.partial for pg_id, reading in readings.items() if pg_id not in mixed),
         trace=_trace(ring, {pg_id: by_id[pg_id].label for pg_id in sorted(readings)}),
         last_call=read_frames(ring.entries[shown].get("frames") or ()),
     )
-    unrecorded = {  # on gloo, sends and receives show only as an `op_id` that runs ahead
+    # Where sends and receives leave no entry, they show only as an `op_id` that runs ahead.
+    ahead = {
         by_id[pg_id].label
         for pg_id, reading in readings.items()
-        if not by_id[pg_id].on_device and ring.entries[ring.last[pg_id]].get("op_id", 0) > reading.position.enqueued
+        if not backend.queries_events
+        and ring.entries[ring.last[pg_id]].get("op_id", 0) + backend.hooked > reading.position.enqueued
     }
     with_p2p = {by_id[pg_id].label for pg_id, reading in readings.items() if reading.has_p2p}
-    if unrecorded:
+    if ahead and not backend.records_transfers:
         rank = replace(rank, unrecorded_transfers=True)
-    return replace(dump, rank=rank, with_p2p=frozenset(with_p2p | unrecorded))
+    return replace(dump, rank=rank, with_p2p=frozenset(with_p2p | ahead))
+
+
+def _may_have_arrived(ring: Ring, row: int) -> bool:
+    """On the host a send or receive finishes only once it is waited for. A whole trace lets the sides be counted."""
+    return row != len(ring.entries) - 1 and ring.entries[0].get("record_id") != 0
 
 
 def _first_in_queue(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from fr_exporter import backends
 from fr_exporter.model.rank import End, Ending, Group
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Frame
@@ -15,8 +16,11 @@ from fr_exporter.recorder.records import amount, count
 from fr_exporter.recorder.refusal import Limits
 
 _PEER_ERROR = re.compile(
-    r"Dist(Backend|Network|Store)?Error|RayActorError|ActorDiedError|gloo/|\[Rank \d+\]|NCCL (error|communicator)"
-    r"|Connection (closed|reset) by peer|Broken pipe|Application timeout caused pair closure"
+    r"Dist(Backend|Network|Store)?Error|RayActorError|ActorDiedError|gloo/|NCCL (error|communicator)"
+)
+# A loader's socket or the user's own `raise` can say these too.
+_PERHAPS_PEER_ERROR = re.compile(
+    r"\[Rank \d+\]|Connection (closed|reset) by peer|Broken pipe|Application timeout caused pair closure"
 )
 
 
@@ -55,6 +59,7 @@ class Pulse:
     progress: int
     idle_seconds: float
     recorder: str
+    problem: str  # why the recorder is not on
     busy: bool
     status: Mapping[tuple[str, int], Status]  # by backend and pg_id
     calls: Mapping[str, int]  # by "backend:name": the group's own sequence number
@@ -87,8 +92,8 @@ def read_identity(raw: Any) -> Identity:
     if not rank < size <= Limits.ranks:
         raise ValueError(f"rank {rank} of {size} is not possible, or over the limit of {Limits.ranks}")
     rows = raw["groups"]
-    declared = tuple(Declared(str(g["backend"]), str(g["name"]), str(g["desc"]), from_runs(g["members"])) for g in rows)
-    groups, background = tuple(label_groups(rank, declared)), list(raw.get("background", ()))
+    declared = tuple(map(_declared, rows))
+    groups, background = tuple(label_groups(rank, declared)), set(map(str, raw.get("background", ())))
     return Identity(
         epoch=count(raw["epoch"]),
         world=clean(str(raw["world"])),
@@ -102,14 +107,19 @@ def read_identity(raw: Any) -> Identity:
         thread=str(raw.get("thread", "")),
         declared=declared,
         groups=groups,
-        background=frozenset(
-            group.label for d, group in zip(declared, groups, strict=True) if f"{d.backend}:{d.name}" in background
-        ),
+        background=frozenset(group.label for d, group in zip(declared, groups, strict=True) if d.key in background),
         timeouts=tuple(amount(g.get("timeout") or 0) or None for g in rows),
         links={
-            (d.backend, count(g["id"])): d.name for d, g in zip(declared, rows, strict=True) if g.get("id") is not None
+            (d.backend.name, count(g["id"])): d.name
+            for d, g in zip(declared, rows, strict=True)
+            if g.get("id") is not None
         },
     )
+
+
+def _declared(row: Any) -> Declared:
+    backend = backends.find(str(row["backend"]), bool(row.get("hooked")))
+    return Declared(backend, str(row["name"]), str(row["desc"]), from_runs(row["members"]))
 
 
 def read_pulse(raw: Any) -> Pulse:
@@ -119,6 +129,7 @@ def read_pulse(raw: Any) -> Pulse:
         progress=count(raw["progress"]),
         idle_seconds=amount(raw["idle"]),
         recorder=raw["recorder"] if raw["recorder"] in ("on", "off") else "unavailable",
+        problem=clean(str(raw.get("problem") or ""), 300),
         busy=bool(raw.get("busy")),
         status={
             (str(backend), int(pg_id)): Status(*map(whole, counters))
@@ -153,5 +164,12 @@ def read_end(raw: Any) -> tuple[int, End]:
     elif error.startswith(("KeyboardInterrupt", "SignalException")):
         how = Ending.TERMINATED
     else:
-        how = Ending.LOST_PEER if _PEER_ERROR.search(error) else Ending.CRASHED
+        how = Ending.LOST_PEER if _lost_a_peer(error, raw) else Ending.CRASHED
     return count(raw["epoch"]), End(how, at, at, clean(error.partition("\n")[0], 200))
+
+
+def _lost_a_peer(error: str, raw: Any) -> bool:
+    """Out of torch's C++ comes a RuntimeError, on whatever line called it."""
+    in_torch_distributed = "/torch/distributed/" in str(raw.get("raised_in", ""))
+    out_of_torch = error.startswith("RuntimeError") and (in_torch_distributed or not raw.get("by_statement"))
+    return bool(_PEER_ERROR.search(error) or (out_of_torch and _PERHAPS_PEER_ERROR.search(error)))

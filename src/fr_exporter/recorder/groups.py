@@ -8,12 +8,14 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from fr_exporter import backends
+from fr_exporter.backends import Backend
 from fr_exporter.model.rank import Group, Members
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.refusal import Limits
 
 DEFAULT = "0"
-GLOO = "gloo"
+GLOO = backends.GLOO.name
 _REMEMBERED = 8192
 _parsed: dict[tuple[int, str], tuple[str, Members | None]] = {}
 
@@ -21,10 +23,15 @@ _parsed: dict[tuple[int, str], tuple[str, Members | None]] = {}
 class Declared(NamedTuple):
     """A group as its source states it."""
 
-    backend: str
+    backend: Backend
     name: str
     description: str
     members: Members | None
+
+    @property
+    def key(self) -> str:
+        """As the probe names the group."""
+        return f"{self.backend.name}:{self.name}"
 
 
 def parse_members(text: str) -> Members | None:
@@ -72,9 +79,14 @@ def _group(declared: Declared, is_member: bool) -> Group:
     backend, name, description, members = declared
     description = "" if description == "undefined" else clean(description, 64)
     if not is_member:  # after split_group; who shares the group is then unknown
-        return Group(clean(f"{backend}:{name}"), description, None, backend != GLOO, comparable=False)
+        return on_backend(Group(name, description, None, False, comparable=False), backend)
     if members is not None and not re.fullmatch("[0-9]{1,9}", name):
         # Members can hash a name differently, and one name can be several groups. They agree on who is in it.
         key = (members[0], members[-1], len(members)) if isinstance(members, range) else members
         name = f"{description or 'group'}@{members[0]}-{zlib.crc32(repr(key).encode()):08x}"
-    return Group(clean(f"{backend}:{name}"), description, members, backend != GLOO)
+    return on_backend(Group(name, description, members, False), backend)
+
+
+def on_backend(group: Group, backend: Backend) -> Group:
+    """`group` has its bare name for a label."""
+    return group._replace(label=clean(f"{backend.name}:{group.label}"), on_device=backend.on_device)

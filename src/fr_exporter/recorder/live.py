@@ -9,9 +9,12 @@ from fr_exporter.model.sight import Sight
 from fr_exporter.recorder.document import Status
 from fr_exporter.recorder.dump import Dump
 from fr_exporter.recorder.facts import Identity, Pulse, Stack
+from fr_exporter.recorder.groups import Declared
+from fr_exporter.recorder.hooked import position_from_calls
 from fr_exporter.recorder.links import pair_in_order
 from fr_exporter.recorder.stacks import hidden_wait
 
+_IN_A_TRANSFER = (HiddenWait.TRANSFER, HiddenWait.HANDLE, HiddenWait.THREAD)
 _SETTLED_SECONDS = 0.5  # a call raises the group's number a moment before the recorder's
 
 
@@ -21,6 +24,7 @@ class Memory:
     def __init__(self) -> None:
         self.links: dict[tuple[str, int], str] = {}
         self.with_p2p: set[str] = set()
+        self.sampled: set[str] = set()  # groups whose entries have been seen
         self.background: frozenset[str] = frozenset()
         self.partial = False
         self.sample: Dump | None = None
@@ -39,6 +43,7 @@ class Memory:
         self.sample = sample
         self.links |= sample.links
         self.with_p2p |= sample.with_p2p
+        self.sampled.update(sample.rank.trace.labels if sample.rank.trace else ())
         self.background = self.background.difference(sample.rank.trace.labels if sample.rank.trace else ())
         self.background |= sample.rank.background
         self.partial |= sample.rank.partial
@@ -92,7 +97,9 @@ def _waiting_for_communicator(rank: Rank, identity: Identity, pulse: Pulse, memo
     first = {
         group.label: rank.positions[group.label]._replace(completed=0, pending=Pending(1))
         for declared, group in zip(identity.declared, identity.groups, strict=True)
-        if group.on_device and declared[:2] not in recorded and rank.positions.get(group.label, (0,))[0] == 1
+        if declared.backend.queries_events
+        and (declared.backend.name, declared.name) not in recorded
+        and rank.positions.get(group.label, (0,))[0] == 1
     }
     return replace(rank, positions={**rank.positions, **first})
 
@@ -102,7 +109,11 @@ def with_stack(rank: Rank, stack: Stack) -> Rank:
     reason = hidden_wait(
         stack.frames, stack.names, stack.helpers, partial=rank.partial, background_waits=background_waits
     )
-    return replace(rank, stack=stack.frames, hidden_wait=reason)
+    transfers = rank.transfers
+    if transfers and reason not in _IN_A_TRANSFER:  # on the host, one stays unfinished until it is waited for
+        on_device = {group.label for group in rank.groups if group.on_device}
+        transfers = tuple(transfer for transfer in transfers if transfer.group in on_device)
+    return replace(rank, stack=stack.frames, hidden_wait=reason, transfers=transfers)
 
 
 def _place(rank: Rank, identity: Identity, pulse: Pulse, memory: Memory, exact: Dump | None) -> Rank:
@@ -113,31 +124,31 @@ def _place(rank: Rank, identity: Identity, pulse: Pulse, memory: Memory, exact: 
     busy = exact.rank.busy if exact else bool(in_flight)
     positions = {}
     for declared, group, timeout in zip(identity.declared, identity.groups, identity.timeouts, strict=True):
-        label, key = group.label, f"{declared.backend}:{declared.name}"
-        calls, status = pulse.calls.get(key), counters.get((declared.backend, declared.name))
-        if status and calls is not None and status.enqueued >= 0:
-            # The number is read after the counters, so in a running job it is ahead, though never by a whole reading.
-            settled = pulse.idle_seconds >= _SETTLED_SECONDS
-            lowest = calls - group.on_device if settled else memory.earlier_calls.get(key, 0) - 1
-            if status.enqueued > calls or (
-                status.enqueued < lowest and (settled or memory.earlier_calls != pulse.calls)
-            ):
-                memory.with_p2p.add(label)
-            elif status.enqueued >= lowest and label not in memory.with_p2p:
-                calls = status.enqueued
+        label, backend = group.label, declared.backend
+        status = counters.get((backend.name, declared.name))
         position = exact.rank.positions.get(label) if exact and label not in exact.counted else None
-        if position and group.on_device and calls is not None and calls > position.enqueued + 1:
-            memory.partial = True  # a capture raised the number and left no entry
-        if position is None:
-            unclear = any(backend == declared.backend for backend, _ in loose)
-            position = _from_counters(
-                group.on_device, calls, status, label in memory.with_p2p, unclear, bool(in_flight)
-            )
-            unfinished = status is not None and status.enqueued != status.completed
-            if exact and position and not group.on_device:  # gloo's workers can finish out of order
-                position = position._replace(completed=position.enqueued, pending=None)
-            elif unfinished and not (position and position.pending) and label not in rank.background:
-                busy = busy or not exact or group.on_device
+        unclear = any(name == backend.name for name, _ in loose)
+        if backend.hooked:
+            status = status and status.from_one()
+            if position is None:
+                position = _from_hook(declared, label, pulse, status, memory, unclear)
+                if exact and position:  # the entries list all that is unfinished, whereas the counter has the last
+                    position = position._replace(completed=position.enqueued, pending=None)  # to finish
+                elif not exact and status and status.enqueued != status.completed and label not in rank.background:
+                    busy = busy or not (position and position.pending)
+        else:
+            calls = _collectives(declared, label, pulse, status, memory)
+            if position and group.on_device and calls is not None and calls > position.enqueued + 1:
+                memory.partial = True  # a capture raised the number and left no entry
+            if position is None:
+                position = _from_counters(
+                    group.on_device, calls, status, label in memory.with_p2p, unclear, bool(in_flight)
+                )
+                unfinished = status is not None and status.enqueued != status.completed
+                if exact and position and not group.on_device:  # gloo's workers can finish out of order
+                    position = position._replace(completed=position.enqueued, pending=None)
+                elif unfinished and not (position and position.pending) and label not in rank.background:
+                    busy = busy or not exact or group.on_device
         if position and group.comparable:
             positions[label] = position._replace(timeout=position.timeout or timeout)
     return replace(
@@ -146,8 +157,39 @@ def _place(rank: Rank, identity: Identity, pulse: Pulse, memory: Memory, exact: 
         busy=busy,
         transfers=exact.rank.transfers if exact else (),
         partial=memory.partial,
-        unrecorded_transfers=any(not group.on_device and group.label in memory.with_p2p for group in identity.groups),
+        unrecorded_transfers=any(
+            not declared.backend.records_transfers and group.label in memory.with_p2p
+            for declared, group in zip(identity.declared, identity.groups, strict=True)
+        ),
     )
+
+
+def _collectives(declared: Declared, label: str, pulse: Pulse, status: Status | None, memory: Memory) -> int | None:
+    """The group's own number, as of the counters. Notes a group in which the two have parted."""
+    calls = pulse.calls.get(declared.key)
+    if status and calls is not None and status.enqueued >= 0:
+        # The number is read after the counters, so in a running job it is ahead, though never by a whole reading.
+        settled = pulse.idle_seconds >= _SETTLED_SECONDS
+        lowest = calls - declared.backend.on_device if settled else memory.earlier_calls.get(declared.key, 0) - 1
+        if status.enqueued > calls or (status.enqueued < lowest and (settled or memory.earlier_calls != pulse.calls)):
+            memory.with_p2p.add(label)
+        elif status.enqueued >= lowest and label not in memory.with_p2p:
+            return status.enqueued
+    return calls
+
+
+def _from_hook(
+    declared: Declared, label: str, pulse: Pulse, status: Status | None, memory: Memory, unclear: bool
+) -> Position | None:
+    """Counters that count every call give a position only once entries have shown that the calls are collectives."""
+    calls = pulse.calls.get(declared.key)
+    if calls == 0 or (status is None and not unclear and not calls):
+        return Position(0, 0)
+    pure = status is not None and label in memory.sampled and label not in memory.with_p2p
+    if declared.backend.numbers_collectives and calls is not None and not memory.partial:
+        # The number is read after the counters, so in a running job it is ahead.
+        return position_from_calls(min(calls, status.enqueued) if status and pure else calls, status)
+    return position_from_calls(status.enqueued if status and pure else None, status)
 
 
 def _from_counters(
@@ -173,12 +215,16 @@ def _from_counters(
 
 def _link(identity: Identity, pulse: Pulse, memory: Memory) -> dict[tuple[str, int], str]:
     links: dict[tuple[str, int], str] = {}
-    known = {**identity.links, **memory.links}
+    # The probe works out a hook's ids by counting, which is wrong if it came after a group had gone.
+    miscounted = any(identity.links.get(key, name) != name for key, name in memory.links.items())
+    known = memory.links if miscounted else {**identity.links, **memory.links}
     for backend in {backend for backend, _ in pulse.status}:
         status = {pg_id: counters for (own, pg_id), counters in pulse.status.items() if own == backend}
-        calls = {d.name: pulse.calls.get(f"{backend}:{d.name}") for d in identity.declared if d.backend == backend}
+        calls = {d.name: pulse.calls.get(d.key) for d in identity.declared if d.backend.name == backend}
         found = {pg_id: name for (own, pg_id), name in known.items() if own == backend and pg_id in status}
         if len(found) < len(status):
+            hooked = any(d.backend.hooked for d in identity.declared if d.backend.name == backend)
+            status = {pg_id: counters.from_one() for pg_id, counters in status.items()} if hooked else status
             found = pair_in_order(status, [name for name, number in calls.items() if number != 0], found)
             found |= _by_equal_numbers(status, calls, found.keys(), found.values())
         links |= {(backend, pg_id): name for pg_id, name in found.items()}

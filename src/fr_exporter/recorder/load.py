@@ -1,24 +1,29 @@
 """From a file's bytes to a Dump: PyTorch's own, or a snapshot that the probe took."""
 
+import itertools
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from fr_exporter import backends
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import Position, Probe, Rank
 from fr_exporter.model.sight import Sight
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Trace
 from fr_exporter.recorder.decode import decode
-from fr_exporter.recorder.document import read_document
+from fr_exporter.recorder.document import Document, read_document
 from fr_exporter.recorder.dump import Dump, Origin
-from fr_exporter.recorder.facts import read_identity, read_pause, read_stack
+from fr_exporter.recorder.facts import Identity, read_identity, read_pause, read_stack
+from fr_exporter.recorder.hooked import unshare
 from fr_exporter.recorder.live import with_stack
 from fr_exporter.recorder.ranks import read_dump
 from fr_exporter.recorder.records import amount, count
 from fr_exporter.recorder.refusal import Limits, Refused
 from fr_exporter.stats.layout import SNAPSHOT_KEY, SNAPSHOT_VERSION
+
+_SNAPSHOT = backends.NCCL._replace(name="probe")  # has any number of recorders, and states its members
 
 
 def load(data: bytes, rank: int, seen_at: float, limits: Limits) -> Dump:
@@ -44,27 +49,28 @@ def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
     if raw[SNAPSHOT_KEY] != SNAPSHOT_VERSION:
         raise ValueError(f"snapshot version {raw[SNAPSHOT_KEY]}; this release reads version {SNAPSHOT_VERSION}")
     identity, taken_at = read_identity(raw["rank"]), amount(raw["at"])
-    documents = {backend: read_document(decode(data), limits) for backend, data in raw["recorders"].items()}
+    calls = {str(key): count(number) for key, number in raw.get("calls", {}).items()}
+    documents = _documents(raw, identity, limits)
+    mixed = _separate_halves(documents, identity, calls)
     thread = str(raw.get("thread") or identity.thread)
     parts = []
-    for backend, document in documents.items():
-        # The recorder outlives a world: leave out what belongs to the process's earlier ones.
-        earlier = set(raw["rank"].get("earlier_ids", {}).get(backend, ()))
-        if earlier:
-            entries = [entry for entry in document.entries or () if entry["pg_id"] not in earlier]
-            status = {pg_id: counters for pg_id, counters in document.status.items() if pg_id not in earlier}
-            document = replace(document, entries=entries, status=status)
-        declared = [group for group in identity.declared if group.backend == backend]
-        part = read_dump(document, identity.rank, taken_at, limits, declared, thread)
-        parts.append(replace(part, links={(backend, pg_id): name for (_, pg_id), name in part.links.items()}))
+    for document in documents:
+        declared = [group for group in identity.declared if group.backend.name == document.backend.name]
+        shared = mixed if document.backend.hooked else ()
+        parts.append(read_dump(document, identity.rank, taken_at, limits, declared, thread, shared))
 
     seen_at = max(seen_at, taken_at)  # the probe touches the file for as long as the stall lasts
     positions = {label: position for part in parts for label, position in part.rank.positions.items()}
     never_called = {
         group.label: Position(0, 0)
         for declared_group, group in zip(identity.declared, identity.groups, strict=True)
-        if raw.get("calls", {}).get(f"{declared_group.backend}:{declared_group.name}") == 0
+        if calls.get(declared_group.key) == 0
     }
+    captured = any(  # a capture raises the group's number and leaves no entry
+        own.backend.hooked and own.backend.numbers_collectives and calls.get(own.key, 0) > positions[label].enqueued
+        for own, (label, *_) in zip(identity.declared, identity.groups, strict=True)
+        if label in positions
+    )
     pause = read_pause(raw["pause"]) if raw.get("pause") else None
     rank = Rank(
         identity.rank,
@@ -76,7 +82,7 @@ def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
         unplaced=tuple(counter for part in parts for counter in part.rank.unplaced),
         busy=any(part.rank.busy for part in parts),
         background=identity.background.union(*(part.rank.background for part in parts)),
-        partial=any(part.rank.partial for part in parts),
+        partial=captured or any(part.rank.partial for part in parts),
         unrecorded_transfers=any(part.rank.unrecorded_transfers for part in parts),
         trace=_merge([part.rank.trace for part in parts if part.rank.trace]),
         sight=Sight.at(seen_at),
@@ -94,7 +100,7 @@ def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
     return Dump(
         rank,
         identity.size,
-        backend="probe",
+        recorder=_SNAPSHOT,
         links={key: name for part in parts for key, name in part.links.items()},
         counted=frozenset().union(*(part.counted for part in parts)),
         with_p2p=frozenset().union(*(part.with_p2p for part in parts)),
@@ -104,8 +110,36 @@ def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
     )
 
 
+def _documents(raw: dict[str, Any], identity: Identity, limits: Limits) -> list[Document]:
+    """The recorders outlive a world: this leaves out what belongs to the process's earlier ones."""
+    rows = {group.backend.name: group.backend for group in identity.declared}
+    documents = []
+    for name, data in raw["recorders"].items():
+        document = read_document(decode(data), limits, rows.get(name) or backends.find(name))
+        if earlier := set(raw["rank"].get("earlier_ids", {}).get(name, ())):
+            entries = [entry for entry in document.entries or () if entry["pg_id"] not in earlier]
+            status = {pg_id: counters for pg_id, counters in document.status.items() if pg_id not in earlier}
+            document = replace(document, entries=entries, status=status)
+        documents.append(document)
+    return documents
+
+
+def _separate_halves(documents: list[Document], identity: Identity, calls: dict[str, int]) -> set[int]:
+    """The hook's ids of the groups that have two backends in use."""
+    hooked = [document for document in documents if document.backend.hooked]
+    mixed: set[int] = set()
+    for device, host in itertools.combinations(hooked, 2):
+        own = {d.name: calls.get(d.key, 0) for d in identity.declared if d.backend == host.backend}
+        mixed |= unshare(device, host, own)
+    used_natively = {d.name for d in identity.declared if not d.backend.hooked and calls.get(d.key)}
+    if used_natively:
+        entries = (entry for document in hooked for entry in document.entries or ())
+        mixed |= {entry["pg_id"] for entry in entries if entry["process_group"][0] in used_natively}
+    return mixed
+
+
 def _merge(traces: list[Trace]) -> Trace | None:
-    """A rank's NCCL and gloo recorders, in the order of the calls."""
+    """A rank's recorders, in the order of the calls."""
     if len(traces) < 2:
         return traces[0] if traces else None
     order = np.argsort(np.concatenate([trace.created for trace in traces]), kind="stable")

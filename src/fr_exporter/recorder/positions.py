@@ -30,18 +30,19 @@ def position_from_counters(counters: Status, *, all_finished: bool) -> Position:
     return Position(enqueued, completed, confirmed, max(confirmed - _ROOT_MAY_LEAD_BY, 0), pending)
 
 
-def read_group(ring: Ring, rows: list[int], last: int, counters: Status | None, on_device: bool) -> Reading:
+def read_group(ring: Ring, rows: list[int], last: int, counters: Status | None) -> Reading:
     """`rows` are the group's kept rows and `last` its newest. Corrects `ring.states` where it misleads."""
     has_p2p = bool(ring.entries[last].get("p2p_seq_id") or ring.is_p2p[last])
+    on_device, hooked = ring.backend.on_device, ring.backend.hooked
     watchdog = on_device and counters is not None and counters.enqueued >= 0
-    pure = counters if watchdog and not has_p2p else None
+    pure = counters if watchdog and not has_p2p and not hooked else None
     state, sequence, p2p = ring.states, ring.sequences, ring.is_p2p
     progressed_at = float(ring.created[last])
 
     if on_device:
         for row in reversed(rows):
             if state[row] == FINISHED:
-                if not _aborted(ring, row, watchdog):
+                if hooked or not _aborted(ring, row, watchdog):
                     progressed_at = max(progressed_at, _completion_time(ring, row))
                     break
                 state[row] = int(EntryState.SCHEDULED)
@@ -79,8 +80,17 @@ def read_group(ring: Ring, rows: list[int], last: int, counters: Status | None, 
         synchronised = max(confirmed - _ROOT_MAY_LEAD_BY, 0)
     completed = max(pending.sequence - 1, 0) if pending else enqueued
     position = Position(enqueued, completed, min(confirmed, completed), synchronised or 0, pending, ring.timeout(last))
-    partial = ring.gapless and (bool(captured) or _skips_numbers(ring, rows))
+    if hooked:  # what it leaves unfinished behind a finished collective has failed, and was not captured
+        partial = on_device and _unrecorded_calls(ring, last) > 0
+    else:
+        partial = ring.gapless and (bool(captured) or _skips_numbers(ring, rows))
     return Reading(position, transfers, has_p2p, partial, progressed_at)
+
+
+def _unrecorded_calls(ring: Ring, row: int) -> int:
+    """A hook's `op_id` counts the calls that a graph captured too, and those of a mixed group's other half."""
+    entry = ring.entries[row]
+    return int(entry.get("op_id", 0) + 1 - entry["collective_seq_id"] - entry.get("p2p_seq_id", 0))
 
 
 def _completion_time(ring: Ring, row: int) -> float:

@@ -1,15 +1,16 @@
 """From one recorder's document to a rank: its groups, then its entries, then its counters."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from fr_exporter.backends import NCCL
 from fr_exporter.model.rank import Group, Rank
 from fr_exporter.model.sight import Sight
 from fr_exporter.recorder.document import Document, check_groups
-from fr_exporter.recorder.dump import UNKNOWN_BACKEND, Dump
+from fr_exporter.recorder.dump import Dump
 from fr_exporter.recorder.entries import add_entries
-from fr_exporter.recorder.groups import DEFAULT, GLOO, Declared, label_groups
+from fr_exporter.recorder.groups import DEFAULT, Declared, label_groups
 from fr_exporter.recorder.links import current_links, pair_in_order
 from fr_exporter.recorder.positions import position_from_counters
 from fr_exporter.recorder.refusal import Limits
@@ -23,49 +24,52 @@ def read_dump(
     limits: Limits,
     declared: Sequence[Declared] | None = None,
     training_thread: str = "",
+    mixed: Collection[int] = (),
 ) -> Dump:
-    """`declared` and `training_thread` are what a probe knows better than the recorder."""
-    ring = read_ring(document.entries, document.status) if document.entries else None
+    """The last three are what a probe knows better than the recorder. `mixed` has the ids of the groups whose other
+    half is in use too."""
+    backend = document.backend
+    ring = read_ring(document.entries, document.status, backend) if document.entries else None
     check_groups(len(ring.last) if ring else 0, limits)
-    backend = _backend(document, ring)
     named = {pg_id: ring.entries[row]["process_group"] for pg_id, row in ring.last.items()} if ring else {}
     links = current_links({pg_id: str(name) for pg_id, (name, _) in named.items()}, DEFAULT)
     stale = named.keys() - links.keys()
 
-    size, replica = _world_size(document, backend), 0
+    size, replica = _world_size(document), 0
     from_probe = declared is not None
     if declared is None:
-        config = {} if backend == GLOO else dict(document.config)  # gloo's is one entry with useless ranks
-        if backend != GLOO and 0 < size <= number:  # torchft: named by global rank, with replica-local members
+        config = dict(document.config) if backend.states_members else {}
+        if backend.states_members and 0 < size <= number:  # torchft: named by global rank, with replica-local members
             replica, number = divmod(number, size)
         if config and all(name.isdecimal() and len(name) < 10 for name in config):
             links = pair_in_order(document.status.keys() - stale, sorted(config, key=int), links)
+        if (
+            DEFAULT in config
+            and DEFAULT not in links.values()
+            and 0 in document.status.keys() - named.keys() - links.keys()
+        ):
+            links[0] = DEFAULT  # it is made first
         config = {str(name): (str(description), None) for name, description in named.values()} | config
-        declared = [Declared(backend or UNKNOWN_BACKEND, name, *group) for name, group in config.items()]
+        declared = [Declared(backend if backend.name else NCCL, name, *group) for name, group in config.items()]
     groups = dict(zip((d.name for d in declared), label_groups(number, declared), strict=True))
     links = {pg_id: name for pg_id, name in links.items() if name in groups}
     if document.legacy:
         groups = _distrust_legacy(groups, links, ring)
 
-    own_links = {(backend, pg_id): name for pg_id, name in links.items()} if from_probe else {}
+    own_links = {(backend.name, pg_id): name for pg_id, name in links.items()} if from_probe else {}
     dump = Dump(Rank(number, seen_at, math.inf, sight=Sight.at(seen_at)), size, replica, backend, links=own_links)
     by_id = {pg_id: groups[name] for pg_id, name in links.items()}
     if ring:
-        dump = add_entries(dump, document, ring, by_id, training_thread)
+        dump = add_entries(dump, document, ring, by_id, training_thread, mixed)
     dump = _add_counters(dump, document, ring, by_id, stale)
+    dump = replace(dump, with_p2p=dump.with_p2p.union(by_id[pg_id].label for pg_id in mixed if pg_id in by_id))
     recording = bool(ring or document.status or document.config)
     return replace(dump, rank=replace(dump.rank, groups=tuple(groups.values())), recording=recording)
 
 
-def _backend(document: Document, ring: Ring | None) -> str:
-    if ring:
-        return ring.backends[ring.call[-1]] or UNKNOWN_BACKEND
-    return GLOO if list(document.config) == [""] else ""
-
-
-def _world_size(document: Document, backend: str) -> int:
+def _world_size(document: Document) -> int:
     """For gloo a lower bound: its one `pg_config` entry is overwritten by each new group."""
-    members = document.config.get("" if backend == GLOO else DEFAULT, ("", None))[1]
+    members = document.config.get(DEFAULT if document.backend.states_members else "", ("", None))[1]
     return 0 if members is None else 1 + (members[-1] if isinstance(members, range) else max(members))
 
 
@@ -86,7 +90,7 @@ def _add_counters(
     """Places the groups that have counters and no entries."""
     rank, used = dump.rank, ring.last if ring else {}
     # Where the dump lists all that is unfinished, a counter that lags merely trails.
-    all_finished = document.entries is not None and not (ring and ring.gapless and dump.backend != GLOO)
+    all_finished = document.entries is not None and not (ring and ring.gapless and document.backend.on_device)
     from_start = bool(rank.trace and rank.trace.from_start)
     placed, unplaced, busy = {}, [], rank.busy
     for pg_id, counters in document.status.items():

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fr_exporter.backends import Backend
 from fr_exporter.model.trace import Call, EntryState
 from fr_exporter.recorder.calls import CLOSING, call_from_key
 from fr_exporter.recorder.document import Entry, Status
-from fr_exporter.recorder.groups import GLOO
 
 FINISHED = int(EntryState.FINISHED)
 _STATES = {"scheduled": int(EntryState.SCHEDULED), "started": int(EntryState.STARTED), "completed": FINISHED}
@@ -29,7 +29,7 @@ _MANY_OVERTAKEN = 8
 class Ring:
     entries: list[Entry]  # kept for the few fields that are read from a few rows
     calls: list[Call]
-    backends: list[str]  # of each call
+    backend: Backend
     pg_id: NDArray[np.int64]
     sequence: NDArray[np.int64]  # a send or receive repeats its group's last collective number
     created: NDArray[np.float64]
@@ -82,19 +82,21 @@ class Ring:
         return np.where((milliseconds >= 0) & (milliseconds < 1e12), milliseconds / 1000, np.nan).astype(np.float32)
 
 
-def read_ring(entries: list[Entry], status: Mapping[int, Status]) -> Ring:
+def read_ring(entries: list[Entry], status: Mapping[int, Status], backend: Backend) -> Ring:
     """`entries` is not empty."""
     try:
-        ring = _columns(entries)
+        ring = _columns(entries, backend)
     except KeyError:
-        ring = _columns([_ARGUMENTS | _OPTIONAL | entry for entry in entries])
+        ring = _columns([_ARGUMENTS | _OPTIONAL | entry for entry in entries], backend)
+    if backend.hooked:
+        return ring
     _close_batches(ring)
     if not ring.gapless:
         _finish_unclosed_batches(ring, status)
     return ring
 
 
-def _columns(entries: list[Entry]) -> Ring:
+def _columns(entries: list[Entry], backend: Backend) -> Ring:
     count = len(entries)
     own = {key: key for key in entries[0]}  # entries share their key objects, and a lookup by identity is fastest
     present = [key for key in (*_NUMBERS, *_OPTIONAL) if key in own]
@@ -103,17 +105,16 @@ def _columns(entries: list[Entry]) -> Ring:
 
     keys = list(map(marshal.dumps, map(itemgetter(*(own[key] for key in _ARGUMENTS)), entries), repeat(2)))
     index = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-    backends, calls = map(list, zip(*map(call_from_key, index), strict=True))
+    calls = list(map(call_from_key, index))
     call = np.fromiter(map(index.__getitem__, keys), np.int32, count)
 
     state = np.fromiter(map(_STATES.get, columns["state"], repeat(0)), np.uint8, count)
-    if GLOO in backends:  # where only `retired` shows completion
-        on_gloo = np.array([backend == GLOO for backend in backends])[call]
-        state[on_gloo & np.fromiter(columns["retired"], np.bool_, count)] = FINISHED
+    if backend.retired_is_finished:
+        state[np.fromiter(columns["retired"], np.bool_, count)] = FINISHED
     return Ring(
         entries=entries,
         calls=calls,
-        backends=backends,
+        backend=backend,
         pg_id=pg_id,
         sequence=sequence,
         created=created / 1e9,
@@ -123,7 +124,7 @@ def _columns(entries: list[Entry]) -> Ring:
         keep=np.ones(count, np.bool_),
         threads=columns.get("thread_id", ()),
         last=dict(zip(pg_id.tolist(), range(count), strict=True)),
-        gapless=GLOO in backends or bool((state == FINISHED).any()),
+        gapless=(backend.retired_is_finished and not backend.hooked) or bool((state == FINISHED).any()),
     )
 
 

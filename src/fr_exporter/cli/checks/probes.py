@@ -75,7 +75,7 @@ def _rank(member: Tracked, roots: Sequence[Root], clock: float) -> Iterator[Find
         yield Finding(Level.FAIL, "the probe is attached, but the recorder is off", fix)
     else:
         fix = "look for a line that begins `fr-exporter:` in the job's log; gloo has a recorder from torch 2.8"
-        yield Finding(Level.FAIL, "the probe cannot read the recorder", fix)
+        yield Finding(Level.FAIL, "the probe cannot read the recorder", member.pulse.problem or fix)
     path = member.identity.dump_path
     if path and not any(is_below(path, root) for root in roots):
         folder = os.path.dirname(path)

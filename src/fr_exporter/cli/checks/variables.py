@@ -6,18 +6,17 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 
+from fr_exporter import torch_settings
 from fr_exporter.cli.checks.finding import Finding, Level
 from fr_exporter.cli.flags import Parser, UsageError
 from fr_exporter.feeds.dumps.scan import is_below
 from fr_exporter.feeds.settings import Root
+from fr_exporter.torch_settings import DUMP_ON_TIMEOUT, ON_BY_DEFAULT, SIZE, flag
 
 _PREFIX = "FR_EXPORTER_"
-_OF_THE_PROBE = ("ATTEMPT", "OPEN_INSTRUCT")  # the rest of its variables are flags of `run`
-_SIZES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
-_PREFIXES = ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
+_OF_THE_PROBE = ("ADDED", "ATTEMPT", "OPEN_INSTRUCT")  # the rest of its variables are flags of `run`
 _LARGE_RING = 100_000
-_OFF, _ON = ("0", "n", "no", "false"), ("1", "y", "yes", "true")
-_SWITCH_ON = "set TORCH_FR_BUFFER_SIZE=2000 and TORCH_NCCL_TRACE_BUFFER_SIZE=2000, or use `fr-exporter run`"
+_SWITCH_ON = f"set {SIZE[0]}=2000 and {SIZE[1]}=2000, or use `fr-exporter run`"
 
 
 def spelling(environ: Mapping[str, str]) -> Iterator[Finding]:
@@ -40,12 +39,13 @@ def spelling(environ: Mapping[str, str]) -> Iterator[Finding]:
 
 def recorder(environ: Mapping[str, str], roots: Sequence[Root]) -> Iterator[Finding]:
     yield from _ring(environ)
-    if environ.get("TORCH_NCCL_DUMP_ON_TIMEOUT", "").lower() in _OFF:
-        yield Finding(Level.WARN, "a NCCL timeout will write no dump", "set TORCH_NCCL_DUMP_ON_TIMEOUT=1")
-    if environ.get("TORCH_NCCL_BLOCKING_WAIT", "").lower() in _ON:
+    if not flag(environ, *DUMP_ON_TIMEOUT, default=True):
+        name = next(filter(environ.get, DUMP_ON_TIMEOUT))
+        yield Finding(Level.WARN, "a NCCL timeout will write no dump", f"set {name}=1")
+    if flag(environ, "TORCH_NCCL_BLOCKING_WAIT"):
         text = "with a blocking wait NCCL has no watchdog, so the recorder cannot tell what has finished"
         yield Finding(Level.WARN, text, "unset TORCH_NCCL_BLOCKING_WAIT")
-    if name := next(filter(environ.get, _PREFIXES), None):
+    if name := torch_settings.prefix_variable(environ) or "":
         prefix = os.path.join(os.getcwd(), environ[name])
         folder = os.path.normpath(os.path.dirname(prefix))
         if os.path.isdir(prefix) and not prefix.endswith("/"):
@@ -60,7 +60,7 @@ def recorder(environ: Mapping[str, str], roots: Sequence[Root]) -> Iterator[Find
 
 
 def _ring(environ: Mapping[str, str]) -> Iterator[Finding]:
-    sizes = {name: environ[name].strip() for name in _SIZES if environ.get(name)}
+    sizes = {name: environ[name].strip() for name in SIZE if environ.get(name)}
     for name, size in sizes.items():
         if not size.isdecimal() or len(size) > 10:
             yield Finding(Level.FAIL, f"{name}={size} is not a number of entries", f"set {name}=2000")
@@ -74,16 +74,16 @@ def _ring(environ: Mapping[str, str]) -> Iterator[Finding]:
     if (torch := _torch()) is None:
         return  # an exporter's own container
     text, version = torch
-    if version >= (2, 11) and not sizes:
+    if version >= ON_BY_DEFAULT and not sizes:
         yield Finding(Level.OK, f"torch {text} has the recorder on by default")
-    elif version < (2, 11) and _SIZES[1] not in sizes:
-        yield Finding(Level.WARN, f"torch {text} needs {_SIZES[1]} to record NCCL", _SWITCH_ON)
+    elif version < ON_BY_DEFAULT and SIZE[1] not in sizes:
+        yield Finding(Level.WARN, f"torch {text} needs {SIZE[1]} to record NCCL", _SWITCH_ON)
 
 
 def _torch() -> tuple[str, tuple[int, ...]] | None:
     """From its metadata: importing it takes seconds, and can touch a GPU."""
     try:
         text = metadata.version("torch")
-        return text, tuple(map(int, text.split(".")[:2]))
+        return text, torch_settings.release(text)
     except (metadata.PackageNotFoundError, ValueError):
         return None

@@ -5,16 +5,17 @@ import time
 import zlib
 from dataclasses import dataclass, replace
 
+from fr_exporter.backends import BACKENDS, Backend, find
 from fr_exporter.feeds.control import stack as control_stack
 from fr_exporter.feeds.control.client import ask
 from fr_exporter.feeds.control.stack import Whereabouts
 from fr_exporter.feeds.decoding.decoder import Decoder, Task
 from fr_exporter.feeds.settings import Worker
+from fr_exporter.recorder.assemble import written_by
 from fr_exporter.recorder.dump import Dump
 from fr_exporter.recorder.refusal import Refused
 
-NCCL = "dump_nccl_trace_json"
-GLOO = "fr_trace_json"  # takes no parameters: it always sends the whole ring
+_NAMES_BACKENDS = "fr_dump_file"  # a handler that came with the `backend` parameter, which earlier releases ignore
 MAX_ANSWER_MB = 64
 _STACK, _WAIT_COUNTERS = "dump_traceback", "wait_counter_values"
 _REST_SECONDS = 1.0
@@ -40,9 +41,21 @@ def recorders(address: str) -> list[str]:
         handlers = None
     if not isinstance(handlers, list):
         raise Refused("not_a_dump", "it does not answer as PyTorch's control plane does")
-    if NCCL not in handlers and GLOO not in handlers:
-        raise Refused("not_a_dump", f"its PyTorch has neither of the handlers {NCCL} and {GLOO}")
+    if not _readable(handlers):
+        names = " and ".join(dict.fromkeys(backend.handler for backend in BACKENDS if backend.handler))
+        raise Refused("not_a_dump", f"its PyTorch has neither of the handlers {names}")
     return handlers
+
+
+def _readable(handlers: list[str]) -> list[Backend]:
+    return [row for row in BACKENDS if row.handler in handlers and (not row.hooked or _NAMES_BACKENDS in handlers)]
+
+
+def _request(backend: Backend, *, entries: bool) -> str:
+    """Only a recorder that queries events can be asked for its counters alone."""
+    if backend.hooked:
+        return f"{backend.handler}?backend={backend.name}"
+    return backend.handler + "?includecollectives=false" * (backend.queries_events and not entries)
 
 
 class Followed:
@@ -59,7 +72,7 @@ class Followed:
         self._handlers: list[str] = []
         self._answers: dict[str, tuple[int, Dump]] = {}  # by request: the last answer's checksum, and what it said
         self._state: Dump | None = None
-        self._on_gloo = False
+        self._always_entries = False
         self._no_entries: Refused | None = None
         self._entries_due = 0.0
         self._stack_due = 0.0
@@ -72,40 +85,42 @@ class Followed:
             self.sighting, self.problem = None, Refused(refusal.reason, refusal.detail)
             self._handlers, self._state = [], None  # it may come back as another process
         finally:
-            self.due = max(time.monotonic() + _REST_SECONDS, self._entries_due if self._on_gloo else 0.0)
+            self.due = max(time.monotonic() + _REST_SECONDS, self._entries_due if self._always_entries else 0.0)
 
     def _look(self) -> Sighting:
         asked_at = time.monotonic()
         self._handlers = self._handlers or recorders(self.worker.address)
-        state = self._read(f"{NCCL}?includecollectives=false") if NCCL in self._handlers else None
-        self._on_gloo = state is None or (not state.recording and GLOO in self._handlers)
-        if self._on_gloo or state is None:
-            state = self._read(GLOO)
+        for backend in _readable(self._handlers):  # a device's first
+            self._always_entries = not backend.queries_events
+            state = self._read(backend, entries=self._always_entries)
+            if state.recording:
+                break
         if self.sighting is None or state is not self._state:
             self._state, self._stack_due, self._no_entries = state, 0.0, None
-            return Sighting(state, self._on_gloo, asked_at, time.monotonic())
+            return Sighting(state, self._always_entries, asked_at, time.monotonic())
         sighting = replace(self.sighting, asked_at=asked_at)
         stalled = state.recording and asked_at - sighting.still_since >= self._stall_after
         if stalled and not sighting.exact and asked_at >= self._entries_due:
             try:
-                sighting, self._no_entries = replace(sighting, dump=self._read(NCCL), exact=True), None
+                sighting = replace(sighting, dump=self._read(backend, entries=True), exact=True)
+                self._no_entries = None
             except Refused as refusal:  # its counters still say that it stands
                 self._no_entries = Refused(refusal.reason, refusal.detail)
         if self.wants_stack and asked_at >= self._stack_due:
             sighting = replace(sighting, whereabouts=self._whereabouts())
         return sighting
 
-    def _read(self, request: str) -> Dump:
+    def _read(self, backend: Backend, *, entries: bool) -> Dump:
         """The same object for as long as the answer is the same."""
-        with_entries = request in (NCCL, GLOO)
+        request = _request(backend, entries=entries)
         try:
             answer = ask(self.worker.address, request, self._most_mb)
         except Refused as refusal:
-            if with_entries:
+            if entries:
                 rest = _REST_AFTER_TOO_LARGE if refusal.reason == "limit" else _REST_AFTER_FAILURE
                 self._entries_due = time.monotonic() + rest
             raise
-        if with_entries:
+        if entries:
             self._entries_due = time.monotonic() + _REST_SECONDS_PER_MB * len(answer) / (1 << 20)
         checksum = zlib.crc32(answer)
         if request not in self._answers or self._answers[request][0] != checksum:
@@ -116,7 +131,8 @@ class Followed:
                 raise outcome
             if outcome.rank.rank != self.worker.rank:
                 raise Refused("malformed", f"--worker calls it rank {self.worker.rank}, in a world of {outcome.size}")
-            self._answers[request] = checksum, outcome
+            # An answer without entries does not name its recorder, unless it is that of a gloo that records itself.
+            self._answers[request] = checksum, written_by(outcome, find(backend.name, hooked=True))
             self.decoded += 1
         return self._answers[request][1]
 

@@ -9,6 +9,9 @@ _SHORTEST_PERIOD = 4.0
 _FIXED_SECONDS = 0.001
 _FIRST_GUESS_PER_ENTRY = 10e-6
 _CREDIT_SECONDS = 0.5
+# nccl2 notices a completion up to a second late. The older backend's sample queries the events of unfinished works,
+# which would break a graph capture; but a capture begins by waiting for them, and its watchdog has long let go by now.
+_ON_A_DEVICE = 1.1
 
 
 class Budget:
@@ -35,7 +38,7 @@ class Budget:
             return 60.0
         if self._credit < 0:
             return 8.0
-        return 5.0 if on_device else 0.6  # on a GPU it queries events, so only in what is surely a stall
+        return _ON_A_DEVICE if on_device else 0.6
 
     def spend(self, entries: int, seconds: float, *, on_a_stall: bool) -> None:
         if entries >= 500:

@@ -7,7 +7,8 @@ import re
 import time
 from typing import Any
 
-from fr_exporter.stats.layout import EVIDENCE_FOLDER
+from fr_exporter.files import replace_whole
+from fr_exporter.stats.layout import EVIDENCE_FOLDER, dump_directories
 
 KEPT_WORLDS = 4  # of one job, for each rank
 _FIRST_DELAY = 5.0
@@ -16,24 +17,10 @@ _WRITES_APART = 600.0  # once the job has shown that it comes back from stalls o
 _RESUMED_AFTER = 5  # changes; an op that times out looks like progress too
 
 
-def replace_file(path: str, snapshot: dict[str, Any]) -> None:
-    draft = path + ".tmp"
-    try:
-        with open(draft, "wb") as file:
-            os.fchmod(file.fileno(), 0o644)
-            pickle.dump(snapshot, file, 4)
-        os.replace(draft, path)
-    except OSError:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
-        raise
-
-
 class Evidence:
     def __init__(self, identity: dict[str, Any]) -> None:
-        root = os.environ.get("FR_EXPORTER_DUMP_DIR", "").split(",")[0].strip() or os.path.dirname(
-            identity["dump_path"]
-        )
+        chosen = dump_directories(os.environ.get("FR_EXPORTER_DUMP_DIR", ""))
+        root = chosen[0] if chosen else os.path.dirname(identity["dump_path"])
         job = re.sub(r"[^\w-]", "_", os.environ.get("FR_EXPORTER_TRAINING_JOB", ""))[:128] or "default"
         self._job_folder = os.path.join(os.path.abspath(root), EVIDENCE_FOLDER, job)
         self._name = f"rank_{identity['rank']}"
@@ -55,7 +42,7 @@ class Evidence:
         if written is None or (context != written[1] and idle >= 2 * written[2]):
             self._written, self._touched = (sample["progress"], context, idle), idle
             self._make_folder()
-            replace_file(self._path, sample | context | {"at": time.time(), "idle": idle})
+            replace_whole(self._path, pickle.dumps(sample | context | {"at": time.time(), "idle": idle}, 4))
         elif idle - self._touched >= min(2.0 + idle / 10, 15.0):
             self._touched = idle
             os.utime(self._path)

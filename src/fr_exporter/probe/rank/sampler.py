@@ -4,19 +4,19 @@ import os
 import pickle
 import threading
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from fr_exporter.backends import Backend
+from fr_exporter.files import replace_whole
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.pause import pauses
 from fr_exporter.probe.rank.budget import MOST_ENTRIES_WHILE_RUNNING, SHARE, Budget
-from fr_exporter.probe.rank.evidence import Evidence, replace_file
+from fr_exporter.probe.rank.evidence import Evidence
+from fr_exporter.probe.rank.heartbeat import Heartbeat
 from fr_exporter.probe.rank.stack import collector_paused
 from fr_exporter.probe.sources import event_cache, sync_timer
 from fr_exporter.probe.threads import UnlistedThread
 from fr_exporter.stats.layout import SAMPLE_SUFFIX, SNAPSHOT_KEY, SNAPSHOT_VERSION
-
-if TYPE_CHECKING:
-    from fr_exporter.probe.rank.session import Session
 
 _JOIN_SECONDS = 2.0
 _LATE_SECONDS = 0.5
@@ -25,11 +25,10 @@ _UNMOVED = 0  # as a sample's progress: the rank was running, so the sample matc
 
 
 class Sampler:
-    def __init__(self, session: "Session") -> None:
-        self.cpu = 0.0
-        self._session = session
+    def __init__(self, heartbeat: Heartbeat) -> None:
+        self._heartbeat, self._counters = heartbeat, heartbeat.counters
         self._budget = Budget(time.monotonic())
-        self._evidence = Evidence(session.identity)
+        self._evidence = Evidence(heartbeat.identity)
         self._mode = os.environ.get("FR_EXPORTER_SAMPLE", "").strip().lower()
         self._wake = threading.Event()
         self._stopping = self._resolved = False
@@ -38,11 +37,8 @@ class Sampler:
         self._stall_tried = 0
         self._instant: float | None = None
         self.thread = UnlistedThread(self._run)
-        self._gloo_groups: set[int] = set()
+        self._looked_at: set[tuple[str, int]] = set()  # groups, by backend and pg_id
         self._learnt_at = -_LEARN_SECONDS
-
-    def start(self) -> None:
-        self.thread.start()
 
     def stop(self, *, resolved: bool) -> None:
         self._stopping, self._resolved = True, resolved
@@ -51,44 +47,56 @@ class Sampler:
 
     def consider(self) -> None:
         """Called at each heartbeat. Wakes the thread only where there may be something to do."""
-        session = self._session
-        if session.readable and (
-            session.idle
+        if self._counters.readable and (
+            self._heartbeat.idle
             or self._evidence.on_disk
-            or self._new_gloo_groups
+            or self._has_new_groups
             or (self._instant is None and self._periodic)
         ):
             self._wake.set()
 
     @property
-    def _new_gloo_groups(self) -> bool:
+    def _harmless(self) -> list[Backend]:
+        """The recorders whose samples make no CUDA call."""
+        return [backend for backend in self._counters.backends if not backend.queries_events]
+
+    def _groups_in_use(self) -> set[tuple[str, int]]:
+        status = self._counters.status
+        return {(backend.name, pg_id) for backend in self._harmless for pg_id in status.get(backend.name, ())}
+
+    @property
+    def _has_new_groups(self) -> bool:
         """Whose callers it is time to look at. A job that keeps making groups cannot afford it each time."""
-        if self._session.status.get("gloo", {}).keys() <= self._gloo_groups:
+        if self._groups_in_use() <= self._looked_at:
             return False
-        entries = self._entries("gloo")
+        entries = self._entries(self._harmless)
         pause = max(_LEARN_SECONDS, self._budget.cost(entries) / SHARE if entries > 100 else 0.0)
         return entries <= MOST_ENTRIES_WHILE_RUNNING and time.monotonic() - self._learnt_at >= pause
 
     @property
-    def _on_device(self) -> bool:
-        return any(backend != "gloo" for backend in self._session.backends)
-
-    @property
     def _periodic(self) -> bool:
-        """On a GPU a sample queries the events of unfinished works, which without the cache may be destroyed."""
-        if self._entries() > MOST_ENTRIES_WHILE_RUNNING:
+        """Where a sample queries the events of unfinished works, they may without the cache be destroyed."""
+        counters = self._counters
+        if self._entries(counters.backends) > MOST_ENTRIES_WHILE_RUNNING:
             return False
-        if self._on_device:
-            return self._mode in ("on", "1", "true") and event_cache.cache_is_on(self._session.recorders.version)
+        if self._harmless != counters.backends:
+            return self._mode in ("on", "1", "true") and event_cache.cache_is_on(counters.recorders.version)
         return self._mode not in ("off", "0", "false")
 
-    def _entries(self, *backends: str) -> int:
-        """About how many the rings hold. Earlier worlds' entries stay, and on a GPU the numbers leave out sends,
-        receives and the members of batches, so there the ring is taken to be full."""
-        session = self._session
-        calls = sum(number for name, number in session.calls.items() if name.startswith("gloo:"))
-        counted = min(calls, session.ring_size) if session.identity["epoch"] == 1 else session.ring_size
-        return sum(counted if backend == "gloo" else session.ring_size for backend in backends or session.backends)
+    def _entries(self, backends: list[Backend]) -> int:
+        """About how many the rings hold. One is taken to be full where earlier worlds' entries stay, or where the
+        numbers leave out sends, receives and the members of batches."""
+        counters, total = self._counters, 0
+        for backend in backends:
+            if backend.queries_events or self._heartbeat.identity["epoch"] > 1:
+                total += counters.ring_size
+            elif backend.hooked:
+                total += min(
+                    sum(own[0] + 1 for own in counters.status.get(backend.name, {}).values()), counters.ring_size
+                )
+            else:
+                total += min(counters.calls_of(backend), counters.ring_size)
+        return total
 
     def _run(self) -> None:
         while not self._stopping:
@@ -99,72 +107,81 @@ class Sampler:
                     self._step()
                 with channel.guard("snapshot"):
                     self._keep_evidence()
-            self.cpu = time.thread_time()
+            self._heartbeat.sampler_cpu = time.thread_time()
         if self._resolved:
             with channel.guard("snapshot"):
                 self._evidence.resolve()
 
     def _step(self) -> None:
-        session, entries, wall = self._session, self._entries(), time.time()
-        progress, idle = session.progress, session.idle
+        counters, wall = self._counters, time.time()
+        entries, progress, idle = self._entries(counters.backends), self._heartbeat.progress, self._heartbeat.idle
         due = self._instant is not None and wall >= self._instant
         on_time = due and wall - (self._instant or 0.0) < _LATE_SECONDS
         if due or self._instant is None:
             self._instant = self._budget.next_instant(entries, wall) if self._periodic else None
         if self._stall and self._stall["progress"] != progress:
             self._stall = None
-        if not session.readable:
+        if not counters.readable:
             return
-        if self._stall_tried != progress and idle >= self._budget.stall_delay(
-            entries, self._on_device, time.monotonic()
-        ):
+        on_device = any(backend.on_device for backend in counters.backends)
+        if self._stall_tried != progress and idle >= self._budget.stall_delay(entries, on_device, time.monotonic()):
             self._stall_tried = progress
             self._stall = self._take(entries, progress)
         elif on_time and self._instant and self._sampled != progress:
             self._take(entries, _UNMOVED)
-        elif self._new_gloo_groups:  # gloo's recorder has no CUDA events, so this is safe beside a GPU
-            self._gloo_groups, self._learnt_at = set(session.status["gloo"]), time.monotonic()
-            session.callers.learn({"gloo": session.recorders.entries("gloo")}, whole=not self._on_device)
+        elif self._has_new_groups:
+            self._looked_at, self._learnt_at = self._groups_in_use(), time.monotonic()
+            harmless = self._harmless
+            if harmless == counters.backends and any(backend.hooked for backend in harmless):
+                self._take(entries, _UNMOVED)  # only entries show what a hook's counters count
+            else:
+                samples = {backend: counters.recorders.entries(backend) for backend in harmless}
+                counters.callers.learn(samples, whole=harmless == counters.backends)
+
+    def _training_counters(self) -> object:
+        counters = self._counters
+        return counters.of_training(counters.recorders.status(counters.backends)[0])
 
     def _take(self, entries: int, progress: int) -> dict[str, Any]:
-        session, began = self._session, time.thread_time()
-        self._sampled = session.progress
-        before = session.training_counters() if progress else None
-        session.set_busy(True)
+        heartbeat, counters, began = self._heartbeat, self._counters, time.thread_time()
+        self._sampled, calls = heartbeat.progress, counters.calls  # read first, so never ahead of the entries
+        before = self._training_counters() if progress else None
+        heartbeat.set_busy(True)
         try:
-            recorders = {backend: session.recorders.entries(backend) for backend in session.backends}
+            recorders = {backend: counters.recorders.entries(backend) for backend in counters.backends}
         finally:
-            session.set_busy(False)
-        if progress and (before != session.training_counters() or session.progress != progress):
+            heartbeat.set_busy(False)
+        if progress and (before != self._training_counters() or heartbeat.progress != progress):
             progress = _UNMOVED
-        session.callers.learn(recorders, whole=True)
+        counters.callers.learn(recorders, whole=True)
         sample = {
             SNAPSHOT_KEY: SNAPSHOT_VERSION,
             "job": os.environ.get("FR_EXPORTER_TRAINING_JOB", ""),
             "host": os.uname().nodename,
-            "rank": session.identity,
-            "thread": str(session.callers.training),
+            "rank": heartbeat.identity,
+            "thread": str(counters.callers.training),
             "at": time.time(),
             "progress": progress,
-            "idle": session.idle,
-            "calls": session.calls,
-            "recorders": recorders,
+            "idle": heartbeat.idle,
+            "calls": calls,
+            "recorders": {backend.name: data for backend, data in recorders.items()},
         }
         try:
-            if "nccl" in recorders:
-                with collector_paused():  # or these short-lived containers would set off a full collection
-                    event_cache.refine(pickle.loads(recorders["nccl"]).get("entries", []))
+            for backend, data in recorders.items():
+                if backend.events == "cache":
+                    with collector_paused():  # or these short-lived containers would set off a full collection
+                        event_cache.refine(pickle.loads(data).get("entries", []))
             if channel.path:
-                replace_file(channel.path + SAMPLE_SUFFIX, sample)
+                replace_whole(channel.path + SAMPLE_SUFFIX, pickle.dumps(sample, 4))
         except OSError as error:
             channel.drop("sample", error)
         self._budget.spend(entries, time.thread_time() - began, on_a_stall=before is not None)
         return sample
 
     def _keep_evidence(self) -> None:
-        session, stall = self._session, self._stall
-        if stall and stall["progress"] == session.progress and session.stack:
-            context = {"stack": session.stack, "pause": pauses.longest, "syncing": bool(sync_timer.running)}
-            self._evidence.stalled(stall, context, session.idle)
+        heartbeat, stall = self._heartbeat, self._stall
+        if stall and stall["progress"] == heartbeat.progress and heartbeat.stack:
+            context = {"stack": heartbeat.stack, "pause": pauses.longest, "syncing": bool(sync_timer.running)}
+            self._evidence.stalled(stall, context, heartbeat.idle)
         else:
-            self._evidence.moving(session.progress)
+            self._evidence.moving(heartbeat.progress)

@@ -4,6 +4,7 @@ import contextlib
 import dis
 import functools
 import gc
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from typing import Any
 _MAX_FRAMES = 40
 _MAX_NAMES = 24
 _MAX_HELPERS = 4
+_STANDARD_LIBRARY = (os.path.join(os.path.dirname(threading.__file__), ""), "<frozen ")
 
 Stack = list[tuple[CodeType, int]]  # innermost first
 
@@ -60,7 +62,15 @@ def read_stack(thread: int) -> dict[str, Any]:
 
 
 def _published(stack: Stack) -> list[dict[str, Any]]:
-    return [{"name": code.co_name[:80], "filename": code.co_filename[-160:], "line": line} for code, line in stack]
+    return [
+        {"name": code.co_name[:80], "filename": code.co_filename[-160:], "line": line, "standard": _is_standard(code)}
+        for code, line in stack
+    ]
+
+
+def _is_standard(code: CodeType) -> bool:
+    """Installed packages can lie below the standard library's folder."""
+    return code.co_filename.startswith(_STANDARD_LIBRARY) and "-packages/" not in code.co_filename
 
 
 @functools.lru_cache(maxsize=64)

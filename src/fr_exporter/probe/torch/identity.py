@@ -9,40 +9,44 @@ import traceback
 from collections import Counter
 from typing import Any
 
+from fr_exporter import torch_settings
 from fr_exporter.probe.channel import channel
-from fr_exporter.probe.torch.recorders import Recorders
 
 _ATTEMPT = ("FR_EXPORTER_ATTEMPT", "TORCHELASTIC_RESTART_COUNT")
 _RUN = ("TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "SLURM_RESTART_COUNT")
 _rendezvous_used: Counter[str] = Counter()
 
 
-def describe(recorders: Recorders, group: Any, epoch: int) -> dict[str, Any]:
+def describe(c10d: Any, group: Any, epoch: int) -> dict[str, Any]:
     """Call it on the thread that made the world."""
+    torch = sys.modules["torch"]
     rank, size = int(group.rank()), int(group.size())
     local = os.environ.get("LOCAL_RANK") or os.environ.get("SLURM_LOCALID") or ""
     local_rank = int(local) if local.isdecimal() else None
     identity = {
         "epoch": epoch,
-        "world": _label(recorders, group, size),
+        "world": _label(c10d, group, size),
         "attempt": ".".join(filter(None, map(os.environ.get, _ATTEMPT)))[:64],
         "rank": rank,
         "size": size,
         "local_rank": local_rank,
-        "dump_path": _dump_path(recorders, rank),
+        # Read now, since a trainer can overwrite the variables in its own process.
+        "dump_path": torch_settings.dump_path(os.environ, torch_settings.release(torch.__version__), rank),
         "started": time.time(),
         "thread": str(threading.get_ident()),
-        "torch": recorders.version,
+        "torch": str(torch.__version__),
     }
     with channel.guard("gpu_uuid"):
-        identity["gpu_uuid"] = recorders.gpu_uuid(group, local_rank)
+        identity["gpu_uuid"] = _gpu_uuid(torch, group, local_rank)
     return identity
 
 
-def _label(recorders: Recorders, group: Any, size: int) -> str:
+def _label(c10d: Any, group: Any, size: int) -> str:
     place: object = (os.environ.get("MASTER_ADDR"), os.environ.get("MASTER_PORT"))
     with channel.guard("rendezvous"):
-        store = recorders.store(group)
+        store = c10d._world.pg_map[group][1]
+        while hasattr(store, "underlying_store"):
+            store = store.underlying_store
         place = (store.host, str(store.port)) if hasattr(store, "port") else getattr(store, "path", place)
     if size == 1:
         place = (place, os.uname().nodename, os.getpid())
@@ -55,15 +59,14 @@ def _label(recorders: Recorders, group: Any, size: int) -> str:
     return hashlib.blake2s(f"{key}{_rendezvous_used[key]}".encode(), digest_size=4).hexdigest()
 
 
-def _dump_path(recorders: Recorders, rank: int) -> str:
-    """Read now, since a trainer can overwrite these variables in its own process."""
-    names = ["TORCH_FR_DUMP_TEMP_FILE"] * recorders.at_least(2, 8) + ["TORCH_NCCL_DEBUG_INFO_TEMP_FILE"]
-    prefix = next(filter(None, map(os.environ.get, names)), "")
-    if prefix and os.environ.get("TORCH_FR_DUMP_DYNAMIC_FILE_NAME", "").lower() in ("1", "y", "yes", "t", "true"):
-        return os.path.abspath(prefix)
-    if not prefix and not recorders.at_least(2, 7):
-        prefix = "/tmp/nccl_trace_rank_"
-    elif not prefix:
-        cache = (recorders.at_least(2, 11) and os.environ.get("XDG_CACHE_HOME")) or os.path.expanduser("~/.cache")
-        prefix = f"{cache}/torch/{'comm_lib' if recorders.at_least(2, 9) else 'nccl'}_trace_rank_"
-    return os.path.abspath(f"{prefix}{rank}")
+def _gpu_uuid(torch: Any, group: Any, local_rank: int | None) -> str:
+    """Only where CUDA is already initialised and the device is beyond doubt. The current one is per thread."""
+    cuda = getattr(torch, "cuda", None)
+    if cuda is None or not cuda.is_initialized():
+        return ""
+    bound = getattr(group, "bound_device_id", None)
+    index = cuda.current_device() if bound is None else bound.index
+    if bound is None and index != local_rank and cuda.device_count() > 1:
+        return ""
+    uuid = str(getattr(cuda.get_device_properties(index), "uuid", ""))
+    return uuid and f"GPU-{uuid}"  # as DCGM spells it

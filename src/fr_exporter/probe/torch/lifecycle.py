@@ -9,11 +9,16 @@ import time
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from fr_exporter.backends import Backend
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.rank import sigterm
+from fr_exporter.probe.rank.counters import Counters
+from fr_exporter.probe.rank.failure import describe_failure
 from fr_exporter.probe.rank.session import Session
 from fr_exporter.probe.threads import UnlistedThread
-from fr_exporter.probe.torch.recorders import Recorders
+from fr_exporter.probe.torch.groups import Groups
+from fr_exporter.probe.torch.identity import describe
+from fr_exporter.probe.torch.recorders import Recorders, Status
 
 _LOOK_SECONDS = 1.0
 
@@ -23,6 +28,12 @@ class _Left(NamedTuple):
     failing: bool  # an exception was on its way
 
 
+class _Torch(NamedTuple):
+    c10d: ModuleType
+    recorders: Recorders
+    groups: Groups
+
+
 class _State:
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -30,6 +41,7 @@ class _State:
         self.group_id: int | None = None  # not the group itself: a reference would keep its connections open
         self.left: _Left | None = None
         self.epoch = 0
+        self.backends: set[Backend] = set()  # that earlier worlds used
         self.exit_armed = False
         self.exited = False
 
@@ -43,45 +55,58 @@ os.register_at_fork(after_in_child=_state.reset)
 
 
 def follow(c10d: ModuleType) -> None:
-    recorders = Recorders(c10d)
+    recorders = Recorders()
+    torch = _Torch(c10d, recorders, Groups(c10d, recorders))
     original = getattr(c10d, "_update_default_pg", None)
     if callable(original):  # both init and destroy look it up when they run, however the user imported them
 
         @functools.wraps(original)
         def update(*args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
-            _reconcile(recorders, sys.exc_info()[1] is not None)
+            _reconcile(torch, sys.exc_info()[1] is not None)
             return result
 
         c10d._update_default_pg = update  # type: ignore[attr-defined]
     else:
-        UnlistedThread(lambda: _keep_looking(recorders)).start()
-    recorders.guard_group_creation()
-    _reconcile(recorders, False)
+        UnlistedThread(lambda: _keep_looking(torch)).start()
+    torch.groups.watch_creation()
+    _reconcile(torch, False)
 
 
-def _keep_looking(recorders: Recorders) -> None:
+def _keep_looking(torch: _Torch) -> None:
     while not _state.exited:
         time.sleep(_LOOK_SECONDS)
-        _reconcile(recorders, False)
+        _reconcile(torch, False)
 
 
-def _reconcile(recorders: Recorders, failing: bool) -> None:
+def _reconcile(torch: _Torch, failing: bool) -> None:
     with channel.guard("probe"), _state.lock:
-        group = recorders.default_group()
+        group = torch.groups.default()
         group_id = None if group is None else id(group)
         if group_id == _state.group_id or _state.exited:
             return
         _state.group_id = group_id
         if _state.session and _state.left is None:
             _state.left = _Left(time.time(), failing)
-            _state.session.end(_state.left.at, "")
+            _state.session.end(_state.left.at, {})
+            _state.backends.update(_state.session.heartbeat.counters.backends)
         if group is not None:
             _state.epoch += 1
-            _state.session, _state.left = Session(recorders, group, _state.epoch), None
+            torch.groups.forget()
+            counters = Counters(torch.recorders, torch.groups, channel, _left_over(torch))
+            _state.session, _state.left = Session(describe(torch.c10d, group, _state.epoch), counters), None
             _arm_exit()
             _state.session.begin()
             sigterm.mark_on_arrival()
+
+
+def _left_over(torch: _Torch) -> Status:
+    """The recorders outlive a world, and keep its counters."""
+    if _state.epoch > 1:
+        with channel.guard("probe"):
+            recorders = torch.recorders
+            return recorders.status(_state.backends.union(filter(recorders.has, torch.groups.known_backends())))[0]
+    return {}
 
 
 def _arm_exit() -> None:
@@ -99,16 +124,8 @@ def _exit() -> None:
         if _state.session is None or _state.exited:
             return
         _state.exited = True
-        error = _describe(sys.exc_info()[1] or getattr(sys, "last_value", None))
+        failure = describe_failure(sys.exc_info()[1] or getattr(sys, "last_value", None))
         if _state.left is None:
-            _state.session.end(time.time(), error)
-        elif error and _state.left.failing:  # `finally: destroy_process_group()` is when its peers lost it
-            _state.session.end(_state.left.at, error)
-
-
-def _describe(error: BaseException | None) -> str:
-    if isinstance(error, SystemExit):
-        if not error.code:
-            return ""
-        error = error.__context__ or error  # mp.spawn turns an exception into an exit status
-    return "" if error is None else f"{type(error).__name__}: {error}"[:300]
+            _state.session.end(time.time(), failure)
+        elif failure and _state.left.failing:  # `finally: destroy_process_group()` is when its peers lost it
+            _state.session.end(_state.left.at, failure)

@@ -1,0 +1,72 @@
+"""One row for each of PyTorch's recorders. Nothing else compares a backend's name.
+
+A backend either records itself, or PyTorch records it through a hook on its process group. The two differ:
+
+| | records itself | hooked |
+|---|---|---|
+| counters | the number of the last collective, or of the last send or receive | every call of the group, from 0 |
+| a batch of sends and receives | one closing entry has the state of all | each entry has its own |
+| a group with two backends | each half has its own numbers | the halves share theirs |
+| a call that is captured in a CUDA graph | may leave an entry that never finishes | leaves no entry |
+"""
+
+from typing import NamedTuple
+
+
+class Backend(NamedTuple):
+    name: str  # as `Backend.name()` gives it, and as the names of its entries begin
+    on_device: bool  # its ops run in order on a GPU's queue, and to finish is to succeed
+    hooked: bool
+    binding: str = "_dump_fr_trace"  # in torch._C._distributed_c10d; empty where we know of none
+    handler: str = "fr_trace_json"  # of the control plane
+    numbers_collectives: bool = False  # the group's own sequence number leaves out sends and receives
+    dumps_alone: bool = False  # only a rank that times out writes a dump, since nothing tells its peers
+    events: str = ""  # where its CUDA events come from: the "cache", or a "pool" for each group
+    remedy: str = ""  # for a release of torch that has the backend and does not record it
+
+    @property
+    def queries_events(self) -> bool:
+        """A dump with entries calls into CUDA, so it is taken from a running job only on request."""
+        return self.on_device and not self.hooked
+
+    @property
+    def records_transfers(self) -> bool:
+        return self.on_device or self.hooked
+
+    @property
+    def states_members(self) -> bool:
+        """Otherwise `pg_config` has one nameless entry, which each new group overwrites."""
+        return self.on_device or self.hooked
+
+    @property
+    def retired_is_finished(self) -> bool:
+        """Its entries may never read `completed`, and are retired instead."""
+        return not self.on_device
+
+
+_UPGRADE = 'use backend="nccl", or torch 2.15 or later'
+
+# Devices come first: where only one recorder can be read, it is the first that holds anything.
+NCCL = Backend(
+    "nccl", True, False, "_dump_nccl_trace", "dump_nccl_trace_json", numbers_collectives=True, events="cache"
+)
+BACKENDS = (
+    NCCL,
+    Backend("nccl2", True, True, numbers_collectives=True, dumps_alone=True, events="pool", remedy=_UPGRADE),
+    Backend("nccl-lazy", True, True, dumps_alone=True, events="pool", remedy=_UPGRADE),
+    Backend("xccl", True, False, "_dump_xccl_trace", "", numbers_collectives=True),
+    GLOO := Backend("gloo", False, False, remedy="use torch 2.8 or later"),
+    Backend("gloo", False, True),  # from torch 2.16
+)
+SILENT = ("fake",)  # backends that never communicate
+
+
+def find(name: str, hooked: bool = False) -> Backend:
+    """`hooked` decides only where the name does not. Of the backends that have no row, one that records itself is
+    a vendor's port of NCCL, and of one that is hooked nothing is assumed."""
+    rows = [row for row in BACKENDS if row.name == name]
+    if rows:
+        return next((row for row in rows if row.hooked == hooked), rows[0])
+    if hooked:
+        return Backend(name, False, True)
+    return Backend(name, True, False, "", "", numbers_collectives=True)

@@ -1,0 +1,141 @@
+"""What one rank publishes of one world, a few times a second. It touches only counters and the stats file, and has no
+thread of its own: `tick` is called by the session, or by a test."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from fr_exporter.probe.channel import Channel
+from fr_exporter.probe.pause import pauses
+from fr_exporter.probe.rank.counters import Counters
+from fr_exporter.probe.rank.stack import read_stack
+from fr_exporter.probe.sources import event_cache
+
+TICK_SECONDS = 0.4
+STACK_SECONDS = 0.75  # without progress before the stack is read, and between readings
+_READ_SHARE = 0.001  # of a core. The counters come with every group's member list, which is long in a large job
+_LONGEST_READ_GAP = 2.0
+_LATE_SECONDS = 1.5  # a tick that is this late was held up
+
+
+class Clock(NamedTuple):
+    steady: Callable[[], float] = time.monotonic
+    wall: Callable[[], float] = time.time
+    thread_cpu: Callable[[], float] = time.thread_time
+    process_cpu: Callable[[], float] = time.process_time
+
+
+class Heartbeat:
+    def __init__(self, identity: dict[str, Any], counters: Counters, channel: Channel, clock: Clock) -> None:
+        self.identity: dict[str, Any] = identity | counters.declared
+        self.counters = counters
+        self.progress = 1  # counts the changes that have been seen
+        self.idle = 0.0
+        self.stack: dict[str, Any] | None = None
+        self.sampler_cpu = 0.0
+        self._channel, self._clock = channel, clock
+        self._lock = threading.RLock()  # the sampler publishes too
+        self._busy = False
+        self._marks: object = None  # of progress
+        self._awake = self._progressed_at = self._read_at = self._stack_at = 0.0  # in time that the process has run
+        self._ticked = (clock.steady(), clock.process_cpu())
+        self._read_cost = self._waiting = self._cpu = 0.0
+        self._published: object = None
+        self._announced = False  # the exporter knows of this world
+
+    def tick(self) -> None:
+        """Never raises."""
+        self._keep_time()
+        due = self._awake - self._read_at >= min(self._read_cost / _READ_SHARE, _LONGEST_READ_GAP)
+        with self._channel.guard("probe"):
+            if (due or not self.counters.backends) and not self.counters.groups.creating:
+                self._read()
+        with self._channel.guard("stack"):
+            self._read_stack()
+        self._cpu = self._clock.thread_cpu()
+        self.publish()
+
+    def finish(self) -> None:
+        """The last counters. The groups may be gone by now."""
+        self._keep_time()
+        with self._channel.guard("probe"):
+            self._read(groups=False)
+        self.publish()
+
+    def set_busy(self, busy: bool) -> None:
+        """A sample holds the GIL, and the silence must not be taken for the rank's."""
+        self._busy = busy
+        self.publish()
+
+    def _keep_time(self) -> None:
+        """A stopped process does not wait. Of a long gap only the time counts in which it was seen to run, as a call
+        does that computes while it holds the GIL."""
+        before, self._ticked = self._ticked, (self._clock.steady(), self._clock.process_cpu())
+        gap, ran = self._ticked[0] - before[0], self._ticked[1] - before[1]
+        self._awake += gap if gap < TICK_SECONDS + _LATE_SECONDS else min(gap, max(ran, TICK_SECONDS))
+
+    def _read(self, groups: bool = True) -> None:
+        counters, now, began = self.counters, self._awake, self._clock.thread_cpu()
+        with self._lock:
+            if not counters.read(groups):
+                return
+            if (identity := self.identity | counters.declared) != self.identity:
+                self.identity = identity
+            if (marks := (counters.marks, pauses.ended)) != self._marks:
+                self._progressed_at, self._marks = now, marks
+                self.progress += 1
+            if counters.unfinished:
+                self._waiting += min(now - self._read_at, _LONGEST_READ_GAP + TICK_SECONDS)
+            self._read_at, self.idle = now, now - self._progressed_at
+        self._observe_events()
+        self._read_cost += (self._clock.thread_cpu() - began - self._read_cost) / 4
+
+    def _observe_events(self) -> None:
+        counters = self.counters
+        for backend in counters.backends:
+            if backend.events == "cache":
+                status: Any = counters.status[backend.name]
+                event_cache.observe(status, counters.calls_of(backend), counters.recorders.version)
+
+    def _read_stack(self) -> None:
+        if self.idle >= STACK_SECONDS and self._awake - self._stack_at >= STACK_SECONDS:
+            self._stack_at = self._awake
+            stack = read_stack(self.counters.callers.training)
+            stack |= {"epoch": self.identity["epoch"], "progress": self.progress}
+            if stack != self.stack:
+                self._channel.publish("stack", stack)
+                self.stack = stack
+
+    def publish(self) -> None:
+        """A rank that falls silent is blamed for it. So where the facts do not fit, a pulse without them says why."""
+        with self._channel.guard("probe"), self._lock:
+            counters = self.counters
+            try:
+                if self._published is not self.identity:
+                    self._channel.publish("rank", self.identity)
+                    self._published, self._announced = self.identity, True
+                self._pulse(counters.state, counters.problem, counters.status, counters.calls)
+            except (OSError, ValueError) as error:
+                problem = f"the probe cannot publish its {len(self.identity['groups'])} groups: {error}"
+                self._channel.drop("probe", problem)
+                if not self._announced:
+                    self._channel.publish("rank", self.identity | {"groups": [], "background": [], "earlier_ids": {}})
+                    self._announced = True
+                self._pulse("unavailable", problem, {}, {})
+
+    def _pulse(self, recorder: str, problem: str, status: object, calls: object) -> None:
+        pulse = {
+            "epoch": self.identity["epoch"],
+            "at": self._clock.wall(),
+            "progress": self.progress,
+            "idle": self.idle,
+            "recorder": recorder,
+            "problem": problem[:300],
+            "busy": self._busy,
+            "status": status,
+            "calls": calls,
+            "waiting": self._waiting,
+            "cpu": self._cpu + self.sampler_cpu,
+        }
+        self._channel.publish("pulse", pulse)

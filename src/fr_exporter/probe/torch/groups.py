@@ -1,0 +1,183 @@
+"""This process's process groups, from the private tables of `distributed_c10d`."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from fr_exporter import backends
+from fr_exporter.backends import Backend
+from fr_exporter.probe.torch.recorders import Recorders
+
+_CREATION_SECONDS = 1.0
+
+
+class Part(NamedTuple):
+    """One backend of one process group."""
+
+    backend: Backend
+    device: Any  # to ask for its sequence number by; None where it keeps none
+    row: dict[str, Any]  # as published
+    problem: str = ""  # why its calls cannot be read
+
+    @property
+    def key(self) -> str:
+        return f"{self.backend.name}:{self.row['name']}"
+
+
+class Groups:
+    def __init__(self, c10d: ModuleType, recorders: Recorders) -> None:
+        self._c10d: Any = c10d
+        self._recorders = recorders
+        self._creating_since: float | None = None
+        self._parts: dict[tuple[int, str], list[Part]] = {}  # by id(), since a reference keeps connections open
+        self._hook_ids = {id(group): number for number, group in enumerate(self._hooks)}
+        self._hooks_made = len(self._hook_ids)
+
+    def default(self) -> Any:
+        group = self._c10d._world.default_pg
+        return None if isinstance(group, int) else group
+
+    def watch_creation(self) -> None:
+        """Wraps only what callers look up as they run, since users import `split_group` itself by name."""
+        self._wrap(self._c10d, "_new_process_group_helper", self._creation)
+        self._wrap(getattr(self._c10d, "ProcessGroup", None), "split_group", self._creation)
+        self._wrap(self._c10d, "_maybe_attach_flight_recorder", self._hooking)
+
+    @property
+    def creating(self) -> bool:
+        """A read of the counters walks the recorder's maps without its lock, and a new group writes to them. True
+        only briefly: a rank that waits in `new_group` must still be seen."""
+        since = self._creating_since
+        return since is not None and time.monotonic() - since < _CREATION_SECONDS
+
+    def known_backends(self) -> list[Backend]:
+        """The table's rows that hold for this release of torch."""
+        rows = {self._find(row.name) for row in backends.BACKENDS}
+        return [row for row in rows if self._can_hook or not row.hooked]
+
+    def forget(self) -> None:
+        """A new world uses the old one's names again, and perhaps its addresses."""
+        self._parts = {}
+
+    def read(self) -> tuple[list[Part], dict[str, int]]:
+        """Every part, and by its key the sequence number of those that keep one."""
+        world, known = self._c10d._world, {}
+        calls: dict[str, int] = {}
+        for group, name in list(world.pg_names.items()):
+            if isinstance(group, int) or not (members := world.pg_group_ranks.get(group)):
+                continue
+            key = (id(group), name)
+            parts = known[key] = self._parts.get(key) or list(self._split(group, name, members))
+            calls |= {part.key: _sequence_number(group, part.device) for part in parts if part.device is not None}
+        self._parts = known
+        return [part for parts in known.values() for part in parts], calls
+
+    @property
+    def _hooks(self) -> Any:
+        return getattr(self._c10d._world, "pg_flight_recorder_hooks", {})
+
+    @property
+    def _can_hook(self) -> bool:
+        return hasattr(self._c10d._world, "pg_flight_recorder_hooks")
+
+    def _find(self, name: str) -> Backend:
+        return backends.find(name, name not in getattr(self._c10d, "_FR_SELF_RECORDING_BACKENDS", (name,)))
+
+    def _split(self, group: Any, name: str, members: dict[int, int]) -> Iterator[Part]:
+        seen = set(backends.SILENT)
+        for device in group._device_types:
+            instance = group._get_backend(device)
+            instance = getattr(instance, "wrapped_pg", instance)  # TORCH_DISTRIBUTED_DEBUG=DETAIL
+            kind = instance.name() if hasattr(instance, "name") else ""
+            if kind in seen:
+                continue
+            seen.add(kind)
+            backend = self._find(kind)
+            row = {
+                "backend": kind,
+                "hooked": backend.hooked,
+                "name": str(name),
+                "desc": str(getattr(group, "group_desc", ""))[:64],
+                "members": _runs(sorted(members, key=members.__getitem__)),
+                "timeout": _timeout(instance),
+                "id": self._hook_ids.get(id(group)) if backend.hooked else getattr(instance, "uid", None),
+            }
+            problem = self._problem(group, backend)
+            yield Part(backend, device if not problem and _is_numbered(group, device) else None, row, problem)
+
+    def _problem(self, group: Any, backend: Backend) -> str:
+        torch = f"torch {self._recorders.version}"
+        if not self._recorders.has(backend) or (backend.hooked and not self._can_hook):
+            return f"{torch} has no recorder for the backend {backend.name}" + (
+                backend.remedy and f": {backend.remedy}"
+            )
+        if backend.hooked and group not in self._hooks and self._recorders.ring_size():
+            return f"{torch} does not record a group of {backend.name} that `shrink_group` or the like has made"
+        return ""
+
+    @staticmethod
+    def _wrap(owner: Any, name: str, around: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
+        if callable(original := getattr(owner, name, None)):
+
+            @functools.wraps(original)
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                with around():
+                    return original(*args, **kwargs)
+
+            setattr(owner, name, wrapper)
+
+    @contextlib.contextmanager
+    def _creation(self) -> Iterator[None]:
+        self._creating_since = time.monotonic()
+        try:
+            yield
+        finally:
+            self._creating_since = None
+
+    @contextlib.contextmanager
+    def _hooking(self) -> Iterator[None]:
+        """A hook's `pg_id` is its place among all that the process has made, and torch tells it nowhere."""
+        before = len(self._hooks)
+        with self._creation():
+            yield
+        if len(self._hooks) > before:
+            alive = [id(group) for group in list(self._hooks)]
+            self._hook_ids = {key: self._hook_ids[key] for key in alive if key in self._hook_ids} | {
+                alive[-1]: self._hooks_made
+            }
+            self._hooks_made += 1
+
+
+def _sequence_number(group: Any, device: Any) -> int:
+    return int(group._get_backend(device)._get_sequence_number_for_group())
+
+
+def _is_numbered(group: Any, device: Any) -> bool:
+    """Asked once, since an exception out of C++ is dear."""
+    try:
+        return _sequence_number(group, device) >= 0
+    except (RuntimeError, AttributeError):
+        return False
+
+
+def _timeout(instance: Any) -> float | None:
+    try:
+        return float(instance.options._timeout.total_seconds())
+    except (RuntimeError, AttributeError):
+        return None
+
+
+def _runs(ranks: list[int]) -> list[list[int]]:
+    """[first, count, step] for each evenly spaced run, so that a large group takes a few bytes."""
+    runs: list[list[int]] = []
+    for rank in ranks:
+        if runs and runs[-1][1] == 1:
+            runs[-1][1:] = 2, rank - runs[-1][0]
+        elif runs and rank == runs[-1][0] + runs[-1][1] * runs[-1][2]:
+            runs[-1][1] += 1
+        else:
+            runs.append([rank, 1, 1])
+    return runs

@@ -1,0 +1,62 @@
+"""What the tests of each release have in common."""
+
+import contextlib
+
+from tests.support.exporter import serve
+from tests.support.live import STALL, ever_blamed, verdicts, wait_for_job
+from tests.support.nogpu import JOB
+from tests.support.rig import wait_for
+
+CAUSES = {
+    "stuck": "absent",
+    "gil": "unresponsive",
+    "killed": "dead",
+    "wrong_size": "mismatch",
+    "wrong_op": "mismatch",
+    "wrong_order": "deadlock",
+}
+RELEASABLE = ("stuck", "gil")
+STUCK_LINE = next(n for n, line in enumerate(JOB.read_text().splitlines(), 1) if "the stuck line" in line)
+
+
+@contextlib.contextmanager
+def watched(torch, home, **flags):
+    with serve(home, *STALL) as exporter, torch.job(home, **flags) as job:
+        yield exporter, job
+
+
+def named(exporter, job, fault, rank):
+    """The report, once it has a culprit: it must be that rank alone."""
+    job.fault(fault, rank)
+    report = wait_for(
+        lambda: next((own for own in exporter.report()["jobs"] if own["culprits"]), None),
+        lambda: f"{fault} to be named; the exporter says {exporter.report()} and the job {job.output()}",
+        60,
+    )
+    assert [(culprit["rank"], culprit["cause"]) for culprit in report["culprits"]] == [(rank, CAUSES[fault])], report
+    return report
+
+
+def stays_healthy(exporter, job):
+    """Through a pause of all ranks, and a declared one of a single rank."""
+    job.pause_all()
+    wait_for(lambda: len(exporter.scrape().select("fr_rank_state", state="idle")) == job.ranks, "all to be idle", 60)
+    job.release()
+    job.fault("pause", 1)
+    wait_for(lambda: len(exporter.scrape().select("fr_rank_state", state="waiting")) == job.ranks - 1, "waiters", 60)
+    job.release()
+    assert {line["state"] for line in verdicts(exporter)} == {"healthy"}, verdicts(exporter)
+
+
+def each_fault_is_named(exporter, job, *faults):
+    """One after another in one job, so only the last may be for good."""
+    expected = set()
+    for number, fault in enumerate(faults):
+        rank = (2 + number) % job.ranks
+        named(exporter, job, fault, rank)
+        expected.add((rank, CAUSES[fault]))
+        if fault in RELEASABLE:
+            job.release()
+            wait_for_job(exporter, state="healthy")
+    assert ever_blamed(exporter) == expected
+    assert "fr-exporter:" not in job.output()
