@@ -2,14 +2,23 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA_PYTHON ?= .venv-cuda/bin/python
+VERSION ?= $(shell sed -n 's/^torch==//p' tests/nccl/requirements.txt)
 
-.PHONY: run test test-cuda-build check-gpu lint dashboards
+.PHONY: run test test-torch test-kubelet test-cuda-build check-gpu lint dashboards
 
 run: $(VENV)/.run  ## Serve the recorded demo hang
 	$(BIN)/fr-exporter demo
 
 test: $(VENV)/.test  ## Run the tests; those whose outside program is missing skip
+	.ci/install-torch $(VERSION) 2.14.1
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-torch: $(VENV)/.test  ## Every job, fault and backend on one release of torch: VERSION=2.15.0
+	.ci/install-torch $(VERSION)
+	NOGPU_TORCH=$(VERSION) $(BIN)/pytest tests/nccl/matrix.py $(ARGS)
+
+test-kubelet: $(VENV)/.test  ## Run the chart's pods under a real kubelet: needs root and containerd
+	$(BIN)/pytest tests/deploy/kubelet_run.py $(ARGS)
 
 test-cuda-build: $(VENV)/.test $(filter .venv-cuda/%,$(CUDA_PYTHON:bin/python=.ready))  ## Count events on a CUDA torch: 6 GB, no GPU
 	CUDA_PYTHON=$(abspath $(CUDA_PYTHON)) $(BIN)/pytest tests/probe/test_event_counter.py tests/live/cuda_bindings.py $(ARGS)

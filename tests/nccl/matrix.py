@@ -31,15 +31,15 @@ def torch():
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_pauses_raise_nothing_and_then_a_stuck_a_silent_and_a_killed_rank_are_named(torch, tmp_path, name):
+def test_pauses_raise_nothing_and_then_a_stuck_and_a_silent_rank_are_named(torch, tmp_path, name):
     with watched(torch, tmp_path, **JOBS[name]) as (exporter, job):
         stays_healthy(exporter, job)
-        each_fault_is_named(exporter, job, "stuck", "gil", "killed")
+        each_fault_is_named(exporter, job, "stuck", "gil")
 
 
-@pytest.mark.parametrize("fault", ["wrong_size", "wrong_op", "wrong_order"])
+@pytest.mark.parametrize("fault", ["killed", "wrong_size", "wrong_op", "wrong_order"])
 @pytest.mark.parametrize("name", JOBS)
-def test_a_wrong_call_is_named(torch, tmp_path, name, fault):
+def test_a_fault_that_is_for_good_is_named(torch, tmp_path, name, fault):
     if (name, fault) == ("gloo", "wrong_size"):
         pytest.skip("gloo aborts the rank that receives too much")
     with watched(torch, tmp_path, **JOBS[name]) as (exporter, job):

@@ -8,7 +8,7 @@ import sys
 from fr_exporter.cli.flags import Parser, UsageError, seconds
 from fr_exporter.cli.install_probe import STARTUP_FOLDER
 from fr_exporter.cli.run_serve import serve_beside_this_process
-from fr_exporter.probe.switches import missing_variables
+from fr_exporter.probe.switches import variables_for_command
 from fr_exporter.stats.layout import dump_directories, stats_directory
 
 
@@ -31,7 +31,7 @@ def main(args: argparse.Namespace) -> int:
         raise UsageError("no command to run; try: fr-exporter run -- torchrun train.py")
     dump_dirs = _dump_dirs(args.dump_dir)
     environment = os.environ | _settings(args, dump_dirs)
-    environment |= missing_variables(environment, _make_dump_folder(next(iter(dump_dirs), None)))
+    environment |= variables_for_command(environment, _make_dump_folder(next(iter(dump_dirs), None)))
     if args.serve:
         environment |= serve_beside_this_process(_serve_flags(args), environment, only_this_job=not dump_dirs)
     others = [environment["PYTHONPATH"]] if environment.get("PYTHONPATH") else []

@@ -9,7 +9,7 @@ from fr_exporter.probe.imports import when_imported
 from fr_exporter.stats.layout import dump_directories
 from fr_exporter.torch_settings import DUMP_ON_TIMEOUT, PREFIX, SIZE, WHOLE_PATH, Environment, Release
 
-_OURS = "FR_EXPORTER_ADDED"  # lists the variables that `fr-exporter run` set before it knew the job's torch
+_OURS = "_FR_EXPORTER_ADDED"  # the variables that `fr-exporter run` set before it knew the job's torch
 
 
 def missing_variables(

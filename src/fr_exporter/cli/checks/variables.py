@@ -14,7 +14,7 @@ from fr_exporter.feeds.settings import Root
 from fr_exporter.torch_settings import DUMP_ON_TIMEOUT, ON_BY_DEFAULT, SIZE, flag
 
 _PREFIX = "FR_EXPORTER_"
-_OF_THE_PROBE = ("ADDED", "ATTEMPT", "OPEN_INSTRUCT")  # the rest of its variables are flags of `run`
+_OF_THE_PROBE = ("ATTEMPT", "OPEN_INSTRUCT")  # the rest of its variables are flags of `run`
 _LARGE_RING = 100_000
 _SWITCH_ON = f"set {SIZE[0]}=2000 and {SIZE[1]}=2000, or use `fr-exporter run`"
 

@@ -7,7 +7,6 @@ import time
 from typing import Any
 
 from fr_exporter.backends import Backend
-from fr_exporter.files import replace_whole
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.pause import pauses
 from fr_exporter.probe.rank.budget import MOST_ENTRIES_WHILE_RUNNING, SHARE, Budget
@@ -16,7 +15,7 @@ from fr_exporter.probe.rank.heartbeat import Heartbeat
 from fr_exporter.probe.rank.stack import collector_paused
 from fr_exporter.probe.sources import event_cache, sync_timer
 from fr_exporter.probe.threads import UnlistedThread
-from fr_exporter.stats.layout import SAMPLE_SUFFIX, SNAPSHOT_KEY, SNAPSHOT_VERSION
+from fr_exporter.stats.layout import SNAPSHOT_KEY, SNAPSHOT_VERSION
 
 _JOIN_SECONDS = 2.0
 _LATE_SECONDS = 0.5
@@ -171,8 +170,7 @@ class Sampler:
                 if backend.events == "cache":
                     with collector_paused():  # or these short-lived containers would set off a full collection
                         event_cache.refine(pickle.loads(data).get("entries", []))
-            if channel.path:
-                replace_whole(channel.path + SAMPLE_SUFFIX, pickle.dumps(sample, 4))
+            channel.publish_sample(pickle.dumps(sample, 4))
         except OSError as error:
             channel.drop("sample", error)
         self._budget.spend(entries, time.thread_time() - began, on_a_stall=before is not None)
