@@ -1,17 +1,24 @@
 """The estimate. test_event_counter.py measures its error."""
 
+import itertools
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fr_exporter.model.records import EventCache
-from fr_exporter.probe.sources.event_cache import observe, refine
+from fr_exporter.probe.sources import event_cache
+from fr_exporter.probe.sources.event_cache import observe, observe_pools, refine, refine_pools
 from fr_exporter.probe.sources.event_estimate import Estimate
+from fr_exporter.probe.sources.event_pools import PoolEstimate
 from tests.support.records import recorded, recording, writers
 
 
 @pytest.fixture
-def stats(tmp_path):
+def stats(tmp_path, monkeypatch):
+    """Observations are a minute apart."""
+    monkeypatch.setattr(event_cache, "time", SimpleNamespace(monotonic=itertools.count(step=60).__next__))
     with recording(tmp_path):
         yield tmp_path
 
@@ -80,6 +87,41 @@ def test_members_of_a_batch_and_entries_that_never_retire_hold_no_events(stats):
     assert estimate(stats).pool == 1
 
 
+def test_the_works_of_one_round_of_the_watchdog_are_held_together_though_none_is_seen_unfinished():
+    estimate = Estimate(timing=False)
+    for tick in range(5):
+        estimate.observe({0: (56 * tick, -1, 56 * tick)}, 56 * tick, now=0.4 * tick)
+    assert estimate.figures() == (224, 210, 14)
+
+
+def test_each_group_of_nccl2_has_a_pool_and_a_call_takes_two_events(stats):
+    observe_pools("nccl2", {0: (-1, -1, -1)}, "2.16.0")
+    assert estimate(stats) is None
+    observe_pools("nccl2", {0: (9, -1, -1), 1: (4, -1, 2)}, "2.16.0")
+    observe_pools("nccl2", {0: (899, -1, 898), 1: (99, -1, 99)}, "2.16.0")
+    assert estimate(stats) == EventCache(requests=2000, hits=1976, pool=24)
+    for _ in range(2):
+        refine_pools("nccl2", [entry(number, number, 500, group=1) for number in range(96, 101)])
+        assert estimate(stats) == EventCache(requests=2000, hits=1976, pool=30)
+    observe_pools("nccl2", {0: (999, -1, 999)}, "2.16.0")
+    assert estimate(stats) == EventCache(requests=2200, hits=2170, pool=20)
+
+
+def test_a_pool_that_overflows_misses_again_at_every_step():
+    estimate = PoolEstimate()
+    for step in range(3):
+        estimate.observe({0: (801 * step + 800, -1, 801 * step)})
+        estimate.observe({0: (801 * step + 800, -1, 801 * step + 799)})
+    requests, hits, pool = estimate.figures()
+    assert (requests - hits, pool) == (2 * (800 + 299 + 299), 1002)
+
+
+def test_nccl2_has_no_estimate_with_the_cache_off(stats, monkeypatch):
+    monkeypatch.setenv("TORCH_NCCL_CUDA_EVENT_CACHE", "0")
+    observe_pools("nccl2", {0: (9, -1, 5)}, "2.16.0")
+    assert (estimate(stats), recorded(stats).event_cache_enabled) == (None, {(None, None): False})
+
+
 status = st.tuples(*[st.integers(-1, 50)] * 3)
 
 
@@ -88,7 +130,7 @@ status = st.tuples(*[st.integers(-1, 50)] * 3)
 def test_requests_and_hits_never_fall_whatever_the_counters_do(observations):
     estimate, before = Estimate(timing=False), (0, 0)
     for counters, calls, peak in observations:
-        estimate.observe(counters, calls)
+        estimate.observe(counters, calls, now=calls)
         estimate.learn({"main": peak}, {0: (calls % 2, peak)})
         requests, hits, pool = estimate.figures()
         assert (requests >= before[0], hits >= before[1], max(hits, pool) <= requests) == (True, True, True)

@@ -159,7 +159,9 @@ def estimated(works, timing, with_entries):
     for now in range(250, 40_001, 250):
         queued = [entry for entry in entries if entry["time_created_ns"] <= now]
         done = next((e["status"] for e in reversed(queued) if e["time_discovered_completed_ns"] <= now), -1)
-        estimate.observe({0: (queued[-1]["status"], done if timing else -1, done)}, queued[-1]["collective_seq_id"])
+        estimate.observe(
+            {0: (queued[-1]["status"], done if timing else -1, done)}, queued[-1]["collective_seq_id"], now / 1000
+        )
         if with_entries and now % 10_000 == 0:
             ring = [entry | {"retired": entry["time_discovered_completed_ns"] <= now} for entry in queued[-2000:]]
             estimate.learn(*read_entries(ring))
@@ -194,8 +196,8 @@ def count(torch, tmp_path_factory):
         ("steps", steps(), False, [(4231, 200), (4231, 177), (4231, 200)]),
         ("steps with timing", steps(), True, [(8462, 400), (8462, 354), (8462, 400)]),
         ("steps on two threads", steps(("forward", "backward")), False, [(4231, 398), (4231, 177), (4231, 398)]),
-        ("one short spike", spike(), False, [(3300, 311), (3300, 11), (3300, 311)]),
-        ("p2p in the same group", steady(p2p=lambda n: n % 3 == 1), False, [(3000, 11), (2000, 1), (3000, 11)]),
+        ("one short spike", spike(), False, [(3300, 311), (3300, 130), (3300, 311)]),
+        ("p2p in the same group", steady(p2p=lambda n: n % 3 == 1), False, [(3000, 11), (2000, 7), (3000, 11)]),
         ("handles kept", steady(kept=lambda n: n % 10 == 0), False, [(3000, 309), (3000, 11), (3000, 11)]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

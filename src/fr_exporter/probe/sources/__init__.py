@@ -13,16 +13,16 @@ def attach() -> None:
     """Opens no stats file. A second call arms only what has been switched on since."""
     if _first_time("torchrec"):
         when_imported("torchrec.distributed.planner.planners", _watch_torchrec)
-    if _switched_on("FR_EXPORTER_OPEN_INSTRUCT") and _first_time("open_instruct"):
+    if switched_on("FR_EXPORTER_OPEN_INSTRUCT") and _first_time("open_instruct"):
         when_imported("open_instruct.grpo_utils", _watch_open_instruct)
-    if _switched_on("FR_EXPORTER_COUNT_EVENTS") and _first_time("event_counter"):
+    if switched_on("FR_EXPORTER_COUNT_EVENTS") and _first_time("event_counter"):
         with channel.guard("event_counter"):
             from fr_exporter.probe.sources.event_counter import load
 
             load()
 
 
-def _switched_on(variable: str) -> bool:
+def switched_on(variable: str) -> bool:
     return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on")
 
 

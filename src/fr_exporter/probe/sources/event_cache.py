@@ -3,14 +3,20 @@
 import os
 import re
 import threading
+import time
 from collections.abc import Mapping
 from typing import Any
 
 from fr_exporter.probe.channel import channel
+from fr_exporter.probe.sources import switched_on
 from fr_exporter.probe.sources.event_estimate import Estimate, read_entries
+from fr_exporter.probe.sources.event_pools import PoolEstimate
 from fr_exporter.probe.values import checked_count
 
 _TRUE = ("1", "y", "yes", "t", "true")  # as c10d reads its variables
+_UNCOUNTABLE = 'CUDA events are not counted: {backend} gives no safe way to. Use the series with source="estimated"'
+
+Counters = Mapping[int, tuple[int, int, int]]  # the last enqueued, started and completed, by group
 
 
 class _State:
@@ -19,7 +25,7 @@ class _State:
         self.section: dict[str, Any] = {}
         self.unpublished = False
         self.estimate: Estimate | None = None  # from the first observation, where the cache is on
-        self.observed: object = None
+        self.pools: dict[str, PoolEstimate] = {}  # likewise, by backend
         self.sampled: object = None
 
     def reset(self) -> None:
@@ -34,11 +40,16 @@ class _State:
             channel.publish("event_cache", self.section)
             self.unpublished = False
 
+    def is_on(self, torch_version: str) -> bool:
+        if "enabled" not in self.section:
+            self.set("enabled", cache_is_on(torch_version))
+        return bool(self.section["enabled"])
+
     def publish_estimate(self) -> None:
-        if self.estimate:
-            requests, hits, pool = self.estimate.figures()
-            if requests:
-                self.set("estimated", {"requests": requests, "hits": hits, "pool": pool})
+        figures = [estimate.figures() for estimate in (self.estimate, *self.pools.values()) if estimate]
+        requests, hits, pool = map(sum, zip((0, 0, 0), *figures, strict=True))
+        if requests:
+            self.set("estimated", {"requests": requests, "hits": hits, "pool": pool})
         self.publish()
 
 
@@ -64,19 +75,35 @@ def set_counted(hits: int, misses: int, pool: int) -> None:
         _state.publish()
 
 
-def observe(counters: Mapping[int, tuple[int, int, int]], calls: int, torch_version: str) -> None:
-    """Takes the NCCL recorder's last enqueued, started and completed by group, and the count of collectives."""
-    if (counters, calls) == _state.observed:
-        return
+def observe(counters: Counters, calls: int, torch_version: str) -> None:
+    """Takes the older NCCL backend's counters, and its count of collectives."""
     with channel.guard("event_cache"), _state.lock:
-        if _state.observed is None:
-            _state.set("enabled", "counted" in _state.section or cache_is_on(torch_version))
-            if _state.section["enabled"]:
+        if _state.is_on(torch_version):
+            if _state.estimate is None:
                 _state.estimate = Estimate(_flag("TORCH_NCCL_ENABLE_TIMING") or _flag("TORCH_NCCL_DESYNC_DEBUG"))
-        _state.observed = (dict(counters), calls)
-        if _state.estimate:
-            _state.estimate.observe(counters, calls)
+            _state.estimate.observe(counters, calls, time.monotonic())
         _state.publish_estimate()
+
+
+def observe_pools(backend: str, counters: Counters, torch_version: str) -> None:
+    """Takes the counters of a backend that has a pool for each group."""
+    with channel.guard("event_cache"), _state.lock:
+        if _state.is_on(torch_version):
+            if backend not in _state.pools:
+                _state.pools[backend] = PoolEstimate()
+                if switched_on("FR_EXPORTER_COUNT_EVENTS") and os.environ.get("LOCAL_RANK", "0") == "0":
+                    channel.warn("event_counter", _UNCOUNTABLE.format(backend=backend))
+            _state.pools[backend].observe(counters)
+        _state.publish_estimate()
+
+
+def refine_pools(backend: str, entries: list[dict[str, Any]]) -> None:
+    with channel.guard("event_cache"):
+        if pools := _state.pools.get(backend):
+            peaks, _ = read_entries(entries, owner="pg_id")  # outside the lock, which the heartbeat takes
+            with _state.lock:
+                pools.learn(peaks)
+                _state.publish_estimate()
 
 
 def refine(entries: list[dict[str, Any]]) -> None:

@@ -1,4 +1,4 @@
-"""Estimates the CUDA event cache's use from the recorder.
+"""Estimates the use of the older NCCL backend's cache of CUDA events from the recorder.
 
 A NCCL work holds its events until it is retired, and the cache allocates only when all that it has are held. So the
 pool is as large as the most works ever unfinished at once, and every other request was a hit.
@@ -11,6 +11,7 @@ from typing import Any
 
 _MAX_ENTRIES = 4096  # bounds the time for which a sample of a huge ring competes with the trainer
 _MAX_THREADS = 64
+_WATCHDOG_SECONDS = 0.1  # between its rounds, in which it retires what has finished
 
 
 class Estimate:
@@ -19,13 +20,19 @@ class Estimate:
         self._calls = self._last_calls = self._hits = self._counter_peak = 0
         self._last: dict[int, tuple[int, int]] = {}  # each group's enqueued and completed
         self._highest: dict[int, int] = {}
+        self._observed_at: float | None = None
+        self._round_peak = 0
         self._mixed: set[int] = set()
         self._p2p: dict[object, int] = {}
         self._thread_peaks: dict[object, int] = {}
 
-    def observe(self, counters: Mapping[int, tuple[int, int, int]], calls: int) -> None:
-        self._calls += max(calls - self._last_calls, 0)  # the sum falls when a group is destroyed
-        self._last_calls = calls
+    def observe(self, counters: Mapping[int, tuple[int, int, int]], calls: int, now: float) -> None:
+        new = max(calls - self._last_calls, 0)  # the sum falls when a group is destroyed
+        if self._observed_at is not None:
+            # However fast they finish, one round's works are all held at its end, a moment that we seldom see.
+            rounds = max((now - self._observed_at) / _WATCHDOG_SECONDS, 1.0)
+            self._round_peak = max(self._round_peak, round(new / rounds))
+        self._calls, self._last_calls, self._observed_at = self._calls + new, calls, now
         unfinished = 0
         for group, (enqueued, started, completed) in counters.items():
             self._timing |= started > 0
@@ -52,7 +59,7 @@ class Estimate:
         """Requests, hits and the pool's size. Requests and hits never fall."""
         events = 2 if self._timing else 1
         works = max(self._calls + sum(self._p2p.values()), sum(self._highest.values()))
-        peak = min(max(self._counter_peak, sum(self._thread_peaks.values()), 1), works)
+        peak = min(max(self._counter_peak, self._round_peak, sum(self._thread_peaks.values()), 1), works)
         self._hits = max(self._hits, (works - peak) * events)
         return works * events, self._hits, peak * events
 
@@ -63,8 +70,10 @@ class Estimate:
             self._counter_peak = 0  # it may have come from such a gap
 
 
-def read_entries(entries: Sequence[Mapping[str, Any]]) -> tuple[dict[object, int], dict[Any, tuple[int, int]]]:
-    """Each thread's peak of works held at once, and each group's counts of collectives and of p2p calls."""
+def read_entries(
+    entries: Sequence[Mapping[str, Any]], owner: str = "thread_id"
+) -> tuple[dict[object, int], dict[Any, tuple[int, int]]]:
+    """Each `owner`'s peak of works held at once, and each group's counts of collectives and of p2p calls."""
     changes: dict[object, list[tuple[int, int]]] = defaultdict(list)
     counts: dict[Any, tuple[int, int]] = {}
     seen, overtaken = set(), set()
@@ -75,14 +84,14 @@ def read_entries(entries: Sequence[Mapping[str, Any]]) -> tuple[dict[object, int
             continue
         seen.add((group, numbers))
         counts.setdefault(group, numbers)
-        created, thread = entry.get("time_created_ns"), changes[entry.get("thread_id")]
+        created, own = entry.get("time_created_ns"), changes[entry.get(owner)]
         if created is None:
             continue
         if entry.get("retired"):
             overtaken.add(group)
             if ended := entry.get("time_discovered_completed_ns"):
-                thread += [(created, 1), (ended, -1)]
+                own += [(created, 1), (ended, -1)]
         elif group not in overtaken:  # else it will never retire, like one captured in a CUDA graph
-            thread.append((created, 1))
-    peaks = {thread: max(accumulate(step for _, step in sorted(steps)), default=0) for thread, steps in changes.items()}
+            own.append((created, 1))
+    peaks = {key: max(accumulate(step for _, step in sorted(steps)), default=0) for key, steps in changes.items()}
     return peaks, counts
