@@ -18,7 +18,7 @@ from tests.support.rig import ROOT, wait_for
 
 @pytest.mark.parametrize(
     ("set_up", "hosts"),
-    [("echo 1 > /proc/sys/net/ipv6/conf/all/disable_ipv6", ["127.0.0.1"])],
+    [("true", ["127.0.0.1", "[::1]"]), ("echo 1 > /proc/sys/net/ipv6/conf/all/disable_ipv6", ["127.0.0.1"])],
 )
 def test_a_port_alone_is_every_family_that_the_host_has(tmp_path, set_up, hosts):
     code = f"""

@@ -6,6 +6,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from fr_exporter.model.hidden_wait import REASONS, HiddenWait
+from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.sight import Sight
 from fr_exporter.model.trace import Call, Frame, Trace
 
@@ -97,6 +98,7 @@ class Probe:
     pid: int | None = None  # as the rank knows it
     pod: str = ""
     node: str = ""
+    outside: OutsideStack | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -1,26 +1,15 @@
 """The verdict in words: the same sentence in the log, the terminal and the page."""
 
-import re
 from collections.abc import Sequence
 
 from fr_exporter.model.records import Records
 from fr_exporter.model.snapshot import Job
-from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Activity, Cause, Culprit, State
 from fr_exporter.model.world import ranges
+from fr_exporter.story.frames import below_own_frame, from_outside
+from fr_exporter.story.frames import own_frame as own_frame
 
-_LIBRARY = re.compile(
-    r"/torch/|/fr_exporter/probe/|/lib/python3\.\d+/(?!site-packages|dist-packages)|^<frozen |\.(cpp|cc|c|h|so)\b|^\?\?"
-)
 _SHOWN = 3
-
-
-def own_frame(frames: Sequence[Frame]) -> Frame | None:
-    """The innermost frame that is not PyTorch's or Python's."""
-    return next(
-        (f for f in frames if not (f.standard or _LIBRARY.search(f.file))),
-        frames[0] if frames else None,
-    )
 
 
 def duration(seconds: float) -> str:
@@ -41,13 +30,18 @@ def accusation(job: Job, culprit: Culprit) -> str:
     rank = job.world.ranks[culprit.rank]
     where = f" on {rank.probe.host}" if rank.probe and rank.probe.host else ""
     text = f"rank {culprit.rank}{where} {culprit.evidence}"
+    outside = rank.probe.outside if rank.probe else None
     if culprit.cause is not Cause.DEAD and (frame := own_frame(rank.stack)):
-        if culprit.cause is Cause.UNRESPONSIVE or rank.end:
-            return f"{text}; it was last seen in {frame}"
-        return f"{text}; it has been in {frame} for {duration(rank.idle_seconds)}"
-    if frame := own_frame(rank.last_call):
-        return f"{text}; its {'unfinished' if rank.unfinished else 'last'} call came from {frame}"
-    return text
+        if outside and outside.frames and not outside.of_worker:
+            text += f"; it is in {frame}"
+        elif culprit.cause is Cause.UNRESPONSIVE or rank.end:
+            text += f"; it was last seen in {frame}"
+        else:
+            text += f"; it has been in {frame} for {duration(rank.idle_seconds)}"
+        text += below_own_frame(rank.stack)
+    elif frame := own_frame(rank.last_call):
+        text += f"; its {'unfinished' if rank.unfinished else 'last'} call came from {frame}"
+    return text + from_outside(outside)
 
 
 def summary(job: Job, records: Records | None = None) -> str:

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Culprit
-from fr_exporter.story.summary import own_frame, summary
+from fr_exporter.story.frames import library_call, own_frame
+from fr_exporter.story.summary import summary
 
 
 def report(snapshot: Snapshot) -> dict[str, Any]:
@@ -35,6 +37,7 @@ def _job(job: Job, snapshot: Snapshot) -> dict[str, Any]:
 
 def _culprit(job: Job, culprit: Culprit) -> dict[str, Any]:
     rank = job.world.ranks[culprit.rank]
+    call = library_call(rank.stack)
     return {
         "rank": culprit.rank,
         "cause": culprit.cause.value,
@@ -43,7 +46,20 @@ def _culprit(job: Job, culprit: Culprit) -> dict[str, Any]:
         "sequence": culprit.sequence,
         "host": (rank.probe.host or None) if rank.probe else None,
         "now_in": _frame(own_frame(rank.stack)),
+        "library_call": call and {"what": call.what, "frame": _frame(call.frame)},
         "last_call": _frame(own_frame(rank.last_call)),
+        "outside": _outside(rank.probe.outside) if rank.probe and rank.probe.outside else None,
+    }
+
+
+def _outside(stack: OutsideStack) -> dict[str, Any]:
+    return {
+        "of": "loader_worker" if stack.of_worker else "rank",
+        "pid": stack.pid,
+        "now_in": _frame(own_frame(stack.frames)),
+        "frames": list(map(_frame, stack.frames)),
+        "problem": stack.problem or None,
+        "command": stack.command,
     }
 
 

@@ -1,0 +1,61 @@
+"""What a stack says to a person: the user's line, and the library call below it."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fr_exporter.model.outside import OutsideStack
+from fr_exporter.model.trace import Frame
+
+_LIBRARY = re.compile(
+    r"/torch/|/fr_exporter/probe/|/lib/python3\.\d+/(?!site-packages|dist-packages)|^<frozen |\.(cpp|cc|c|h|so)\b|^\?\?"
+)
+_NAMES = {
+    "/torch/utils/data/": "a DataLoader",
+    "/torch/distributed/checkpoint/": "a distributed checkpoint",
+    "/torch/serialization.py": "torch.save or torch.load",
+    "/torch/_inductor/": "torch.compile",
+    "/torch/_dynamo/convert_frame.py": "torch.compile",
+}
+
+
+class LibraryCall(NamedTuple):
+    what: str
+    frame: Frame
+
+
+def own_frame(frames: Sequence[Frame]) -> Frame | None:
+    """The innermost frame that is not PyTorch's or Python's."""
+    return next(
+        (f for f in frames if not (f.standard or _LIBRARY.search(f.file))),
+        frames[0] if frames else None,
+    )
+
+
+def library_call(frames: Sequence[Frame]) -> LibraryCall | None:
+    """What the user's line has called and is still in. Parts of PyTorch that everybody knows go by their names."""
+    own = own_frame(frames)
+    below = frames[: frames.index(own)] if own else ()
+    for frame in reversed(below):
+        if what := next((name for place, name in _NAMES.items() if place in frame.file), None):
+            return LibraryCall(what, frame)
+    return LibraryCall(str(below[0]), below[0]) if below else None
+
+
+def below_own_frame(frames: Sequence[Frame]) -> str:
+    """To follow the user's line in a sentence."""
+    call = library_call(frames)
+    return f", in {call.what}" if call else ""
+
+
+def from_outside(stack: OutsideStack | None) -> str:
+    """A further clause, for a worker's stack or for how to get one."""
+    if stack is None:
+        return ""
+    if not stack.frames:
+        whose = "its DataLoader worker" if stack.of_worker else "it"
+        why = f" ({stack.problem})" if stack.problem else ""
+        return f"; to see where {whose} is, run `{stack.command}` beside it{why}"
+    if stack.of_worker:
+        return f"; its worker (pid {stack.pid}) is in {own_frame(stack.frames)}{below_own_frame(stack.frames)}"
+    return ""
