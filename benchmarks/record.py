@@ -11,6 +11,7 @@ import tempfile
 import time
 
 from fr_exporter import probe
+from fr_exporter.backends import NCCL
 from fr_exporter.probe.sources.event_cache import observe
 
 TARGET_MICROSECONDS = 100  # for a sync of 64 actors
@@ -41,8 +42,8 @@ def main():
     measure("record_event_cache", probe.record_event_cache, [98])
     measure("record_plan", lambda seconds: probe.record_plan("EmbeddingShardingPlanner", seconds), [1.2])
     ticks = [(dict.fromkeys(range(12), (n + 5, -1, n)), 12 * (n + 5), "2.13.0") for n in range(CALLS)]
-    measure("the event-cache estimate, a tick with 12 groups", lambda tick: observe(*tick), ticks)
-    measure("the event-cache estimate, nothing changed", lambda tick: observe(*tick), ticks[-1:])
+    measure("the event-cache estimate, a tick with 12 groups", lambda tick: observe(NCCL, *tick), ticks)
+    measure("the event-cache estimate, nothing changed", lambda tick: observe(NCCL, *tick), ticks[-1:])
     met = slowest < TARGET_MICROSECONDS
     print(f"target of {TARGET_MICROSECONDS} µs for 64 actors: {'met' if met else 'missed'}")
     return 0 if met else 1

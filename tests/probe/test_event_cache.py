@@ -1,18 +1,23 @@
 """The estimate. test_event_counter.py measures its error."""
 
 import itertools
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fr_exporter.backends import NCCL, find
 from fr_exporter.model.records import EventCache
 from fr_exporter.probe.sources import event_cache
-from fr_exporter.probe.sources.event_cache import observe, observe_pools, refine, refine_pools
 from fr_exporter.probe.sources.event_estimate import Estimate
 from fr_exporter.probe.sources.event_pools import PoolEstimate
 from tests.support.records import recorded, recording, writers
+
+observe, refine = partial(event_cache.observe, NCCL), partial(event_cache.refine, NCCL)
+observe_pools = partial(event_cache.observe, find("nccl2"), calls=0, torch_version="2.16.0")
+refine_pools = partial(event_cache.refine, find("nccl2"))
 
 
 @pytest.fixture
@@ -95,15 +100,15 @@ def test_the_works_of_one_round_of_the_watchdog_are_held_together_though_none_is
 
 
 def test_each_group_of_nccl2_has_a_pool_and_a_call_takes_two_events(stats):
-    observe_pools("nccl2", {0: (-1, -1, -1)}, "2.16.0")
+    observe_pools({0: (-1, -1, -1)})
     assert estimate(stats) is None
-    observe_pools("nccl2", {0: (9, -1, -1), 1: (4, -1, 2)}, "2.16.0")
-    observe_pools("nccl2", {0: (899, -1, 898), 1: (99, -1, 99)}, "2.16.0")
+    observe_pools({0: (9, -1, -1), 1: (4, -1, 2)})
+    observe_pools({0: (899, -1, 898), 1: (99, -1, 99)})
     assert estimate(stats) == EventCache(requests=2000, hits=1976, pool=24)
     for _ in range(2):
-        refine_pools("nccl2", [entry(number, number, 500, group=1) for number in range(96, 101)])
+        refine_pools([entry(number, number, 500, group=1) for number in range(96, 101)])
         assert estimate(stats) == EventCache(requests=2000, hits=1976, pool=30)
-    observe_pools("nccl2", {0: (999, -1, 999)}, "2.16.0")
+    observe_pools({0: (999, -1, 999)})
     assert estimate(stats) == EventCache(requests=2200, hits=2170, pool=20)
 
 
@@ -118,7 +123,7 @@ def test_a_pool_that_overflows_misses_again_at_every_step():
 
 def test_nccl2_has_no_estimate_with_the_cache_off(stats, monkeypatch):
     monkeypatch.setenv("TORCH_NCCL_CUDA_EVENT_CACHE", "0")
-    observe_pools("nccl2", {0: (9, -1, 5)}, "2.16.0")
+    observe_pools({0: (9, -1, 5)})
     assert (estimate(stats), recorded(stats).event_cache_enabled) == (None, {(None, None): False})
 
 

@@ -74,6 +74,7 @@ class Stack:
     frames: tuple[Frame, ...]
     names: tuple[str, ...]
     helpers: tuple[Frame, ...]  # the innermost frames of other threads that are inside torch.distributed
+    worker: int = 0  # the pid of the DataLoader worker that it waits for
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +150,7 @@ def read_stack(raw: Any) -> Stack:
         read_frames(raw["frames"]),
         tuple(map(str, raw["names"])),
         read_frames(raw.get("helpers", ())),
+        count(raw.get("worker") or 0),
     )
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import psutil
 
 from fr_exporter.feeds.decoding.decoder import Decoder, Outcome, Task
-from fr_exporter.model.hidden_wait import HiddenWait
+from fr_exporter.feeds.stats.py_spy import Outside, Subject
 from fr_exporter.model.rank import End, Ending, Probe, Rank, Usage
 from fr_exporter.model.text import clean
 from fr_exporter.recorder import facts
@@ -25,6 +25,7 @@ from fr_exporter.stats.reader import Section, StatsError, StatsFile, read_stats
 T = TypeVar("T")
 _HEARTBEAT_SLACK = 0.75
 _USAGE_SECONDS = 2.0
+_LOOK_FROM_OUTSIDE_SECONDS = 1.5  # of silence, or of waiting for a DataLoader worker
 
 
 class Tracked:
@@ -43,6 +44,7 @@ class Tracked:
         self._locked_at = 0.0
         self._lock_lost = False
         self._usage: tuple[float, Usage | None] = (-_USAGE_SECONDS, None)
+        self._outside = Outside()
         self._sample_stamp: object = None
         self._loading: Future[list[Outcome]] | None = None
 
@@ -69,6 +71,7 @@ class Tracked:
         self.end = self._ending()
         if clock - self._usage[0] >= _USAGE_SECONDS or self.silent_for(clock) > _HEARTBEAT_SLACK:
             self._usage = (clock, _usage(file.pid))
+        self._outside.follow(self._out_of_the_probes_sight(clock), clock)
 
     def silent_for(self, clock: float) -> float:
         return clock - self._heard_at
@@ -100,7 +103,7 @@ class Tracked:
     def loading(self) -> bool:
         return self._loading is not None
 
-    def rank(self, now: float, clock: float, dump_visible: Callable[[str], bool], *, with_end: bool) -> Rank:
+    def rank(self, now: float, clock: float, dump_visible: Callable[[str], bool]) -> Rank:
         assert self.file
         assert self.identity
         assert self.pulse
@@ -126,17 +129,31 @@ class Tracked:
             pause=pause.reason if pause and pause.until > now else "",
             waiting_seconds=pulse.waiting_seconds if pulse.recorder == "on" else None,
             cpu_seconds=pulse.cpu_seconds,
-            end=self.end if with_end else None,
+            end=self.end,
+            problem=pulse.problem,
+            pid=self.process.pid or None,
+            outside=self._outside.stack,
             usage=self._usage[1],
         )
-        if self.end and not with_end:
-            rank = replace(rank, hidden_wait=HiddenWait.ENDING)
+        if probe.outside and probe.outside.frames and not probe.outside.of_worker:
+            rank = replace(rank, stack=probe.outside.frames)
         return replace(rank, probe=probe)
 
     def delete_siblings(self) -> None:
         for suffix in (SAMPLE_SUFFIX, SAMPLE_SUFFIX + ".tmp", TERMINATED_SUFFIX):
             with contextlib.suppress(OSError):
                 os.unlink(self.path + suffix)
+
+    def _out_of_the_probes_sight(self, clock: float) -> Subject | None:
+        if not (self.file and self.identity and self.pulse) or self.end or self.pulse.busy:
+            return None
+        pulse, stack = self.pulse, self._section("stack", facts.read_stack)
+        if self.silent_for(clock) >= _LOOK_FROM_OUTSIDE_SECONDS:
+            return Subject(self.process.pid, False, self.file.pid, self.identity.thread, pulse.at)
+        current = stack and (stack.epoch, stack.progress) == (pulse.epoch, pulse.progress)
+        if stack and stack.worker and current and pulse.idle_seconds >= _LOOK_FROM_OUTSIDE_SECONDS:
+            return Subject(stack.worker, True, self.file.pid, "", (pulse.epoch, pulse.progress))
+        return None
 
     def _ending(self) -> End | None:
         if self.identity is None or self.pulse is None:

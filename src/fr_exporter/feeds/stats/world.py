@@ -32,9 +32,7 @@ class LiveWorld:
         dump_visible: Callable[[str], bool],
     ) -> Observation:
         identities = [member.identity for member in members if member.identity]
-        ranks = (
-            _beside(self._placed(m.rank(now, clock, dump_visible, with_end=True)), parents.get(m)) for m in members
-        )
+        ranks = (_beside(self._placed(m.rank(now, clock, dump_visible)), parents.get(m)) for m in members)
         sampled = self._sampled_at is not None and clock - self._sampled_at >= _SAMPLES_SETTLE_SECONDS
         if sampled and not any(member.loading for member in members):
             self._samples, self._sampled_at = self._samples + 1, None

@@ -94,9 +94,9 @@ class Heartbeat:
     def _observe_events(self) -> None:
         counters = self.counters
         for backend in counters.backends:
-            if backend.events == "cache":
-                status: Any = counters.status[backend.name]
-                event_cache.observe(status, counters.calls_of(backend), counters.recorders.version)
+            if backend.events:
+                status: Any = counters.status.get(backend.name, {})
+                event_cache.observe(backend, status, counters.calls_of(backend), counters.recorders.version)
 
     def _read_stack(self) -> None:
         if self.idle >= STACK_SECONDS and self._awake - self._stack_at >= STACK_SECONDS:

@@ -167,9 +167,9 @@ class Sampler:
         }
         try:
             for backend, data in recorders.items():
-                if backend.events == "cache":
+                if backend.events:
                     with collector_paused():  # or these short-lived containers would set off a full collection
-                        event_cache.refine(pickle.loads(data).get("entries", []))
+                        event_cache.refine(backend, pickle.loads(data).get("entries", []))
             channel.publish_sample(pickle.dumps(sample, 4))
         except OSError as error:
             channel.drop("sample", error)

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
+from fr_exporter.probe.torch.loader import awaited_worker
+
 _MAX_FRAMES = 40
 _MAX_NAMES = 24
 _MAX_HELPERS = 4
@@ -30,16 +32,22 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def stacks() -> dict[int, Stack]:
-    """Of the other threads. No frame gets out of here: one would keep its locals, the trainer's tensors, alive."""
+@contextlib.contextmanager
+def _frames() -> Iterator[dict[int, FrameType]]:
+    """Of the other threads. No frame may get out: one would keep its locals, the trainer's tensors, alive."""
     # On 3.11 a collection inside this call can deadlock the interpreter.
     with collector_paused() if sys.version_info[:2] == (3, 11) else contextlib.nullcontext():
         frames = sys._current_frames()
     try:
         del frames[threading.get_ident()]  # this very frame, which holds the dict: a cycle
-        return {thread: _walk(frame) for thread, frame in frames.items()}
+        yield frames
     finally:
         frames.clear()
+
+
+def stacks() -> dict[int, Stack]:
+    with _frames() as frames:
+        return {thread: _walk(frame) for thread, frame in frames.items()}
 
 
 def _walk(frame: FrameType | None) -> Stack:
@@ -51,12 +59,15 @@ def _walk(frame: FrameType | None) -> Stack:
 
 
 def read_stack(thread: int) -> dict[str, Any]:
-    others = stacks()
+    with _frames() as frames:
+        others = {other: _walk(frame) for other, frame in frames.items()}
+        worker = awaited_worker(frames.get(thread))
     own = others.pop(thread, [])
     helpers = [stack[:1] for stack in others.values() if "/torch/distributed/" in stack[0][0].co_filename]
     return {
         "frames": _published(own),
         "names": _names_on_line(*own[0]) if own else (),
+        "worker": worker,
         "helpers": [frame for stack in helpers[:_MAX_HELPERS] for frame in _published(stack)],
     }
 

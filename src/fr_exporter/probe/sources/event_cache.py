@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from fr_exporter.backends import Backend
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.sources import switched_on
 from fr_exporter.probe.sources.event_estimate import Estimate, read_entries
@@ -24,9 +25,8 @@ class _State:
         self.lock = threading.RLock()
         self.section: dict[str, Any] = {}
         self.unpublished = False
-        self.estimate: Estimate | None = None  # from the first observation, where the cache is on
-        self.pools: dict[str, PoolEstimate] = {}  # likewise, by backend
-        self.sampled: object = None
+        self.estimates: dict[str, Estimate | PoolEstimate] = {}  # by backend, where the cache is on
+        self.sampled: dict[str, object] = {}
 
     def reset(self) -> None:
         _State.__init__(self)
@@ -46,7 +46,7 @@ class _State:
         return bool(self.section["enabled"])
 
     def publish_estimate(self) -> None:
-        figures = [estimate.figures() for estimate in (self.estimate, *self.pools.values()) if estimate]
+        figures = [estimate.figures() for estimate in self.estimates.values()]
         requests, hits, pool = map(sum, zip((0, 0, 0), *figures, strict=True))
         if requests:
             self.set("estimated", {"requests": requests, "hits": hits, "pool": pool})
@@ -75,48 +75,35 @@ def set_counted(hits: int, misses: int, pool: int) -> None:
         _state.publish()
 
 
-def observe(counters: Counters, calls: int, torch_version: str) -> None:
-    """Takes the older NCCL backend's counters, and its count of collectives."""
+def observe(backend: Backend, counters: Counters, calls: int, torch_version: str) -> None:
+    """Takes a recorder's counters, and the count of its collectives."""
     with channel.guard("event_cache"), _state.lock:
         if _state.is_on(torch_version):
-            if _state.estimate is None:
-                _state.estimate = Estimate(_flag("TORCH_NCCL_ENABLE_TIMING") or _flag("TORCH_NCCL_DESYNC_DEBUG"))
-            _state.estimate.observe(counters, calls, time.monotonic())
+            if backend.name not in _state.estimates:
+                _state.estimates[backend.name] = _new_estimate(backend)
+            _state.estimates[backend.name].observe(counters, calls, time.monotonic())
         _state.publish_estimate()
 
 
-def observe_pools(backend: str, counters: Counters, torch_version: str) -> None:
-    """Takes the counters of a backend that has a pool for each group."""
-    with channel.guard("event_cache"), _state.lock:
-        if _state.is_on(torch_version):
-            if backend not in _state.pools:
-                _state.pools[backend] = PoolEstimate()
-                if switched_on("FR_EXPORTER_COUNT_EVENTS") and os.environ.get("LOCAL_RANK", "0") == "0":
-                    channel.warn("event_counter", _UNCOUNTABLE.format(backend=backend))
-            _state.pools[backend].observe(counters)
-        _state.publish_estimate()
+def _new_estimate(backend: Backend) -> Estimate | PoolEstimate:
+    if backend.events == "cache":
+        return Estimate(_flag("TORCH_NCCL_ENABLE_TIMING") or _flag("TORCH_NCCL_DESYNC_DEBUG"))
+    if switched_on("FR_EXPORTER_COUNT_EVENTS") and os.environ.get("LOCAL_RANK", "0") == "0":
+        channel.warn("event_counter", _UNCOUNTABLE.format(backend=backend.name))
+    return PoolEstimate()
 
 
-def refine_pools(backend: str, entries: list[dict[str, Any]]) -> None:
+def refine(backend: Backend, entries: list[dict[str, Any]]) -> None:
+    """Takes a recorder's entries, which show the peaks that fall between two observations."""
     with channel.guard("event_cache"):
-        if pools := _state.pools.get(backend):
-            peaks, _ = read_entries(entries, owner="pg_id")  # outside the lock, which the heartbeat takes
-            with _state.lock:
-                pools.learn(peaks)
-                _state.publish_estimate()
-
-
-def refine(entries: list[dict[str, Any]]) -> None:
-    """Takes the NCCL recorder's entries, which show the peaks that fall between two observations."""
-    with channel.guard("event_cache"):
-        if not entries or _state.estimate is None:
+        if not entries or (estimate := _state.estimates.get(backend.name)) is None:
             return
         newest = (entries[-1].get("record_id"), entries[-1].get("time_created_ns"))
-        if newest != _state.sampled:  # a peak can only have risen if a work was added
-            _state.sampled = newest
-            found = read_entries(entries)  # outside the lock, which the heartbeat takes
+        if newest != _state.sampled.get(backend.name):  # a peak can only have risen if a work was added
+            _state.sampled[backend.name] = newest
+            found = read_entries(entries, estimate.OWNER)  # outside the lock, which the heartbeat takes
             with _state.lock:
-                _state.estimate.learn(*found)
+                estimate.learn(*found)
                 _state.publish_estimate()
 
 

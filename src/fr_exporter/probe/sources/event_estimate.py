@@ -15,6 +15,8 @@ _WATCHDOG_SECONDS = 0.1  # between its rounds, in which it retires what has fini
 
 
 class Estimate:
+    OWNER = "thread_id"  # of a cache, as a key of the entries
+
     def __init__(self, timing: bool) -> None:
         self._timing = timing
         self._calls = self._last_calls = self._hits = self._counter_peak = 0
@@ -71,7 +73,7 @@ class Estimate:
 
 
 def read_entries(
-    entries: Sequence[Mapping[str, Any]], owner: str = "thread_id"
+    entries: Sequence[Mapping[str, Any]], owner: str = Estimate.OWNER
 ) -> tuple[dict[object, int], dict[Any, tuple[int, int]]]:
     """Each `owner`'s peak of works held at once, and each group's counts of collectives and of p2p calls."""
     changes: dict[object, list[tuple[int, int]]] = defaultdict(list)

@@ -27,12 +27,14 @@ class _Pool:
 
 
 class PoolEstimate:
+    OWNER = "pg_id"  # of a pool, as a key of the entries
+
     def __init__(self) -> None:
         self._pools: dict[Hashable, _Pool] = {}
         self._destroyed = _Pool()
         self._hits = 0
 
-    def observe(self, counters: Mapping[int, tuple[int, int, int]]) -> None:
+    def observe(self, counters: Mapping[int, tuple[int, int, int]], *_unused: object) -> None:
         """The counters number a group's calls from 0, and are -1 before the first."""
         for group in self._pools.keys() - counters.keys():
             pool = self._pools.pop(group)
@@ -44,7 +46,7 @@ class PoolEstimate:
                 pool.calls = max(pool.calls, enqueued + 1)
                 pool.hold(max(enqueued - completed, 1))
 
-    def learn(self, peaks: Mapping[object, int]) -> None:
+    def learn(self, peaks: Mapping[object, int], *_unused: object) -> None:
         """Takes each group's peak, from entries. One that was already known says nothing new."""
         for group, peak in peaks.items():
             if (pool := self._pools.get(group)) and peak > pool.peak:
