@@ -123,6 +123,11 @@ def test_another_interpreter_gets_the_probe_and_nothing_else_of_ours():
     assert [entry for entry in path if not entry.endswith("probe/site")] == json.loads(alone)[2]
 
 
+def test_without_serve_the_exporter_is_not_loaded():
+    imports = run("--dump-dir=/dev/null/dumps", "--", "true", PYTHONPROFILEIMPORTTIME=1).stderr
+    assert ("fr_exporter.cli.flags" in imports, "numpy" in imports) == (True, False)
+
+
 def test_streams_arguments_and_the_exit_status_pass_through():
     done = run("--", "sh", "-c", 'cat; echo "$@" >&2; exit 7', "sh", "--serve", "--", "-h", stdin="batch")
     assert (done.returncode, done.stdout, done.stderr) == (7, "batch", "--serve -- -h\n")
@@ -146,6 +151,9 @@ def test_the_job_has_our_pid_so_every_signal_reaches_it():
         ([], 2),
         (["--"], 2),
         (["--sample=often", "--", "true"], 2),
+        (["--log.format", "json", "--", "true"], 2),
+        (["--serve", "--log.fromat", "json", "--", "true"], 2),
+        (["--serve", "--max-jobs", "many", "--", "true"], 2),
         (["--", "no-such-launcher"], 127),
         (["--", "/dev/null"], 126),
     ],
@@ -167,6 +175,7 @@ def served_job(home, port):
     script = "from fr_exporter import probe; probe.record_plan('A', 1);"
     script += "import sys; print('started', flush=True); sys.stdin.read(); sys.exit(3)"
     flags = ["--serve", f"--web.listen-address=127.0.0.1:{port}", "--stall-after=3", f"--dump-dir={home}/dumps"]
+    flags[1:1] = ["--log.format", "json", "--web.metrics-only"]
     environment = clean_environment(FR_EXPORTER_STATS_DIR=home / "stats", FR_EXPORTER_LINGER=0.5)
     command = [*COMMAND, "run", *flags, "--", sys.executable, "-c", script]
     with (home / "log").open("w") as log, process(command, env=environment, stdin=PIPE, stdout=PIPE, stderr=log) as job:
@@ -192,6 +201,7 @@ def test_the_exporter_serves_while_the_job_runs_and_ends_with_it(ending, status,
         wait_for(lambda: serving(port), (tmp_path / "log").read_text)
         assert psutil.Process(job.pid).children() == []
         assert any("--stall-after=3.0" in ours.cmdline() for ours in leftovers())
+        wait_for(lambda: '"msg": "listening"' in (tmp_path / "log").read_text(), "a line in the format asked for")
         job.stdin.close() if ending == "exits" else job.kill()
         wait_for(lambda: not leftovers(), "the exporter to end")
         assert job.wait() == status

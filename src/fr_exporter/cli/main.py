@@ -57,4 +57,5 @@ def _dispatch(arguments: list[str]) -> int:
     command = importlib.import_module(f"fr_exporter.cli.{name.replace('-', '_')}")
     parser = Parser(prog=f"fr-exporter {name}", description=COMMANDS[name])
     command.configure(parser)
-    return int(command.main(parser.parse(arguments[1:])))
+    parse = getattr(command, "parse", Parser.parse)
+    return int(command.main(parse(parser, arguments[1:])))

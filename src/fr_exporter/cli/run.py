@@ -13,16 +13,33 @@ from fr_exporter.stats.layout import dump_directories, stats_directory
 
 
 def configure(parser: Parser) -> None:
-    parser.usage = "%(prog)s [options] -- COMMAND [ARGUMENT ...]"
+    parser.usage = "%(prog)s [options] [--serve [--end-hang] [serve's flags]] -- COMMAND [ARGUMENT ...]"
+    _add_flags(parser)
+    parser.add_argument("command", metavar="COMMAND", nargs=argparse.REMAINDER, help="such as: torchrun train.py")
+
+
+def _add_flags(parser: Parser) -> None:
     parser.flag("--dump-dir", metavar="DIR", help="where PyTorch's dumps and the probe's snapshots go")
     parser.flag("--stats-dir", metavar="DIR", default=stats_directory(), help="a tmpfs folder that the exporter reads")
     parser.flag("--training-job", metavar="NAME", help="the training_job label")
     parser.flag("--sample", choices=("auto", "on", "off"), help="sample the recorder for durations and stragglers")
     parser.flag("--count-events", action="store_true", help="count the CUDA event cache's hits and misses")
-    parser.flag("--serve", action="store_true", help="also run the exporter, until shortly after the job ends")
+    parser.flag("--serve", action="store_true", help="also run the exporter, which takes any flag of `serve`")
     parser.flag("--web.listen-address", metavar="HOST:PORT", help="with --serve: the address to serve on")
     parser.flag("--stall-after", metavar="SECONDS", type=seconds, help="with --serve: how long a stall is ignored")
-    parser.add_argument("command", metavar="COMMAND", nargs=argparse.REMAINDER, help="such as: torchrun train.py")
+
+
+def parse(parser: Parser, arguments: list[str]) -> argparse.Namespace:
+    """Flags that are not ours are `serve`'s. They are only set aside here, since loading `serve` takes a while."""
+    if "--" not in arguments or not parser.parse_known_args(arguments)[1]:
+        return argparse.Namespace(**vars(parser.parse(arguments)), for_serve=[])
+    ours, end = Parser(), arguments.index("--")
+    _add_flags(ours)
+    given, for_serve = ours.parse_known_args(arguments[:end])
+    args = vars(ours.parse([])) | {name: value for name, value in vars(given).items() if value is not None}
+    if not args["serve"]:
+        raise UsageError(f"no flag {for_serve[0].partition('=')[0]}; the flags of `serve` need --serve")
+    return argparse.Namespace(**args, command=arguments[end:], for_serve=for_serve)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -31,6 +48,8 @@ def main(args: argparse.Namespace) -> int:
         raise UsageError("no command to run; try: fr-exporter run -- torchrun train.py")
     dump_dirs = _dump_dirs(args.dump_dir)
     environment = os.environ | _settings(args, dump_dirs)
+    if args.for_serve:
+        _check(args.for_serve)
     environment |= variables_for_command(environment, _make_dump_folder(next(iter(dump_dirs), None)))
     if args.serve:
         environment |= serve_beside_this_process(_serve_flags(args), environment, only_this_job=not dump_dirs)
@@ -61,7 +80,17 @@ def _settings(args: argparse.Namespace, dump_dirs: list[str]) -> dict[str, str]:
 
 def _serve_flags(args: argparse.Namespace) -> list[str]:
     flags = {"--web.listen-address": args.web_listen_address, "--stall-after": args.stall_after}
-    return [f"{name}={value}" for name, value in flags.items() if value is not None]
+    return [*(f"{name}={value}" for name, value in flags.items() if value is not None), *args.for_serve]
+
+
+def _check(flags: list[str]) -> None:
+    """A misspelt flag must not be found out at the first hang."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # we are about to fork, and the job's variables are copied
+    from fr_exporter.cli import serve
+
+    parser = Parser()
+    serve.configure(parser)
+    parser.parse(flags)
 
 
 def _make_dump_folder(directory: str | None) -> str | None:
