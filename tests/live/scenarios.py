@@ -185,6 +185,30 @@ def restart():
     train_until("finish")
 
 
+def restart_on_two_nodes():
+    """Rank 1 fails once. In the next attempt it is stuck."""
+    dist.init_process_group("gloo")
+    failed_before = (HOME / "failed").exists()
+    dist.barrier()
+    while not (HOME / "fail").exists():
+        time.sleep(0.02)
+    if dist.get_rank() == 1 and not failed_before:
+        (HOME / "failed").touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    while not failed_before or dist.get_rank() == 1:  # rank 0 does not fail, so its agent counts no restart
+        time.sleep(0.02)
+    dist.barrier()
+
+
+def many_groups():
+    dist.init_process_group("gloo")
+    for _ in range(420):
+        dist.all_reduce(torch.ones(1), group=dist.new_group())
+    while dist.get_rank() == 1:
+        time.sleep(0.02)
+    dist.barrier()
+
+
 def async_save():
     import torch.distributed.checkpoint as dcp
     from torch.distributed.checkpoint.state_dict_saver import AsyncCheckpointerType

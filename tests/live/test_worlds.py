@@ -1,6 +1,7 @@
 """Worlds stay apart, and healthy jobs are left alone."""
 
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -94,13 +95,43 @@ def test_after_an_elastic_restart_the_old_attempt_alone_has_the_culprit(tmp_path
     assert {line["state"] for line in verdicts(exporter) if line["world"] == attempts["1"]} == {"healthy"}
 
 
+def test_two_agents_agree_on_the_world_after_only_one_of_them_has_counted_a_restart(tmp_path, exporter):
+    def agent(home, host):
+        flags = ["--nnodes=2", "--nproc-per-node=1", "--max-restarts=3", "--monitor-interval=0.1", "--local-addr", host]
+        flags += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}", "--rdzv-id=same"]
+        command = [sys.executable, "-m", "torch.distributed.run", *flags, SCENARIOS, "restart_on_two_nodes", tmp_path]
+        fresh_store = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": 1}  # gloo cannot restart on the old one
+        return launch(home, ["env", f"FR_EXPORTER_STATS_DIR={tmp_path / 'stats'}", *command], variables=fresh_store)
+
+    port = free_port()
+    with agent(tmp_path / "a", "127.0.0.1"), agent(tmp_path / "b", "localhost"):
+        first = wait_for_job(exporter, ranks_in_sight=2)
+        (tmp_path / "fail").touch()
+        second = wait_for_job(exporter, state="desync", waiting=[0], ranks_in_sight=2)
+    assert second["world"] != first["world"]
+    assert [(culprit["rank"], culprit["cause"]) for culprit in second["culprits"]] == [(1, "absent")]
+
+
+def test_ranks_that_spell_the_stores_host_differently_are_one_world(tmp_path, exporter):
+    spelling = [{"MASTER_ADDR": "127.0.0.1"}, {"MASTER_ADDR": "localhost"}]
+    with training(tmp_path, ranks=2, rank=1, fault="loader", per_rank=spelling.__getitem__):
+        wait_for(lambda: states(exporter) == [("desync", [1], 2)], lambda: states(exporter))
+
+
+def test_a_rank_is_named_among_hundreds_of_groups(tmp_path, exporter):
+    with scenario(tmp_path, "many_groups") as job:
+        wait_for_job(exporter, state="desync", waiting=[0])
+    assert ever_blamed(exporter) == {(1, "absent")}
+    assert "fr-exporter:" not in job.output()
+
+
 def test_a_job_run_again_with_the_same_rendezvous_inherits_nothing_and_its_files_are_cleared(tmp_path):
     same = {"ranks": 2, "rank": 1, "variables": {"MASTER_PORT": free_port()}}
     with serve(tmp_path, *STALL, "--keep-ended", "8") as exporter:
         with training(tmp_path, fault="kill", **same):
             world = wait_for_job(exporter, state="desync")["world"]
         with training(tmp_path, **same) as job:
-            wait_for_job(exporter, state="healthy", world=world, ranks_in_sight=2)
+            assert wait_for_job(exporter, state="healthy", ranks_in_sight=2)["world"] != world
             assert job.finish() == 0
         wait_for(lambda: exporter.report()["jobs"] == [], "the ended world to go")
     assert [path.name for path in (tmp_path / "stats").iterdir() if not path.name.startswith("archive")] == []

@@ -35,7 +35,8 @@ def test_snapshots_of_a_job_that_keeps_restarting_take_bounded_disk(tmp_path, mo
     monkeypatch.setenv("FR_EXPORTER_TRAINING_JOB", "../llama")
     for world in range(20):
         for rank in (0, 1):
-            Evidence({"rank": rank, "world": f"w{world}", "dump_path": ""}).stalled({"progress": 1}, {}, idle=6)
+            identity = {"rank": rank, "world": f"w{world}", "dump_path": ""}
+            Evidence(identity).stalled({"progress": 1, "rank": identity}, {}, idle=6)
     kept = list((tmp_path / "fr-exporter/___llama").iterdir())
     assert len(list(tmp_path.rglob("rank_*"))) == 2 * KEPT_WORLDS
     assert tmp_path / "fr-exporter/___llama/w19" in kept

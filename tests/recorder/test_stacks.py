@@ -3,6 +3,7 @@ import pytest
 from fr_exporter.model.rank import Rank
 from fr_exporter.model.sight import Sight
 from fr_exporter.model.trace import Frame
+from fr_exporter.recorder.dump import frame
 from fr_exporter.recorder.stacks import hidden_wait
 
 SITE = "/opt/conda/lib/python3.11/site-packages"
@@ -18,7 +19,7 @@ LOADER = [
 
 
 def reason(frames, names=(), helpers=(), partial=False, background_waits=False):
-    stack = [Frame(function, file, 1) for function, file in [*frames, TRAIN]]
+    stack = [frame(function, file, 1) for function, file in [*frames, TRAIN]]
     wait = hidden_wait(
         stack, names, [Frame(name, C10D, 1) for name in helpers], partial=partial, background_waits=background_waits
     )

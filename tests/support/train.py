@@ -46,6 +46,8 @@ def fetch_batch(args, fault):
         ctypes.PyDLL(None).sleep(3600)
     elif fault == "kill":
         os.kill(os.getpid(), signal.SIGKILL)
+    elif fault == "reset":
+        raise ConnectionResetError(104, "Connection reset by peer")
     elif fault == "crash":
         raise MemoryError("out of memory")
     return torch.ones(8)

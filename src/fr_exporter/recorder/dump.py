@@ -1,5 +1,6 @@
 """What one file says of one rank."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from fr_exporter.model.trace import Frame
 from fr_exporter.recorder.document import UNNAMED
 
 MAX_FRAMES = 48
+_STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/(?!site-packages|dist-packages)|^<frozen ")
 
 
 class Origin(NamedTuple):
@@ -38,15 +40,15 @@ class Dump:
     complete: bool = False  # a group that has no position has never been called
     origin: Origin | None = None
 
-    @property
-    def backend(self) -> str:
-        return self.recorder.name
-
 
 def read_frames(frames: Sequence[Mapping[str, Any]]) -> tuple[Frame, ...]:
     return tuple(
-        Frame(
-            clean(str(frame.get("name", "?"))), clean(str(frame.get("filename", "?")), 256), int(frame.get("line", 0))
-        )
-        for frame in frames[:MAX_FRAMES]
+        frame(str(own.get("name", "?")), str(own.get("filename", "?")), int(own.get("line", 0)), own.get("standard"))
+        for own in frames[:MAX_FRAMES]
     )
+
+
+def frame(function: str, file: str, line: int, standard: object = None) -> Frame:
+    """A probe says which frames are in the standard library. Otherwise the path must tell."""
+    standard = _STANDARD_LIBRARY.search(file) if standard is None else standard
+    return Frame(clean(function), clean(file, 256), line, bool(standard))

@@ -8,14 +8,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from fr_exporter import backends
 from fr_exporter.backends import Backend
 from fr_exporter.model.rank import Group, Members
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.refusal import Limits
 
 DEFAULT = "0"
-GLOO = backends.GLOO.name
 _REMEMBERED = 8192
 _parsed: dict[tuple[int, str], tuple[str, Members | None]] = {}
 
@@ -89,4 +87,6 @@ def _group(declared: Declared, is_member: bool) -> Group:
 
 def on_backend(group: Group, backend: Backend) -> Group:
     """`group` has its bare name for a label."""
-    return group._replace(label=clean(f"{backend.name}:{group.label}"), on_device=backend.on_device)
+    return group._replace(
+        label=clean(f"{backend.name}:{group.label}"), on_device=backend.on_device, dumps_alone=backend.dumps_alone
+    )

@@ -52,6 +52,8 @@ def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
     calls = {str(key): count(number) for key, number in raw.get("calls", {}).items()}
     documents = _documents(raw, identity, limits)
     mixed = _separate_halves(documents, identity, calls)
+    if raw["rank"].get("reconfigured"):
+        mixed |= {entry["pg_id"] for document in documents for entry in document.entries or ()}
     thread = str(raw.get("thread") or identity.thread)
     parts = []
     for document in documents:
@@ -120,6 +122,9 @@ def _documents(raw: dict[str, Any], identity: Identity, limits: Limits) -> list[
             entries = [entry for entry in document.entries or () if entry["pg_id"] not in earlier]
             status = {pg_id: counters for pg_id, counters in document.status.items() if pg_id not in earlier}
             document = replace(document, entries=entries, status=status)
+        if raw["rank"].get("reconfigured"):  # the group lives on, and only its collectives count from 1 again
+            entries = [e for e in document.entries or () if e["time_created_ns"] >= identity.started_at * 1e9]
+            document = replace(document, entries=entries, status={})
         documents.append(document)
     return documents
 

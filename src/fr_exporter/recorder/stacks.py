@@ -8,7 +8,6 @@ from fr_exporter.model.trace import Frame
 
 _TRANSFERS = {"send", "recv", "isend", "irecv", "batch_isend_irecv", "monitored_barrier"}
 _STORE_CALLS = {".get", ".multi_get", ".queue_pop"}
-_STANDARD_LIBRARY = re.compile(r"/lib/python3\.\d+/(?!site-packages|dist-packages)")
 # Much of torch.distributed, such as FSDP and checkpointing, does work of the rank's own. These parts only wait.
 _WAITING_MODULES = re.compile(r"torch/distributed/(distributed_c10d|rendezvous|elastic/utils/store|rpc/\w+)\.py$")
 _RAY = re.compile(r"/ray/(_private/worker|util/queue|util/collective/\w+)\.py$")
@@ -45,11 +44,11 @@ def hidden_wait(
         return HiddenWait.THREAD if waits else None
     sleeps = bool({".sleep", "sleep"}.intersection(names))
     # A `get` that blocks with no Python frame under it is no dict's.
-    if _STORE_CALLS.intersection(names) and not sleeps and not _STANDARD_LIBRARY.search(inner.file):
+    if _STORE_CALLS.intersection(names) and not sleeps and not inner.standard:
         return HiddenWait.STORE_OR_THE_LIKE
     if ".wait" in names and not inner.file.endswith(("/subprocess.py", "/connection.py", "/selectors.py")):
         return HiddenWait.HANDLE
     # Nearly any line can wait for the GPU, except one that sleeps or is in Python's own library.
-    if partial and not (sleeps or _STANDARD_LIBRARY.search(inner.file)):
+    if partial and not (sleeps or inner.standard):
         return HiddenWait.GRAPH_REPLAY
     return None

@@ -5,9 +5,8 @@ import re
 from typing import NamedTuple
 
 from fr_exporter.model.hidden_wait import HiddenWait
-from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Frame
-from fr_exporter.recorder.dump import MAX_FRAMES
+from fr_exporter.recorder.dump import MAX_FRAMES, frame
 from fr_exporter.recorder.stacks import hidden_wait
 
 _FRAME = re.compile(r'^  File "(.{1,600})", line ([0-9]{1,9}|\?+) in (.*)$', re.MULTILINE)
@@ -35,7 +34,7 @@ def whereabouts(traceback: bytes, counters: bytes) -> Whereabouts:
 
 def _frames(text: str) -> tuple[Frame, ...]:
     return tuple(
-        Frame(clean(function), clean(file, 256), int(line) if line.isdecimal() else 0)
+        frame(function, file, int(line) if line.isdecimal() else 0)
         for file, line, function in _FRAME.findall(text)[:MAX_FRAMES]
     )
 

@@ -24,7 +24,7 @@ class Evidence:
         job = re.sub(r"[^\w-]", "_", os.environ.get("FR_EXPORTER_TRAINING_JOB", ""))[:128] or "default"
         self._job_folder = os.path.join(os.path.abspath(root), EVIDENCE_FOLDER, job)
         self._name = f"rank_{identity['rank']}"
-        self._path = os.path.join(self._job_folder, identity["world"], self._name)
+        self._path = ""
         self._delay = _FIRST_DELAY
         self._not_before = 0.0
         self._written: tuple[int, dict[str, Any], float] | None = None  # progress, context, idle
@@ -41,6 +41,7 @@ class Evidence:
             return
         if written is None or (context != written[1] and idle >= 2 * written[2]):
             self._written, self._touched = (sample["progress"], context, idle), idle
+            self._path = os.path.join(self._job_folder, sample["rank"]["world"], self._name)
             self._make_folder()
             replace_whole(self._path, pickle.dumps(sample | context | {"at": time.time(), "idle": idle}, 4))
         elif idle - self._touched >= min(2.0 + idle / 10, 15.0):

@@ -63,6 +63,10 @@ class Heartbeat:
             self._read(groups=False)
         self.publish()
 
+    def relabel(self, fields: dict[str, str]) -> None:
+        with self._lock:
+            self.identity = self.identity | fields
+
     def set_busy(self, busy: bool) -> None:
         """A sample holds the GIL, and the silence must not be taken for the rank's."""
         self._busy = busy

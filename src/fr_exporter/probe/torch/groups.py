@@ -33,12 +33,19 @@ class Groups:
         self._recorders = recorders
         self._creating_since: float | None = None
         self._parts: dict[tuple[int, str], list[Part]] = {}  # by id(), since a reference keeps connections open
+        self._bases: dict[str, int] = {}  # by key: the sequence number at which this world began
+        self._unplaced: set[tuple[int, str]] = set()  # groups whose members are no longer what torch's table says
         self._hook_ids = {id(group): number for number, group in enumerate(self._hooks)}
         self._hooks_made = len(self._hook_ids)
 
     def default(self) -> Any:
         group = self._c10d._world.default_pg
         return None if isinstance(group, int) else group
+
+    def store(self, group: Any) -> Any:
+        """A shrunk group becomes the default before the tables know it."""
+        known = self._c10d._world.pg_map.get(group)
+        return known[1] if known else getattr(group, "get_group_store", lambda: None)()
 
     def watch_creation(self) -> None:
         """Wraps only what callers look up as they run, since users import `split_group` itself by name."""
@@ -60,18 +67,34 @@ class Groups:
 
     def forget(self) -> None:
         """A new world uses the old one's names again, and perhaps its addresses."""
-        self._parts = {}
+        self._parts, self._bases, self._unplaced = {}, {}, set()
+
+    def reconfigured(self, group: Any) -> None:
+        """It has other members now. If it is the default group, ranks have other numbers, and a new world begins."""
+        names = list(self._c10d._world.pg_names.items())
+        if group is self.default():
+            self._parts, self._bases = {}, {}
+            self._unplaced = {(id(other), name) for other, name in names if other is not group}
+            self._bases = self.read()[1]
+        else:
+            self._unplaced = self._unplaced | {(id(own), name) for own, name in names if own is group}
 
     def read(self) -> tuple[list[Part], dict[str, int]]:
         """Every part, and by its key the sequence number of those that keep one."""
         world, known = self._c10d._world, {}
         calls: dict[str, int] = {}
         for group, name in list(world.pg_names.items()):
-            if isinstance(group, int) or not (members := world.pg_group_ranks.get(group)):
-                continue
             key = (id(group), name)
-            parts = known[key] = self._parts.get(key) or list(self._split(group, name, members))
-            calls |= {part.key: _sequence_number(group, part.device) for part in parts if part.device is not None}
+            if isinstance(group, int) or key in self._unplaced:
+                continue
+            if (parts := self._parts.get(key)) is None:
+                if not (members := self._members(group)):
+                    continue
+                parts = list(self._split(group, name, members))
+            known[key] = parts
+            for part in parts:
+                if part.device is not None:
+                    calls[part.key] = _sequence_number(group, part.device) - self._bases.get(part.key, 0)
         self._parts = known
         return [part for parts in known.values() for part in parts], calls
 
@@ -86,7 +109,14 @@ class Groups:
     def _find(self, name: str) -> Backend:
         return backends.find(name, name not in getattr(self._c10d, "_FR_SELF_RECORDING_BACKENDS", (name,)))
 
-    def _split(self, group: Any, name: str, members: dict[int, int]) -> Iterator[Part]:
+    def _members(self, group: Any) -> list[int]:
+        """After a shrink or a reconfiguration, the table still has the default group's ranks of before."""
+        if group is self.default():
+            return list(range(group.size()))
+        table = self._c10d._world.pg_group_ranks.get(group, {})
+        return sorted(table, key=table.__getitem__)
+
+    def _split(self, group: Any, name: str, members: list[int]) -> Iterator[Part]:
         seen = set(backends.SILENT)
         for device in group._device_types:
             instance = group._get_backend(device)
@@ -101,7 +131,7 @@ class Groups:
                 "hooked": backend.hooked,
                 "name": str(name),
                 "desc": str(getattr(group, "group_desc", ""))[:64],
-                "members": _runs(sorted(members, key=members.__getitem__)),
+                "members": _runs(members),
                 "timeout": _timeout(instance),
                 "id": self._hook_ids.get(id(group)) if backend.hooked else getattr(instance, "uid", None),
             }

@@ -1,4 +1,4 @@
-"""Begins a session with each `init_process_group`, and ends it with `destroy_process_group` or the process."""
+"""Begins a session with each world, and ends it when the world is destroyed or reconfigured, or with the process."""
 
 import atexit
 import functools
@@ -18,6 +18,7 @@ from fr_exporter.probe.rank.session import Session
 from fr_exporter.probe.threads import UnlistedThread
 from fr_exporter.probe.torch.groups import Groups
 from fr_exporter.probe.torch.identity import describe
+from fr_exporter.probe.torch.label import Agreement, Label, derived
 from fr_exporter.probe.torch.recorders import Recorders, Status
 
 _LOOK_SECONDS = 1.0
@@ -29,7 +30,6 @@ class _Left(NamedTuple):
 
 
 class _Torch(NamedTuple):
-    c10d: ModuleType
     recorders: Recorders
     groups: Groups
 
@@ -38,6 +38,7 @@ class _State:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.session: Session | None = None
+        self.agreement: Agreement | None = None
         self.group_id: int | None = None  # not the group itself: a reference would keep its connections open
         self.left: _Left | None = None
         self.epoch = 0
@@ -56,7 +57,7 @@ os.register_at_fork(after_in_child=_state.reset)
 
 def follow(c10d: ModuleType) -> None:
     recorders = Recorders()
-    torch = _Torch(c10d, recorders, Groups(c10d, recorders))
+    torch = _Torch(recorders, Groups(c10d, recorders))
     original = getattr(c10d, "_update_default_pg", None)
     if callable(original):  # both init and destroy look it up when they run, however the user imported them
 
@@ -70,7 +71,25 @@ def follow(c10d: ModuleType) -> None:
     else:
         UnlistedThread(lambda: _keep_looking(torch)).start()
     torch.groups.watch_creation()
+    _watch_reconfiguration(torch, getattr(c10d, "ProcessGroup", None))
     _reconcile(torch, False)
+
+
+def _watch_reconfiguration(torch: _Torch, group_class: Any) -> None:
+    if callable(original := getattr(group_class, "reconfigure", None)):
+
+        @functools.wraps(original)
+        def reconfigure(group: Any, opts: Any) -> Any:
+            work = original(group, opts)
+            with channel.guard("probe"), _state.lock:
+                if is_world := group is torch.groups.default() and not _state.exited:
+                    _leave(False)
+                torch.groups.reconfigured(group)
+                if is_world:  # every member is given the same id and handles
+                    _begin(torch, group, derived(opts.uuid, sorted(opts.handles)), {}, reconfigured=True)
+            return work
+
+        group_class.reconfigure = reconfigure
 
 
 def _keep_looking(torch: _Torch) -> None:
@@ -86,23 +105,37 @@ def _reconcile(torch: _Torch, failing: bool) -> None:
         if group_id == _state.group_id or _state.exited:
             return
         _state.group_id = group_id
-        if _state.session and _state.left is None:
-            _state.left = _Left(time.time(), failing)
-            _state.session.end(_state.left.at, {})
-            _state.backends.update(_state.session.heartbeat.counters.backends)
+        _leave(failing)
         if group is not None:
-            _state.epoch += 1
             torch.groups.forget()
-            counters = Counters(torch.recorders, torch.groups, channel, _left_over(torch))
-            _state.session, _state.left = Session(describe(torch.c10d, group, _state.epoch), counters), None
-            _arm_exit()
-            _state.session.begin()
-            sigterm.mark_on_arrival()
+            place = (torch.groups.store(group), int(group.rank()), int(group.size()))
+            agreement = _state.agreement = Agreement(*place, first_world=_state.epoch == 0)
+            session = _begin(torch, group, agreement.reach(), _left_over(torch))
+            agreement.follow(lambda label: session.heartbeat.relabel(label.fields))
+
+
+def _begin(torch: _Torch, group: Any, label: Label, earlier: Status, **more: object) -> Session:
+    _state.epoch += 1
+    counters = Counters(torch.recorders, torch.groups, channel, earlier)
+    _state.session, _state.left = Session(describe(group, _state.epoch) | label.fields | more, counters), None
+    _arm_exit()
+    _state.session.begin()
+    sigterm.mark_on_arrival()
+    return _state.session
+
+
+def _leave(failing: bool) -> None:
+    if _state.session and _state.left is None:
+        _state.left = _Left(time.time(), failing)
+        _state.session.end(_state.left.at, {})
+        _state.backends.update(_state.session.heartbeat.counters.backends)
+    if _state.agreement:
+        _state.agreement.stop()
 
 
 def _left_over(torch: _Torch) -> Status:
     """The recorders outlive a world, and keep its counters."""
-    if _state.epoch > 1:
+    if _state.epoch:
         with channel.guard("probe"):
             recorders = torch.recorders
             return recorders.status(_state.backends.union(filter(recorders.has, torch.groups.known_backends())))[0]
@@ -129,3 +162,5 @@ def _exit() -> None:
             _state.session.end(time.time(), failure)
         elif failure and _state.left.failing:  # `finally: destroy_process_group()` is when its peers lost it
             _state.session.end(_state.left.at, failure)
+        if _state.agreement:
+            _state.agreement.stop()
