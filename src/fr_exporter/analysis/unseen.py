@@ -14,6 +14,7 @@ _REASONS = {
     Gap.MISSING: "its dump is missing",
     Gap.OUT_OF_SCOPE: "out of this exporter's sight",
     Gap.UNREACHABLE: "no sidecar reports it",
+    Gap.UNLOGGED: "it is silent in the log, as is a rank that is stuck, or whose log is not here",
 }
 _LEFT_NO_DUMP = (
     "every other member waits, and it has no dump, which is how nccl2 leaves a rank that never called: "

@@ -25,6 +25,9 @@ def story(snapshot: Snapshot) -> Iterator[Line]:
         state = job.verdict.state
         name = job.name if job.name == job.label else f"{job.name} {job.label}"
         yield [(name, "bold"), (": ", ""), (state.value, _STATES[state]), (f": {summary(job)}", "")]
+        yield from ([(f"  {note}", "")] for note in job.world.notes)
+        if state is State.NO_DATA:
+            yield [(f"  {advice(job)}", "dim")]
         if state in (State.DESYNC, State.STALLED) and index < MAX_STORIES:
             yield from _details(job)
             yield []

@@ -1,7 +1,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fr_exporter import torch_settings
 from fr_exporter.recorder.names import Naming
@@ -33,6 +33,8 @@ class Settings:
     stall_after: float = 10.0
     naming: Naming = field(default_factory=Naming)
     limits: Limits = field(default_factory=Limits)
+    folders: Literal["auto", "join", "apart"] = "auto"  # whether folders of dumps are one world
+    world_size: int = 0  # for dumps and logs that do not state it
     max_jobs: int = 256
     decode_workers: int = 1
     rescan_seconds: float = 5.0

@@ -21,6 +21,8 @@ class HiddenWait(Enum):
     RECORDER_OFF = "recorder_off"
     STOOD_DOWN = "stood_down"
     ENDING = "ending"
+    UNLOGGED_GROUP = "unlogged_group"
+    UNRECORDED_FINISH = "unrecorded_finish"
 
 
 # `call` is the function of torch.distributed that the rank is in.
@@ -42,4 +44,6 @@ REASONS = {
     HiddenWait.RECORDER_OFF: "its recorder is off",
     HiddenWait.STOOD_DOWN: "its probe has stood down",
     HiddenWait.ENDING: "its process is ending",
+    HiddenWait.UNLOGGED_GROUP: "it is behind, but may be waiting in a group that the log does not show",
+    HiddenWait.UNRECORDED_FINISH: "it is behind, but torchcomms does not record whether its last call finished",
 }

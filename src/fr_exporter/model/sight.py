@@ -27,3 +27,4 @@ class Gap(Enum):
     MISSING = "missing"  # there should be a dump of every rank
     OUT_OF_SCOPE = "out_of_scope"  # the exporter is meant to see only its own pod
     UNREACHABLE = "unreachable"  # the exporter is meant to see the whole job
+    UNLOGGED = "unlogged"  # the log has no line of theirs, which is normal for a rank that did not time out

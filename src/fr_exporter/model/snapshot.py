@@ -15,7 +15,7 @@ class Job:
 
     name: str
     label: str  # the `world` label
-    source: str  # probe, dumps, control_plane or sidecars
+    source: str  # probe, dumps, logs, control_plane or sidecars
     world: World
     verdict: Verdict
     timings: Timings = field(default_factory=Timings)
@@ -30,7 +30,7 @@ class Job:
 
     @property
     def live(self) -> bool:
-        return self.source != "dumps"
+        return self.source not in ("dumps", "logs")
 
 
 @dataclass(frozen=True, slots=True)

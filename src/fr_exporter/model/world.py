@@ -15,6 +15,8 @@ class World:
     gap: Gap = Gap.MISSING
     set_aside: Mapping[int, str] = field(default_factory=dict)  # ranks out of sight for a reason of their own
     last_known: Mapping[int, Probe] = field(default_factory=dict)  # where ranks ran that have gone out of sight
+    sized: bool = True  # False where nothing states the size, so that `size` is only the least it can be
+    notes: tuple[str, ...] = ()  # sentences on how it was put together, and what else its files say
 
     def probe_of(self, number: int) -> Probe | None:
         return self.ranks[number].probe if number in self.ranks else self.last_known.get(number)

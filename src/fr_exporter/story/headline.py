@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import Cause, State
 from fr_exporter.story.cast import counted, fold, named
+from fr_exporter.story.next_step import next_step
 
 _URGENCY = (State.DESYNC, State.STALLED, State.NO_DATA, State.HEALTHY)
 _ADVICE = {
@@ -15,7 +16,12 @@ _ADVICE = {
     Cause.UNRESPONSIVE: "Take its stack from outside, with py-spy dump, and check its node for memory pressure.",
     Cause.DEAD: "Read the end of its log, and its node's kernel log for an out-of-memory kill.",
 }
-_SOURCES = {"probe": "live, from the probe", "dumps": "from dumps", "control_plane": "live, from the control plane"}
+_SOURCES = {
+    "probe": "live, from the probe",
+    "dumps": "from dumps",
+    "logs": "from the log",
+    "control_plane": "live, from the control plane",
+}
 
 
 def by_urgency(jobs: Iterable[Job]) -> list[Job]:
@@ -35,16 +41,12 @@ def advice(job: Job) -> str:
     verdict = job.verdict
     if verdict.culprits:
         return " ".join(_ADVICE[cause] for cause in list(dict.fromkeys(c.cause for c in verdict.culprits))[:2])
-    if verdict.state is State.STALLED and job.live and len(job.world.ranks) < job.world.size:
-        return f"This exporter sees only {named(list(job.world.ranks))}. The alert joins every pod's view."
-    if verdict.state is State.STALLED and not verdict.doubts:
-        return "No rank is seen to be missing. Look at the network between those that wait."
-    return ""
+    return next_step(job)
 
 
 def circumstances(job: Job) -> list[str]:
     world = job.world
-    seen = counted(world.size, "rank")
+    seen = ("" if world.sized else "at least ") + counted(world.size, "rank")
     if len(world.ranks) < world.size:
         seen = f"{len(world.ranks):,} of {seen} in sight" + (f" ({fold(list(world.ranks), 24)})" if world.ranks else "")
     facts = [seen, _SOURCES.get(job.source, job.source), *([f"attempt {job.attempt}"] if job.attempt else [])]

@@ -7,6 +7,7 @@ from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Culprit
 from fr_exporter.story.frames import library_call, own_frame
+from fr_exporter.story.headline import advice
 from fr_exporter.story.summary import summary
 
 
@@ -28,8 +29,11 @@ def _job(job: Job, snapshot: Snapshot) -> dict[str, Any]:
         "suspects": list(verdict.suspects),
         "waiting": list(verdict.waiting),
         "doubts": [{"ranks": list(doubt.ranks), "reason": doubt.reason} for doubt in verdict.doubts],
+        "next_step": advice(job),
+        "notes": list(job.world.notes),
         "source": job.source,
         "size": job.world.size,
+        "size_stated": job.world.sized,
         "ranks_in_sight": len(job.world.ranks),
         "partial_view": any(rank.partial for rank in job.world.ranks.values()),
     }
