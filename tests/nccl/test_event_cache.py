@@ -1,0 +1,57 @@
+"""The event cache's estimate against a count, in real jobs. With EVENT_TABLE=1 and -s it prints the docs' table."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.exporter import serve
+from tests.support.nogpu import LATEST, OLDER_BACKEND, machine
+from tests.support.rig import ROOT, program, wait_for
+
+SCRIPT = Path(__file__).with_name("counted_job.py")
+JOBS = [("ddp", 100, 0.02)]
+VERSIONS = [LATEST, OLDER_BACKEND]
+if os.environ.get("EVENT_TABLE"):
+    JOBS += [("ddp", 15, 0.5), ("fsdp", 100, 0.02), ("ahead", 2, 0.0), ("ring", 100, 0.02)]
+    VERSIONS.insert(1, "2.15.0")
+
+
+@pytest.fixture(scope="module", params=VERSIONS)
+def torch(request, tmp_path_factory):
+    variables = {"FR_EXPORTER_COUNT_EVENTS": 1}
+    if request.param != OLDER_BACKEND:
+        variables["LD_PRELOAD"] = library = tmp_path_factory.mktemp("count") / "pool_count.so"
+        source = ROOT / "tests/probe/works/pool_count.cpp"
+        subprocess.run([program("g++"), "-std=c++20", "-shared", "-fPIC", source, "-o", library], check=True)
+    with machine(request.param, variables=variables) as started:
+        yield started
+
+
+def figures(exporter, source):
+    """Rank 0's requests and misses."""
+    scrape = exporter.scrape()
+    requests, hits = (scrape.value(f"fr_event_cache_{n}_total", rank=0, source=source) for n in ("requests", "hits"))
+    return None if requests is None else [int(requests), int(requests - hits)]
+
+
+@pytest.mark.parametrize(("workload", "steps", "seconds"), JOBS)
+def test_the_estimate_is_near_the_count(torch, tmp_path, workload, steps, seconds):
+    flags = {"workload": workload, "steps": steps, "step_seconds": seconds}
+    with serve(tmp_path) as exporter, torch.job(tmp_path, ranks=2, script=SCRIPT, **flags) as job:
+        written = job.home / "count-0"
+        count = json.loads(job.wait_for(lambda: written.exists() and written.read_text(), "the steps"))
+        wait_for(lambda: len(exporter.scrape().select("fr_rank_state", state="idle")) == 2, "the ranks to rest")
+        job.finish()
+        if torch.version == OLDER_BACKEND:
+            count = wait_for(lambda: figures(exporter, "counted"), "the count")
+            assert "fr-exporter:" not in job.output()
+        else:
+            assert figures(exporter, "counted") is None
+            assert job.output().count("fr-exporter:") == job.output().count("CUDA events are not counted") == 1
+        requests, misses = figures(exporter, "estimated")
+    print(f"\n{torch.version} {flags}: counted {count}, estimated {[requests, misses]}")
+    assert workload == "ring" or requests == count[0]  # nccl2 records each member of a batch
+    assert count[1] / 3 <= misses <= count[1] * 3
