@@ -9,14 +9,14 @@ from fr_exporter.cli.checks import folders, probes, serving, variables
 from fr_exporter.cli.checks.finding import Finding, Level
 from fr_exporter.cli.flags import Parser
 from fr_exporter.cli.terminal import Line
-from fr_exporter.stats.layout import stats_directory
+from fr_exporter.stats.layout import dump_directories, stats_directory
 from fr_exporter.story.cast import counted
 
 _STYLES = {Level.OK: "green", Level.WARN: "bold yellow", Level.FAIL: "bold red"}
 
 
 def configure(parser: Parser) -> None:
-    parser.flag("--dump-dir", action="append", metavar="DIR", help="as given to serve")
+    parser.flag("--dump-dir", action="append", split=dump_directories, metavar="DIR", help="as given to serve")
     parser.flag("--stats-dir", metavar="DIR", help="as given to serve")
     parser.flag("--web.config.file", metavar="FILE", help="as given to serve")
     workers.add_flag(parser)

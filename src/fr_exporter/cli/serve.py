@@ -8,12 +8,12 @@ import time
 from dataclasses import replace
 
 from fr_exporter import __version__
-from fr_exporter.cli import logs, reading, workers
+from fr_exporter.cli import logs, reading, sidecars, workers
 from fr_exporter.cli.flags import Parser, UsageError, seconds
 from fr_exporter.feeds.settings import Root, Settings, pytorch_roots
 from fr_exporter.model.text import clean
 from fr_exporter.monitor.monitor import Monitor
-from fr_exporter.stats.layout import stats_directory
+from fr_exporter.stats.layout import dump_directories, stats_directory
 from fr_exporter.web.app import App
 from fr_exporter.web.config import ConfigError, ConfigFile
 from fr_exporter.web.server import Server
@@ -23,7 +23,11 @@ log = logging.getLogger(__name__)
 
 def configure(parser: Parser) -> None:
     parser.flag(
-        "--dump-dir", action="append", metavar="DIR", help="watch DIR and its subfolders; else where PyTorch writes"
+        "--dump-dir",
+        action="append",
+        split=dump_directories,
+        metavar="DIR",
+        help="watch DIR and its subfolders; else where PyTorch writes",
     )
     parser.flag("--stats-dir", metavar="DIR", help="where probes publish; else /dev/shm/fr-exporter-UID")
     parser.flag(
@@ -42,6 +46,7 @@ def configure(parser: Parser) -> None:
     parser.flag("--pod", metavar="NAME", default="", help="for fr_rank_info, in a sidecar")
     parser.flag("--node", metavar="NAME", default="", help="for fr_rank_info, in a sidecar")
     workers.add_flag(parser)
+    sidecars.add_flags(parser)
     reading.add_flags(parser)
     add_serving_flags(parser)
 
@@ -57,9 +62,11 @@ def main(args: argparse.Namespace) -> int:
     for folder in args.dump_dir:
         if os.path.exists(folder) and not os.path.isdir(folder):
             raise UsageError(f"--dump-dir {folder!r} is not a directory")
+    local = not args.sidecars  # a hub watches only the folders that it is given
+    stats_dir = args.stats_dir or (stats_directory() if local else "")
     settings = replace(
-        reading.settings_from(args, roots_from(args)),
-        stats_dir=os.path.abspath(args.stats_dir or stats_directory()),
+        reading.settings_from(args, roots_from(args) if local or args.dump_dir else ()),
+        stats_dir=os.path.abspath(stats_dir) if stats_dir else None,
         workers=workers.workers_from(args),
         local_ranks_only=args.local_ranks_only,
         rescan_seconds=args.rescan,
@@ -83,7 +90,7 @@ def serve(settings: Settings, args: argparse.Namespace, linger: float = 0.0) -> 
         config = ConfigFile(args.web_config_file) if args.web_config_file else None
     except ConfigError as error:
         raise UsageError(f"--web.config.file {args.web_config_file!r}: {error}") from None
-    monitor = Monitor(settings)
+    monitor = Monitor(settings, sidecars.feeds_from(args, settings))
     try:
         server = Server(App(monitor, metrics_only=args.web_metrics_only), host, port, config)
     except (OSError, UnicodeError) as error:

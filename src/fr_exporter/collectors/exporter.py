@@ -9,7 +9,7 @@ import psutil
 
 from fr_exporter import __version__
 from fr_exporter.collectors.metric import JOB, WORLD, Metric, Sample
-from fr_exporter.model.snapshot import Snapshot
+from fr_exporter.model.snapshot import Job, Snapshot
 
 BUILD = Metric("fr_exporter_build_info", "gauge", ("version", "python"), "1.")
 SERVES = Metric("fr_exporter_training_job_info", "gauge", JOB, "1; present where the exporter serves one named job.")
@@ -20,6 +20,12 @@ UNREADABLE = Metric("fr_exporter_unreadable_files", "gauge", (), "Files, folders
 INPUTS = Metric(
     "fr_exporter_readable_inputs", "gauge", ("kind",), "Dump directories, stats directories and workers that answer."
 )
+FEED_AGE = Metric("fr_exporter_feed_age_seconds", "gauge", ("feed",), "Time since the feed last read its input.")
+UNJUDGED = Metric(
+    "fr_exporter_unjudged_worlds", "gauge", (), "Worlds with no verdict through a fault of the exporter's."
+)
+SIDECARS = Metric("fr_exporter_sidecars", "gauge", ("state",), "A hub's sidecars that are `answering` or `failing`.")
+DISCOVERY = Metric("fr_exporter_discovery_success", "gauge", ("source",), "Whether a hub's source of sidecars answers.")
 MISSED = Metric(
     "fr_exporter_entries_missed_total",
     "counter",
@@ -35,7 +41,7 @@ def collect(snapshot: Snapshot) -> Iterator[Sample]:
     yield BUILD((__version__, platform.python_version()), 1)
     if snapshot.training_job:
         yield SERVES((snapshot.training_job,), 1)
-    for source in ("probe", "dumps", "control_plane"):
+    for source in ("probe", "dumps", "control_plane", "sidecars"):
         yield RANKS((source,), sum(len(job.world.ranks) for job in snapshot.jobs if job.source == source))
     yield READ((), snapshot.files_read)
     for reason, count in sorted(snapshot.files_refused.items()):
@@ -46,9 +52,13 @@ def collect(snapshot: Snapshot) -> Iterator[Sample]:
         readable[place.kind] += place.readable
     for kind, count in readable.items():
         yield INPUTS((kind,), count)
-    for job in snapshot.jobs:
-        if job.timings.compared:
-            yield MISSED((job.name, job.label), job.timings.missed)
+    for feed, polled_at in snapshot.polled_at.items():
+        yield FEED_AGE((feed,), max(snapshot.taken_at - polled_at, 0.0))
+    yield UNJUDGED((), snapshot.unjudged)
+    if sources := [place for place in snapshot.watched if place.kind == "discovery"]:
+        yield from (DISCOVERY((source.path,), source.readable) for source in sources)
+        yield SIDECARS(("answering",), readable["sidecar"])
+        yield SIDECARS(("failing",), sum(place.kind == "sidecar" for place in snapshot.watched) - readable["sidecar"])
 
     process = psutil.Process()
     cpu, memory = sum(process.cpu_times()[:4]), process.memory_info().rss
@@ -59,6 +69,11 @@ def collect(snapshot: Snapshot) -> Iterator[Sample]:
     yield CPU((), cpu)
     yield MEMORY((), memory)
     yield DESCRIPTORS((), process.num_fds())
+
+
+def collect_job(job: Job) -> Iterator[Sample]:
+    if job.timings.compared:
+        yield MISSED((job.name, job.label), job.timings.missed)
 
 
 def _children() -> list[int]:

@@ -49,9 +49,10 @@ def _lines(
     names = sorted(metric.labels)
     in_order = itemgetter(*map(metric.labels.index, names))
     template = metric.name + "{" + ",".join(f'{name}="%s"' for name in names) + "} %s\n"
-    for _, labels, value in own:
-        if "" in labels:
-            pairs = ",".join(f'{n}="{escape(text)}"' for n, text in zip(names, in_order(labels), strict=True) if text)
+    for _, labels, value, extra in own:
+        if extra or "" in labels:
+            named = sorted((*zip(metric.labels, labels, strict=True), *extra))
+            pairs = ",".join(f'{name}="{escape(text)}"' for name, text in named if text)
             yield f"{metric.name}{{{pairs}}} {number(value)}\n"
         else:
             yield template % (*map(escape, in_order(labels)), number(value))

@@ -70,6 +70,8 @@ _FINISHED_ROWS = 256
 
 def collect_job(job: Job) -> Iterator[Sample]:
     yield from _summaries(job)
+    if job.relayed:
+        return
     still = [rank for n, rank in job.world.ranks.items() if job.verdict.activity[n] is not Activity.RUNNING]
     shared = {label for label in job.world.groups if still and _reaches_out(job, label)}
     if shared:  # whether a silent rank still waits depends on its groups in sight too

@@ -25,3 +25,4 @@ class Sample(NamedTuple):
     metric: Metric
     labels: tuple[str, ...]  # an empty value leaves its label out
     value: float | Histogram
+    extra: tuple[tuple[str, str], ...] = ()  # labels beyond the declared ones

@@ -36,6 +36,9 @@ GROUP_SIZE = Metric(
 
 
 def collect_job(job: Job) -> Iterator[Sample]:
+    if job.relayed:
+        yield from (LAG_SECONDS((job.name, job.label, str(n)), lag) for n, lag in job.verdict.lag_seconds.items())
+        return
     furthest: dict[str, int] = defaultdict(int)
     for rank in job.world.ranks.values():
         for label, position in rank.positions.items():

@@ -48,7 +48,7 @@ PROBE_CPU = Metric("fr_probe_cpu_seconds_total", "counter", WORLD, "CPU time of 
 
 
 def collect(snapshot: Snapshot) -> Iterator[Sample]:
-    for job in snapshot.jobs:
+    for job in (job for job in snapshot.jobs if not job.relayed):
         for number, rank in job.world.ranks.items():
             probe = rank.probe or Probe()
             local_rank = "" if probe.local_rank is None else str(probe.local_rank)
@@ -60,7 +60,7 @@ def collect(snapshot: Snapshot) -> Iterator[Sample]:
 
 def collect_job(job: Job) -> Iterator[Sample]:
     world = (job.name, job.label)
-    for number, rank in job.world.ranks.items():
+    for number, rank in () if job.relayed else job.world.ranks.items():
         who = (*world, str(number))
         yield STATE((*who, job.verdict.activity[number].value), 1)
         if math.isfinite(rank.idle_seconds):

@@ -17,6 +17,7 @@ from fr_exporter.collectors import (
     drops,
     event_cache,
     exporter,
+    findings,
     joins,
     planner,
     positions,
@@ -32,7 +33,20 @@ from fr_exporter.model.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
-COLLECTORS = (verdict, positions, waits, joins, ranks, timings, event_cache, weight_sync, planner, drops, exporter)
+COLLECTORS = (
+    verdict,
+    findings,
+    positions,
+    waits,
+    joins,
+    ranks,
+    timings,
+    event_cache,
+    weight_sync,
+    planner,
+    drops,
+    exporter,
+)
 SUCCESS = Metric("fr_exporter_collector_success", "gauge", ("collector",), "Whether the collector ran without a fault.")
 DURATION = Metric("fr_exporter_collector_duration_seconds", "gauge", ("collector",), "How long the collector took.")
 
@@ -62,14 +76,17 @@ def _run(module: ModuleType, snapshot: Snapshot) -> Iterator[Sample]:
         yield from module.collect(snapshot)
     if hasattr(module, "collect_job"):
         for job in snapshot.jobs:
-            yield from module.collect_job(job)
+            own = module.collect_job(job)
+            # A hub speaks for jobs of other namespaces than its own, and rules must tell its word from a sidecar's.
+            extra = (("namespace", job.namespace), ("scope", "job"))
+            yield from (sample._replace(extra=extra) for sample in own) if job.relayed else own
 
 
 def family(metric: Metric, own: list[Sample]) -> Family:
     """Fresh on every scrape, so what is gone disappears."""
     result = Family(metric.name.removesuffix("_total"), metric.help, metric.kind)
-    for _, values, value in own:
-        labels = {name: text for name, text in zip(metric.labels, values, strict=True) if text}
+    for _, values, value, extra in own:
+        labels = {name: text for name, text in (*zip(metric.labels, values, strict=True), *extra) if text}
         if isinstance(value, Histogram):
             result.samples += _histogram(metric.name, labels, value)
         else:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fr_exporter.collectors.metric import RANK, WORLD, Metric, Sample
+from fr_exporter.model.sight import Gap
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import State
 
@@ -13,7 +14,10 @@ STATE = Metric(
 CULPRIT = Metric("fr_rank_culprit", "gauge", (*RANK, "cause"), "1; present only for culprits.")
 SUSPECTS = Metric("fr_world_suspects", "gauge", WORLD, "Ranks that cannot be ruled out, in sight or not.")
 SUSPECT = Metric(
-    "fr_rank_suspect", "gauge", RANK, "1; present only for suspects, and for at most 64 whose dump is missing."
+    "fr_rank_suspect",
+    "gauge",
+    RANK,
+    "1; present only for suspects, and for at most 64 that should be in sight and are not.",
 )
 MISMATCH = Metric(
     "fr_collective_mismatch_sequence",
@@ -21,7 +25,9 @@ MISMATCH = Metric(
     (*WORLD, "group", "blocking"),
     "The first collective at which members in sight called different things. `blocking` is false if all finished it.",
 )
-INFO = Metric("fr_world_info", "gauge", (*WORLD, "source", "attempt"), "1. `source` is probe, dumps or control_plane.")
+INFO = Metric(
+    "fr_world_info", "gauge", (*WORLD, "source", "attempt"), "1. `source` is probe, dumps, control_plane or sidecars."
+)
 SIZE = Metric("fr_world_size", "gauge", WORLD, "Ranks in the world, in sight or not.")
 STARTED = Metric("fr_world_start_timestamp_seconds", "gauge", WORLD, "When the first rank in sight joined the world.")
 SEEN = Metric(
@@ -51,7 +57,7 @@ def collect_job(job: Job) -> Iterator[Sample]:
     suspects = verdict.suspects
     yield SUSPECTS(world, len(suspects))
     for number in [n for n in suspects if n in ranks] + [n for n in suspects if n not in ranks][
-        : 0 if job.live else _UNSEEN_SUSPECTS
+        : 0 if job.world.gap is Gap.OUT_OF_SCOPE else _UNSEEN_SUSPECTS
     ]:
         yield SUSPECT((*world, str(number)), 1)
     for mismatch in verdict.mismatches:

@@ -35,7 +35,7 @@ REMAINING = Metric(
 
 
 def collect_job(job: Job) -> Iterator[Sample]:
-    for number, rank in job.world.ranks.items():
+    for number, rank in () if job.relayed else job.world.ranks.items():
         if job.verdict.activity[number] is not Activity.WAITING:
             continue
         who = (job.name, job.label, str(number))

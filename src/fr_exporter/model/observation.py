@@ -18,6 +18,7 @@ class Observation:
     folder: str = ""  # of its dumps
     written: Mapping[str, float] = field(default_factory=dict)  # its dumps' paths and times
     samples: int = 0  # rises when a new set of traces has arrived whole, and can be counted into the timings
+    sampled: World | None = None  # that set, where `world` does not hold it
 
     @property
     def key(self) -> tuple[str, str, str]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from fr_exporter.model.observation import Observation
 from fr_exporter.model.records import Records
 from fr_exporter.model.timings import Timings
 from fr_exporter.model.verdict import Verdict
@@ -32,6 +33,11 @@ class Job:
     def live(self) -> bool:
         return self.source not in ("dumps", "logs")
 
+    @property
+    def relayed(self) -> bool:
+        """Its sidecars export what there is to say of each rank, and a hub adds only what needs the whole job."""
+        return self.source == "sidecars"
+
 
 @dataclass(frozen=True, slots=True)
 class Unreadable:
@@ -51,6 +57,7 @@ class Watched:
 class Snapshot:
     taken_at: float = 0.0
     jobs: tuple[Job, ...] = ()
+    observations: tuple[Observation, ...] = ()  # of the ranks that this exporter watches itself, for a hub
     records: Mapping[str, Records] = field(default_factory=dict)  # by training job
     unreadable: tuple[Unreadable, ...] = ()
     watched: tuple[Watched, ...] = ()

@@ -8,6 +8,7 @@ from fr_exporter.analysis.timings import accumulate
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import Rank
+from fr_exporter.model.sight import Gap
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.timings import Timings
 from fr_exporter.model.verdict import Activity, State, Verdict
@@ -34,6 +35,7 @@ class Case:
         self._timings = Timings()
         self._hang: Ruling | None = None
         self._hung_at = 0.0  # when its culprits were last seen stuck, with no rank fallen
+        self._eased_at: float | None = None  # when they were first seen not to be
         self.fault = ""  # of the exporter's own, in the last update
 
     def update(self, seen: Observation) -> Job:
@@ -47,7 +49,7 @@ class Case:
             unchanged = job and before and seen.world is before.world and not self.fault
             ruling = Ruling(job.world, job.verdict) if job and unchanged else self._rule(seen.world)
             if seen.samples != (before.samples if before else 0):
-                self._timings = accumulate(seen.world, self._timings)
+                self._timings = accumulate(seen.sampled or seen.world, self._timings)
             self.fault = ""
         except Exception as error:
             if repr(error) != self.fault:
@@ -69,6 +71,8 @@ class Case:
         return job
 
     def _rule(self, world: World) -> Ruling:
+        if world.gap is Gap.UNREACHABLE and not world.ranks:
+            return blind(world, next(iter(world.set_aside.values()), "no sidecar reports it"))
         fell_at = first_fall(world)
         world = world if fell_at is None else with_ends_settled(world, fell_at)
         ruling = Ruling(world, judge(world, self._stall_after))
@@ -81,10 +85,13 @@ class Case:
         """Peers can catch their timeouts and wait no longer. The hang is not over while its culprit is still stuck."""
         hang = self._hang
         if ruling.verdict.culprits:
-            self._hang, self._hung_at = ruling, now
+            self._hang, self._hung_at, self._eased_at = ruling, now, None
         elif hang and now - self._hung_at < self._stall_after and _still_stuck(hang.verdict, ruling):
             self._hung_at = now
             return _held(hang, ruling)
+        elif hang:
+            self._eased_at = self._eased_at or now
+            self._hang = None if _resumed(hang.verdict, ruling, self._eased_at) else hang
         return ruling
 
     def _after_a_fall(self, ruling: Ruling, fell_at: float, now: float) -> Ruling:
@@ -130,6 +137,18 @@ def _still_stuck(hang: Verdict, current: Ruling) -> bool:
     return all(
         hang.activity[c.rank] in _STUCK and current.verdict.activity.get(c.rank) in _STUCK for c in hang.culprits
     )
+
+
+def _resumed(hang: Verdict, current: Ruling, eased_at: float) -> bool:
+    """A wait that times out looks like one step of progress, so a culprit that waited must take a later one too."""
+    for culprit in hang.culprits:
+        rank, runs = (
+            current.world.ranks.get(culprit.rank),
+            current.verdict.activity.get(culprit.rank) is Activity.RUNNING,
+        )
+        if rank and runs and (hang.activity[culprit.rank] in _STUCK or rank.seen_at - rank.idle_seconds > eased_at + 1):
+            return True
+    return False
 
 
 def _runs(rank: Rank, within: float) -> bool:

@@ -21,6 +21,7 @@ def snapshot_of(feeds: Sequence[Judged], settings: Settings, now: float) -> Snap
     return Snapshot(
         taken_at=now,
         jobs=tuple(sorted(_one_job_a_world(feeds), key=lambda job: job.key)),
+        observations=tuple(s for view in views for s in view.observations if s.source in ("probe", "control_plane")),
         records={name: records for view in views for name, records in view.records.items()},
         unreadable=tuple(file for view in views for file in view.unreadable),
         watched=tuple(place for view in views for place in view.watched),
@@ -38,8 +39,8 @@ def _one_job_a_world(feeds: Sequence[Judged]) -> Iterable[Job]:
     """The dumps that a live world writes as it dies are that world, not a second one. They speak for it only where
     they name a culprit and its probes could not. A hub that also watches its own host sees those worlds whole."""
     seen = [pair for feed in feeds for pair in zip(feed.jobs, feed.view.observations, strict=True)]
-    whole = {job.key[:2] for job, _ in seen if job.source == "sidecars"}
-    jobs = {job.key: job for job, _ in seen if job.source == "sidecars" or (job.live and job.key[:2] not in whole)}
+    whole = {job.key[:2] for job, _ in seen if job.relayed}
+    jobs = {job.key: job for job, _ in seen if job.relayed or (job.live and job.key[:2] not in whole)}
     live = sorted((job for job in jobs.values() if job.started_at), key=lambda job: -(job.started_at or 0.0))
     for job, written in ((job, observation.written) for job, observation in seen if not job.live):
         owner = next((other for other in live if other.label == job.label or _wrote(other, written)), None)

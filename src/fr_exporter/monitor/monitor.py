@@ -25,10 +25,10 @@ _TICK_SECONDS = 1.0
 
 class Monitor:
     def __init__(self, settings: Settings, feeds: Sequence[Feed] = (), stale_after: float = STALE_SECONDS) -> None:
-        """Without `feeds`, it makes those that the settings ask for."""
+        """`feeds` are followed beside those that the settings ask for."""
         self._settings, self._stale_after = settings, stale_after
         self._pool = Pool(settings.limits)
-        self._feeds = feeds or self._make_feeds()
+        self._feeds = [*self._make_feeds(), *feeds]
         self._judged: dict[str, Judged] = {}
         self._polled = dict.fromkeys((feed.name for feed in self._feeds), time.monotonic())
         self._threads = [threading.Thread(target=self._follow, args=(feed,), daemon=True) for feed in self._feeds]

@@ -17,6 +17,7 @@ _ADVICE = {
     Cause.DEAD: "Read the end of its log, and its node's kernel log for an out-of-memory kill.",
 }
 _SOURCES = {
+    "sidecars": "live, from its sidecars",
     "probe": "live, from the probe",
     "dumps": "from dumps",
     "logs": "from the log",
@@ -50,6 +51,8 @@ def circumstances(job: Job) -> list[str]:
     if len(world.ranks) < world.size:
         seen = f"{len(world.ranks):,} of {seen} in sight" + (f" ({fold(list(world.ranks), 24)})" if world.ranks else "")
     facts = [seen, _SOURCES.get(job.source, job.source), *([f"attempt {job.attempt}"] if job.attempt else [])]
+    if job.namespace:
+        facts.insert(0, f"namespace {job.namespace}")
     if any(rank.partial for rank in world.ranks.values()):
         facts.append("partial view: collectives in CUDA graphs are not recorded")
     return facts

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from fr_exporter.model.rank import Probe
 from fr_exporter.model.records import Records
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import Activity, Cause, Culprit, State
@@ -28,8 +29,7 @@ def name_ranks(ranks: Sequence[int], limit: int = 60) -> str:
 
 def accusation(job: Job, culprit: Culprit) -> str:
     rank = job.world.ranks[culprit.rank]
-    where = f" on {rank.probe.host}" if rank.probe and rank.probe.host else ""
-    text = f"rank {culprit.rank}{where} {culprit.evidence}"
+    text = f"rank {culprit.rank}{_place(rank.probe)} {culprit.evidence}"
     outside = rank.probe.outside if rank.probe else None
     if culprit.cause is not Cause.DEAD and (frame := own_frame(rank.stack)):
         if outside and outside.frames and not outside.of_worker:
@@ -44,8 +44,27 @@ def accusation(job: Job, culprit: Culprit) -> str:
     return text + from_outside(outside)
 
 
+def _place(probe: Probe | None) -> str:
+    if probe is None:
+        return ""
+    return (probe.pod and f" in pod {probe.pod}") + ((node := probe.node or probe.host) and f" on {node}")
+
+
+def _vanished_node(job: Job) -> str:
+    """The node that has all the suspects, none of them in sight, where every rank in sight waits."""
+    world, verdict = job.world, job.verdict
+    if verdict.culprits or len(verdict.waiting) < len(world.ranks) or not world.ranks:
+        return ""
+    nodes = {probe and (probe.node or probe.host) for probe in map(world.last_known.get, verdict.suspects)}
+    living = {rank.probe.node or rank.probe.host for rank in world.ranks.values() if rank.probe}
+    return (nodes.pop() or "") if len(nodes) == 1 and nodes.isdisjoint(living) else ""
+
+
 def summary(job: Job, records: Records | None = None) -> str:
     verdict = job.verdict
+    if node := _vanished_node(job):
+        ranks, why = name_ranks(verdict.suspects), verdict.doubts[0].reason
+        return f"node {node} has vanished with {ranks}, and all other ranks wait for it alone: {why}"
     parts = [accusation(job, culprit) for culprit in verdict.culprits[:_SHOWN]]
     if len(verdict.culprits) > _SHOWN:
         parts.append(f"there is evidence against {name_ranks([c.rank for c in verdict.culprits[_SHOWN:]])} too")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fr_exporter.model.rank import Rank
+from fr_exporter.model.rank import Probe, Rank
 from fr_exporter.model.trace import EntryState
 from fr_exporter.story.cast import Cast, Role, fold, named
 from fr_exporter.story.summary import duration
@@ -62,19 +62,35 @@ def _members(cast: Cast, ranks: list[Rank]) -> Table:
             duration(rank.idle_seconds) if 1 <= rank.idle_seconds < math.inf else "",
             duration(lag) if lag and lag >= 1 else "",
             f"{delay:.2f} s" if delay else "",
-            probe.host if probe else "",
-            probe.gpu_uuid if probe else "",
+            *_place(probe),
             ", ".join(group.label for group in rank.groups[:16]) + (", …" if len(rank.groups) > 16 else ""),
         )
         return Row(cells, role)
 
     aside = [
-        Row((str(number), "no data", reason, *[""] * 6), cast.role(number))
+        Row((str(number), "no data", reason, "", "", "", *_place(cast.world.probe_of(number)), ""), cast.role(number))
         for number, reason in list(cast.world.set_aside.items())[: MAX_ROWS // 8]
     ]
-    columns = ("rank", "part", "state", "still for", "awaited for", "delay caused", "host", "GPU", "member of")
+    columns = (
+        "rank",
+        "part",
+        "state",
+        "still for",
+        "awaited for",
+        "delay caused",
+        "pod",
+        "node",
+        "host",
+        "GPU",
+        "member of",
+    )
     rows = sorted([*map(row, ranks), *aside], key=lambda row: (row.cells[0] != str(cast.focus), row.role))
     return table("Members", columns, rows, len(cast.world.ranks) + len(cast.world.set_aside))
+
+
+def _place(probe: Probe | None) -> tuple[str, ...]:
+    probe = probe or Probe()
+    return probe.pod, probe.node, "" if probe.host in (probe.pod, probe.node) else probe.host, probe.gpu_uuid
 
 
 def _groups(cast: Cast, ranks: list[Rank]) -> Table:

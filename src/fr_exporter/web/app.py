@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import time
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import NamedTuple, Protocol
@@ -13,6 +14,7 @@ from fr_exporter.model.snapshot import Snapshot
 from fr_exporter.web.report import report
 
 PROBES = ("/healthz", "/readyz")
+SCRAPED = ("/metrics", "/api/v1/view")  # by programs, every few seconds
 
 
 class Source(Protocol):
@@ -48,7 +50,12 @@ class App:
             "/readyz": lambda _: _check(source.ready, "still reading the inputs for the first time"),
         }
         if not metrics_only:
-            self._routes |= {"/": self._page, "/api/v1/jobs": self._jobs, "/runbook": _runbook}
+            self._routes |= {
+                "/": self._page,
+                "/api/v1/jobs": self._jobs,
+                "/api/v1/view": self._view,
+                "/runbook": _runbook,
+            }
 
     def respond(self, request: Request) -> Response:
         route = self._routes.get(request.path)
@@ -71,6 +78,14 @@ class App:
 
         page = served_page(self._source.snapshot, Query.parse(request.query), ready=self._source.ready)
         return Response(page.encode(errors="replace"), "text/html; charset=utf-8")
+
+    def _view(self, request: Request) -> Response:
+        from fr_exporter.feeds.sidecars.answer import answer
+
+        observations = self._source.snapshot.observations
+        if not (observations or self._source.ready):  # an empty list would say that the ranks have gone
+            return _check(False, "still reading the inputs for the first time")
+        return Response(answer(observations, request.query, time.time()), "application/vnd.msgpack")
 
     def _jobs(self, _: Request) -> Response:
         return Response(json.dumps(report(self._source.snapshot)).encode(), "application/json")

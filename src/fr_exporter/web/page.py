@@ -26,19 +26,26 @@ class Query(NamedTuple):
     training_job: str = ""
     world: str = ""
     rank: int | None = None
+    namespace: str = ""
+
+    def matches(self, job: Job) -> bool:
+        """Prometheus gives every job a namespace, also where the exporter knows of none."""
+        in_namespace = not job.namespace or self.namespace in ("", job.namespace)
+        return in_namespace and self.training_job in ("", job.name) and self.world in ("", job.label)
 
     @classmethod
     def parse(cls, text: str) -> "Query":
         values = {name: found[0] for name, found in parse_qs(text).items()}
         rank = values.get("rank", "").strip()
         number = int(rank) if rank.isdecimal() and len(rank) < 10 else None
-        return cls(clean(values.get("training_job", "")), clean(values.get("world", "")), number)
+        name, world, namespace = (clean(values.get(key, "")) for key in ("training_job", "world", "namespace"))
+        return cls(name, world, number, namespace)
 
 
 def served_page(snapshot: Snapshot, query: Query, *, ready: bool = True) -> str:
     """Every job's state, and the story of the one asked for, or else of the most urgent."""
     jobs = headline.by_urgency(snapshot.jobs)
-    matching = [job for job in jobs if query.training_job in ("", job.name) and query.world in ("", job.label)]
+    matching = [job for job in jobs if query.matches(job)]
     found = matching or (query.training_job in snapshot.records and not query.world)
     lost = "" if found else f"{query.training_job} {query.world}".strip()
     return _render(snapshot, matching[:1], query.rank, served=True, lost=lost, ready=ready)
@@ -97,7 +104,12 @@ def _template() -> jinja2.Template:
         "counted": cast.counted,
         "fold": cast.fold,
         "named": cast.named,
-        "link": lambda job: "?" + urlencode({"training_job": job.name, "world": job.label}),
+        "link": lambda job: (
+            "?"
+            + urlencode(
+                {"training_job": job.name, "world": job.label} | ({"namespace": job.namespace} if job.namespace else {})
+            )
+        ),
         "utc": lambda at: time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(at)),
     }
     return environment.get_template("page.html")

@@ -23,6 +23,7 @@ def _job(job: Job, snapshot: Snapshot) -> dict[str, Any]:
     return {
         "name": job.name,
         "world": job.label,
+        "namespace": job.namespace or None,
         "state": verdict.state.value,
         "summary": summary(job, snapshot.records.get(job.name)),
         "culprits": [_culprit(job, culprit) for culprit in verdict.culprits],
@@ -49,6 +50,8 @@ def _culprit(job: Job, culprit: Culprit) -> dict[str, Any]:
         "group": culprit.group,
         "sequence": culprit.sequence,
         "host": (rank.probe.host or None) if rank.probe else None,
+        "pod": (rank.probe.pod or None) if rank.probe else None,
+        "node": (rank.probe.node or None) if rank.probe else None,
         "now_in": _frame(own_frame(rank.stack)),
         "library_call": call and {"what": call.what, "frame": _frame(call.frame)},
         "last_call": _frame(own_frame(rank.last_call)),

@@ -18,7 +18,7 @@ from tornado.httputil import HTTPHeaders, HTTPServerRequest, ResponseStartLine
 from tornado.iostream import IOStream
 from tornado.netutil import bind_sockets
 
-from fr_exporter.web.app import PROBES, App, Request, Response
+from fr_exporter.web.app import PROBES, SCRAPED, App, Request, Response
 from fr_exporter.web.config import Access, ConfigFile
 
 log = logging.getLogger(__name__)
@@ -185,6 +185,6 @@ class Server:
         users, header = self._access.users, request.headers.get("Authorization", "")
         if users and not users.remembers(header) and not await in_lane(self._passwords, users.accepts, header):
             return _REFUSAL
-        lane = self._scrapes if request.path == "/metrics" else self._pages
+        lane = self._scrapes if request.path in SCRAPED else self._pages
         response: Response | None = await in_lane(lane, self._app.respond, asked)
         return response or _FAILURE

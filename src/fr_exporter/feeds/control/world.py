@@ -29,7 +29,7 @@ class PolledWorld:
         world = assemble(dumps, silent)
         set_aside = {number: silent.get(number, why) for number, why in world.set_aside.items()}
         world = replace(world, gap=Gap.OUT_OF_SCOPE, set_aside=set_aside)
-        return world if all(group.on_device for group in world.groups.values()) else self._allow_for_receives(world)
+        return world if all(dump.recorder.records_transfers for dump in dumps) else self._allow_for_receives(world)
 
     def _rank(self, sighting: Sighting, clock_zero: float) -> Rank:
         rank, (frames, hidden_wait) = sighting.dump.rank, sighting.whereabouts

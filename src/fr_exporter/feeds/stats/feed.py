@@ -116,8 +116,11 @@ class LiveFeed:
         for tracked in sorted(usable, key=_started):
             if identity := tracked.identity:
                 members = worlds[self._job(tracked), identity.world]
-                if identity.rank in members:
-                    superseded += members.values()
+                if earlier := members.get(identity.rank):
+                    if earlier.gone_since is None and earlier.end is None:  # a living world stays in sight
+                        worlds[self._job(tracked), f"{identity.world}-{earlier.process.pid}"] = dict(members)
+                    else:
+                        superseded += members.values()
                     members.clear()
                 members[identity.rank] = tracked
         return {key: list(members.values()) for key, members in worlds.items()}, superseded

@@ -1,0 +1,113 @@
+"""The sidecars given by --sidecars. All are asked in one burst, so that their ranks are seen at nearly one moment."""
+
+import asyncio
+import gc
+import logging
+import resource
+import time
+from collections import Counter
+from collections.abc import Iterable
+
+import aiohttp
+
+from fr_exporter.feeds.feed import View
+from fr_exporter.feeds.settings import Settings
+from fr_exporter.feeds.sidecars.client import TIMEOUT_SECONDS, fetch, open_session
+from fr_exporter.feeds.sidecars.hub import Hub
+from fr_exporter.feeds.sidecars.link import Link
+from fr_exporter.feeds.sidecars.roster import Roster
+from fr_exporter.model.snapshot import Unreadable, Watched
+from fr_exporter.model.text import clean
+from fr_exporter.recorder.refusal import Refused
+
+log = logging.getLogger(__name__)
+
+_SHORTEST_PERIOD = 1.0
+_SHARE_OF_A_CORE, _SHARE_IN_TROUBLE = 0.35, 0.9  # a large hub polls less often, to stay within these
+_LONGEST_REST = 10.0
+_PATIENCE_SECONDS = 0.5  # with no answer arriving, before a poll goes on without the rest
+_REQUESTS_AT_ONCE = 64
+
+
+class SidecarFeed:
+    name = "sidecars"
+
+    def __init__(self, settings: Settings, roster: Roster) -> None:
+        self._settings, self._roster = settings, roster
+        self._hub = Hub(settings.stall_after, settings.keep_ended_seconds)
+        self._loop = asyncio.new_event_loop()
+        self._session: aiohttp.ClientSession | None = None
+        self._asking: dict[Link, asyncio.Task[None]] = {}
+        self._refused: Counter[str] = Counter()
+        self._began = (time.monotonic(), 0.0)  # the last poll, on the clock and in this thread's CPU time
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # a connection to each sidecar
+        gc.set_threshold(100_000)  # or each poll of a large job would have the collector walk all its ranks
+        roster.start()
+
+    def poll(self) -> View | None:
+        if not self._roster.complete:
+            return None
+        self._began, hub, began = (time.monotonic(), time.thread_time()), self._hub, time.time()
+        hub.list_targets(self._roster.targets())
+        self._loop.run_until_complete(self._ask(hub.links.values()))
+        if lacking := hub.gather(began, TIMEOUT_SECONDS):
+            self._loop.run_until_complete(self._ask(lacking))
+            hub.gather(began, TIMEOUT_SECONDS)
+        observations = sorted(hub.observations(began), key=lambda seen: -(seen.started_at or 0.0))
+        problems = [Unreadable(clean(name, 512), "io_error", why) for name, why in self._roster.problems.copy().items()]
+        if len(observations) > (most := self._settings.max_jobs):
+            problems.append(Unreadable(self.name, "limit", f"have more worlds than the limit of {most} (--max-jobs)"))
+        failing = ((address, link.problem) for address, link in hub.links.items() if link.problem)
+        sources = ((source.name, source.name not in self._roster.problems) for source in self._roster.sources)
+        return View(
+            observations=tuple(observations[:most]),
+            unreadable=(*problems, *(Unreadable(at, why.reason, f"the sidecar {why.detail}") for at, why in failing)),
+            watched=(
+                *(Watched("discovery", clean(name, 512), works) for name, works in sources),
+                *(Watched("sidecar", address, not link.problem) for address, link in hub.links.items()),
+            ),
+            files_refused=dict(self._refused),
+        )
+
+    def wait(self) -> None:
+        """The time that it is held to includes the verdicts, which the monitor gives on this thread."""
+        spent, cost = time.monotonic() - self._began[0], time.thread_time() - self._began[1]
+        period = max(cost / (_SHARE_IN_TROUBLE if self._hub.troubled else _SHARE_OF_A_CORE), _SHORTEST_PERIOD)
+        self._loop.run_until_complete(asyncio.sleep(min(max(period - spent, 0.05), _LONGEST_REST)))
+
+    def close(self) -> None:
+        self._roster.stop()
+        if self._session and not self._loop.is_running():
+            for task in self._asking.values():
+                task.cancel()
+            self._loop.run_until_complete(self._session.close())
+
+    async def _ask(self, links: Iterable[Link]) -> None:
+        """A slow sidecar's request runs on after the poll, and its answer counts in the next."""
+        self._session = self._session or open_session()
+        expected = set()
+        for index, link in enumerate(link for link in links if link not in self._asking):
+            self._asking[link] = task = asyncio.create_task(self._ask_one(self._session, link))
+            if not link.problem:
+                expected.add(task)
+            if index % _REQUESTS_AT_ONCE == 0:
+                await asyncio.sleep(0)
+        while expected:
+            done, expected = await asyncio.wait(expected, timeout=_PATIENCE_SECONDS)
+            if not done:
+                return
+
+    async def _ask_one(self, session: aiohttp.ClientSession, link: Link) -> None:
+        try:
+            asked_at = time.time()
+            body = await fetch(session, self._roster.access, link.target.address, self._hub.query(link))
+            link.take(body, asked_at, time.time())
+        except Refused as refusal:
+            if link.problem is None:
+                self._refused[refusal.reason] += 1
+                fields = {"sidecar": link.target.address, "reason": refusal.reason, "detail": refusal.detail}
+                log.warning("cannot poll a sidecar", extra={"fields": fields})
+            link.problem = Refused(refusal.reason, refusal.detail)  # without the traceback, which holds the answer
+        finally:
+            del self._asking[link]

@@ -1,0 +1,101 @@
+"""What the hub knows of one sidecar, from its answers so far."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from fr_exporter.feeds.sidecars import wire
+from fr_exporter.feeds.sidecars.detail import read_detail
+from fr_exporter.feeds.sidecars.discovery import Target
+from fr_exporter.model.rank import Probe, Rank
+from fr_exporter.model.sight import Sight
+from fr_exporter.model.text import clean
+from fr_exporter.recorder.refusal import Refused
+
+Key = tuple[str, str, str]  # training job, world, namespace
+_MOST_WORLDS = 256
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Share:
+    """One sidecar's ranks of one world, as of its last answer."""
+
+    link: "Link"
+    part: wire.Part
+    offset: float  # puts a time of the sidecar's on our clock
+    error: float  # how far off that can be
+    probes: Mapping[int, Probe]  # as of the last detail
+    detail: Mapping[int, Rank] | None  # where it came with this answer, or this answer confirmed it
+
+    @property
+    def looked_at(self) -> float:
+        return min(pulse.looked_at for pulse in self.part.pulses) + self.offset
+
+    @property
+    def started_at(self) -> float | None:
+        return self.part.started_at and self.part.started_at + self.offset
+
+    def ranks(self, *, in_full: bool) -> list[Rank]:
+        """A rank that is not in full says only who it is, and how long ago it moved."""
+        ranks, offset, error = [], self.offset, self.error
+        for pulse in self.part.pulses:
+            number, seen_at, probe = pulse.rank, pulse.seen_at + offset, self.probes[pulse.rank]
+            sight = Sight(pulse.looked_at + offset - error, pulse.looked_at + offset + error, True)
+            if self.detail and (in_full or not pulse.plain):
+                probe = replace(probe, silent_seconds=pulse.silent_seconds)
+                full = self.detail[number]
+                ranks.append(replace(full, seen_at=seen_at, idle_seconds=pulse.idle_seconds, sight=sight, probe=probe))
+            else:
+                ranks.append(Rank(number, seen_at, pulse.idle_seconds, probe=probe, sight=sight))
+        return ranks
+
+
+class Link:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.shares: dict[Key, Share] = {}
+        self.problem: Refused | None = None  # of the last request
+        self.listed = True  # by discovery
+        self._offsets = (-math.inf, math.inf)  # between which lies our clock less the sidecar's
+
+    def take(self, body: bytes, asked_at: float, answered_at: float) -> None:
+        """Raises Refused, and then changes nothing."""
+        try:
+            if (version := wire.decode_head(body).version) > wire.VERSION:
+                raise Refused("malformed", f"speaks version {version}, and this hub {wire.VERSION}: upgrade the hub")
+            reply = wire.decode_reply(body)
+            if len(reply.parts) > _MOST_WORLDS or sum(part.size for part in reply.parts) > wire.MOST_RANKS:
+                raise Refused("limit", f"has over {_MOST_WORLDS} worlds, or over {wire.MOST_RANKS} ranks in them")
+            offsets = _narrowed(self._offsets, (asked_at - reply.clock, answered_at - reply.clock))
+            keys = [(clean(part.name), clean(part.label), self.target.namespace) for part in reply.parts]
+            self.shares = {k: self._share(k, part, offsets) for k, part in zip(keys, reply.parts, strict=True)}
+        except (msgspec.MsgspecError, ValueError, TypeError, RecursionError) as error:
+            raise Refused("malformed", clean(f"gives an answer that cannot be read: {error}", 200)) from None
+        self._offsets, self.problem = offsets, None
+
+    def _share(self, key: Key, part: wire.Part, offsets: tuple[float, float]) -> Share:
+        numbers = {pulse.rank for pulse in part.pulses}
+        if not numbers or max(numbers) >= part.size:
+            raise ValueError("a world has no ranks, or more than its size")
+        # Where the clocks may agree they are taken to: time servers do better than one round trip.
+        offset = min(max(0.0, offsets[0]), offsets[1])
+        known = self.shares.get(key)
+        detail: Mapping[int, Rank] | None = None
+        if part.detail:
+            detail, part.detail = read_detail(part, self.target, offset), msgspec.Raw()
+        elif known and part.stamp and part.stamp == known.part.stamp:
+            detail = known.detail
+        if detail:
+            probes: Mapping[int, Probe] = {number: rank.probe for number, rank in detail.items() if rank.probe}
+        else:
+            same = known and known.probes.keys() == numbers and known.part.started_at == part.started_at
+            probes = known.probes if known and same else {}
+        return Share(self, part, offset, offsets[1] - offsets[0], probes, detail)
+
+
+def _narrowed(known: tuple[float, float], new: tuple[float, float]) -> tuple[float, float]:
+    """The quickest round trips bound the offset best. One that disagrees shows that a clock has been set."""
+    low, high = max(known[0], new[0]), min(known[1], new[1])
+    return (low, high) if low <= high else (min(new), max(new))

@@ -1,0 +1,128 @@
+"""A hub and its sidecars in one process, with real answers and verdicts, no network and the test's clock."""
+
+import contextlib
+import http.server
+import threading
+from dataclasses import dataclass, field, replace
+
+from fr_exporter.feeds.feed import View, world_of_probes
+from fr_exporter.feeds.sidecars.answer import answer
+from fr_exporter.feeds.sidecars.discovery import Target
+from fr_exporter.feeds.sidecars.hub import Hub
+from fr_exporter.model.observation import Observation
+from fr_exporter.model.rank import Probe
+from fr_exporter.model.sight import Gap, Sight
+from fr_exporter.monitor.docket import Docket
+from fr_exporter.recorder.refusal import Refused
+
+STALL_AFTER = 10
+
+
+def seen_at(rank, now, *, moving=False, **probe):
+    """A dump's rank as its probe would show it at `now`."""
+    idle = 0.0 if moving else min(rank.idle_seconds + now - rank.seen_at, 1e6)
+    probe = replace(rank.probe or Probe(), **probe)
+    return replace(rank, seen_at=now, idle_seconds=idle, sight=Sight.at(now, watched=True), probe=probe)
+
+
+def on_another_clock(rank, ahead):
+    def pending(head):
+        return head and head._replace(called_at=head.called_at and head.called_at + ahead)
+
+    end = rank.end and rank.end._replace(earliest=rank.end.earliest + ahead, latest=rank.end.latest + ahead)
+    return replace(
+        rank,
+        seen_at=rank.seen_at + ahead,
+        sight=Sight.at(rank.sight.earliest + ahead, watched=True),
+        positions={label: p._replace(pending=pending(p.pending)) for label, p in rank.positions.items()},
+        trace=rank.trace and replace(rank.trace, created=rank.trace.created + ahead),
+        probe=replace(rank.probe, end=end),
+    )
+
+
+@dataclass
+class Pod:
+    target: Target
+    size: int
+    ranks: list
+    ahead: float = 0.0  # its clock, of the hub's
+    started_at: float = 1000.0
+    samples: int = 0
+    down: str = ""
+    queries: list = field(default_factory=list)
+
+    def observation(self):
+        world = world_of_probes([on_another_clock(r, self.ahead) for r in self.ranks], self.size, Gap.OUT_OF_SCOPE)
+        return Observation("llama", "w", "probe", world, "0", self.started_at + self.ahead, samples=self.samples)
+
+    def answer(self, query, now):
+        self.queries.append(query)
+        if self.down:
+            raise Refused("io_error", self.down)
+        return answer([self.observation()], query, now + self.ahead)
+
+
+def deal(ranks, size, shares, namespace=""):
+    return [
+        Pod(Target(f"{namespace}pod-{i}:19870", namespace, f"pod-{i}", f"gpu-{i}"), size, [ranks[n] for n in share])
+        for i, share in enumerate(shares)
+    ]
+
+
+@contextlib.contextmanager
+def serving(pod):
+    """Over HTTP, for a real hub. The pod's clock stands at the moment that its ranks were seen. Yields the address."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = pod.answer(self.path.partition("?")[2], pod.ranks[0].sight.latest)
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+class TestHub:
+    __test__ = False
+
+    def __init__(self, pods):
+        self.pods, self._hub, self._docket = pods, Hub(STALL_AFTER, 600), Docket(STALL_AFTER)
+
+    def poll(self, now, *, faults=False):
+        """The jobs, as the feed would have them judged."""
+        self._hub.list_targets(pod.target for pod in self.pods)
+        self._ask(self._hub.links.values(), now)
+        self._ask(self._hub.gather(now, 5), now)
+        self._hub.gather(now, 5)
+        judged = self._docket.judge(View(tuple(self._hub.observations(now))))
+        assert faults or not judged.faults
+        return judged.jobs
+
+    def job(self, now):
+        (job,) = self.poll(now)
+        return job
+
+    def _ask(self, links, now):
+        pods = {pod.target.address: pod for pod in self.pods}
+        for link in links:
+            try:
+                link.take(pods[link.target.address].answer(self._hub.query(link), now), now - 0.002, now + 0.002)
+            except Refused as refusal:
+                link.problem = refusal
+
+
+def alone(ranks, size):
+    """The job as one exporter that sees every rank judges it."""
+    seen = Observation("llama", "w", "probe", world_of_probes(ranks, size, Gap.OUT_OF_SCOPE), "0", 1000.0)
+    (job,) = Docket(STALL_AFTER).judge(View((seen,))).jobs
+    return job
