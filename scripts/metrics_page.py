@@ -19,7 +19,7 @@ What was not measured is absent, never zero. A label with no value is left out. 
 | `rank` | the rank in that world |
 | `group` | the backend and the group's name, as in `nccl:35`; for a hashed name, a hash of its members instead |
 | `description` | the group's `group_desc` |
-| `scope`, `namespace` | added by a [hub](hub.md) to the series of a whole job: `job`, and the job's namespace where it is known |
+| `scope`, `namespace` | from a [hub](hub.md): `job`, and the job's namespace where discovery knows it |
 """
 
 

@@ -1,0 +1,127 @@
+"""Times a real hub on replayed sidecars: `python -m benchmarks.hub [RANKS ...]`, from the repository's root.
+
+Each sidecar has 8 ranks in 12 groups, a trace of 120 entries for each rank, a port of its own on loopback, and a clock
+that is minutes off. Its answers come from the real encoder. In the hang, one rank is absent and every other waits in
+five groups.
+"""
+
+import argparse
+import asyncio
+import dataclasses
+import json
+import multiprocessing
+import os
+import resource
+import tempfile
+import time
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import psutil
+
+from benchmarks.measure import Targets
+from benchmarks.rules import CULPRIT, POD, one_rank
+from fr_exporter.feeds.feed import world_of_probes
+from fr_exporter.feeds.sidecars import wire
+from fr_exporter.feeds.sidecars.answer import answer
+from fr_exporter.model.observation import Observation
+from fr_exporter.model.sight import Gap
+from fr_exporter.model.trace import Frame
+from tests.support.exporter import serve
+from tests.support.rig import wait_for
+
+STALL_AFTER = 10.0
+STEPS = 10
+STACK = tuple(Frame("forward", "/workspace/model/layers.py", line) for line in range(16))
+
+
+def recorded(first: int, size: int, hung: bool) -> wire.Part:
+    def with_history(rank):
+        trace = rank.trace
+        columns = {name: np.tile(getattr(trace, name), STEPS) for name in ("group", "call", "duration", "state")}
+        sequence = np.repeat(np.arange(101 - STEPS, 101), len(trace))
+        trace = dataclasses.replace(trace, sequence=sequence, created=sequence.astype(float), **columns)
+        return dataclasses.replace(rank, trace=trace, stack=STACK if hung else ())
+
+    ranks = [with_history(one_rank(number, size, hung, 0.0)) for number in range(first, first + POD)]
+    seen = Observation("llama", "w", "probe", world_of_probes(ranks, size, Gap.OUT_OF_SCOPE), "0", 1000.0)
+    return wire.decode_reply(answer([seen], f"want={wire.world_id('llama', 'w')}.0.2000", 0.0)).parts[0]
+
+
+def replay(size: int, stopped_at, ports) -> None:
+    class Sidecar(asyncio.Protocol):
+        def __init__(self, parts, ahead):
+            self.parts, self.ahead = parts, ahead
+
+        def connection_made(self, transport):
+            self.transport = transport
+
+        def data_received(self, request):
+            now = time.time()
+            idle = now - stopped_at.value if stopped_at.value else 0.0
+            part, clock = self.parts[idle > 0], now + self.ahead
+            pulses = [
+                msgspec.structs.replace(p, looked_at=clock, seen_at=clock, idle_seconds=idle) for p in part.pulses
+            ]
+            wanted, has = b"want=" in request, b".%d." % part.stamp in request
+            detail = part.detail if wanted and not has else msgspec.Raw()
+            part = msgspec.structs.replace(part, pulses=pulses, stamp=part.stamp * wanted, detail=detail)
+            body = wire.encode(wire.Reply(wire.VERSION, clock, [part]))
+            self.transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+
+    async def listen():
+        servers = []
+        for first in range(0, size, POD):
+            parts, ahead = [recorded(first, size, hung) for hung in (False, True)], first % 600 - 300
+            host = f"127.0.{1 + first // 2000}.1"  # each address has ports of its own
+            servers.append(
+                await asyncio.get_running_loop().create_server(lambda p=parts, a=ahead: Sidecar(p, a), host, 0)
+            )
+        ports.put(["{}:{}".format(*server.sockets[0].getsockname()) for server in servers])
+        await asyncio.Event().wait()
+
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    asyncio.run(listen())
+
+
+def measure(size: int, seconds: float, targets: Targets | None) -> None:
+    stopped_at, ports = multiprocessing.Value("d", 0.0, lock=False), multiprocessing.Queue()
+    sidecars = multiprocessing.Process(target=replay, args=(size, stopped_at, ports), daemon=True)
+    sidecars.start()
+    with tempfile.TemporaryDirectory() as folder:
+        (listed := Path(folder, "targets.json")).write_text(json.dumps([{"targets": ports.get()}]))
+        with serve(Path(folder), f"--sidecars=file:{listed}", FR_EXPORTER_DUMP_DIR="", FR_EXPORTER_STATS_DIR="") as hub:
+            process = psutil.Process(hub.process.pid)
+            wait_for(lambda: [job["ranks_in_sight"] for job in hub.report()["jobs"]] == [size], "every rank", 600)
+            time.sleep(seconds / 3)
+            began, before = time.monotonic(), sum(process.cpu_times()[:2])
+            time.sleep(seconds)
+            cores = (sum(process.cpu_times()[:2]) - before) / (time.monotonic() - began)
+            healthy_mb = process.memory_info().rss / 1e6
+
+            stopped_at.value = time.time()
+            named = wait_for(lambda: [line for line in hub.log() if line.get("culprits")], "the culprit", 600)
+            delay = time.time() - stopped_at.value - STALL_AFTER
+            assert named[0]["culprits"] == [{"rank": CULPRIT, "cause": "absent"}], named
+            hung_mb = process.memory_info().rss / 1e6
+    sidecars.kill()
+    print(
+        f"{size:,} ranks, load {os.getloadavg()[0]:.1f}: healthy {cores:.2f} cores and {healthy_mb:.0f} MB; "
+        f"the hang named {delay:.1f} s after the sidecars knew, in {hung_mb:.0f} MB",
+        flush=True,
+    )
+    if targets:
+        targets.at_most("cores, healthy", cores, 0.5)
+        targets.at_most("memory, healthy", healthy_mb, 1000, " MB")
+        targets.at_most("from the sidecars' knowing to the hub's", delay, 5, " s")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ranks", nargs="*", type=int, default=[16_384])
+    parser.add_argument("--seconds", type=float, default=30, help="over which the healthy cost is taken")
+    args, targets = parser.parse_args(), Targets()
+    for ranks in args.ranks:
+        measure(ranks, args.seconds, targets if ranks == 16_384 else None)
+    raise SystemExit(bool(targets.missed))
