@@ -13,6 +13,7 @@ class HiddenWait(Enum):
     RAY = "ray"
     WEIGHT_SYNC = "weight_sync"
     GRAPH_REPLAY = "graph_replay"
+    GPU = "gpu"
     HELPER_PROCESS = "helper_process"
     POLLED_TRANSFER = "polled_transfer"
     UNCLEAR_TRANSFER = "unclear_transfer"
@@ -36,6 +37,7 @@ REASONS = {
     HiddenWait.RAY: "waits in Ray, which the recorder cannot see",
     HiddenWait.WEIGHT_SYNC: "waits inside a weight sync, which the recorder cannot see",
     HiddenWait.GRAPH_REPLAY: "may be waiting for its GPU, which replays collectives that the recorder cannot see",
+    HiddenWait.GPU: "waits for its GPU, which may be hung or in a communicator that the recorder cannot see",
     HiddenWait.HELPER_PROCESS: "is a trainer's helper process, and may be waiting for that trainer",
     HiddenWait.POLLED_TRANSFER: "may be waiting on a gloo send or receive, which the control plane cannot see",
     HiddenWait.UNCLEAR_TRANSFER: "its dump leaves open whether a send or receive has finished",

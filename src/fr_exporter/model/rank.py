@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
+from fr_exporter.model.gpu import Arrivals, Gpu
 from fr_exporter.model.hidden_wait import REASONS, HiddenWait
 from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.sight import Sight
@@ -23,6 +24,7 @@ class Group(NamedTuple):
     comparable: bool = True  # False where the source cannot tell which ranks' numbers belong together
     inferred: bool = False  # `members` are those seen to use it, and there may be more
     dumps_alone: bool = False  # only a rank that times out writes a dump, so one that never called leaves none
+    counts: str = ""  # where its positions are not of collectives: "replay", or a call such as "new_group"
 
 
 class Pending(NamedTuple):
@@ -54,6 +56,20 @@ class Transfer(NamedTuple):
     number: int
     timeout: float | None = None
     queued: bool = False  # behind an unfinished collective, so perhaps not yet begun
+
+
+class Meeting(NamedTuple):
+    """A call that makes or destroys a group, and can wait until the other members have entered it too."""
+
+    call: str
+    series: str  # ranks number their meetings alike within one series
+    members: Members
+
+
+class Setup(NamedTuple):
+    entered: Mapping[str, int]  # how many meetings of each series
+    inside: Meeting | None = None  # the last of its series
+    starting: bool = False  # it has not come out of `init_process_group` yet
 
 
 class Ending(Enum):
@@ -98,6 +114,7 @@ class Probe:
     pid: int | None = None  # as the rank knows it
     pod: str = ""
     node: str = ""
+    launch: str = ""  # the same on all ranks that one launcher started, and known before they make a world
     outside: OutsideStack | None = None
 
 
@@ -119,6 +136,10 @@ class Rank:
     last_call: tuple[Frame, ...] = ()  # innermost first: where it called its oldest unfinished op, or else its last
     stack: tuple[Frame, ...] = ()  # innermost first: where its training thread is now
     probe: Probe | None = None
+    gpu: Gpu | None = None  # read only while the rank stands still
+    arrivals: Mapping[str, Arrivals] = field(default_factory=dict)  # by group label
+    setup: Setup | None = None
+    still_seconds: float | None = None  # for which its stack has stayed at one place, or gone round a few
     sight: Sight = field(kw_only=True)
 
     @property

@@ -2,7 +2,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
-from fr_exporter.model.trace import Signature
+from fr_exporter.model.trace import Frame, Signature
 
 
 class State(Enum):
@@ -42,6 +42,7 @@ class Culprit:
     evidence: str  # completes "rank 5 ...": "never called all_reduce #31 in mesh_tp"
     group: str | None = None
     sequence: int | None = None
+    late_for: str = ""  # the call that makes or destroys a group, such as new_group, where that is what it holds up
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +80,15 @@ class Mismatch:
 
 
 @dataclass(frozen=True, slots=True)
+class Standstill:
+    """No rank advances, and none waits in anything that is recorded."""
+
+    seconds: float
+    ranks: tuple[int, ...]  # those at the commonest place
+    where: tuple[Frame, ...]  # their stack, innermost first
+
+
+@dataclass(frozen=True, slots=True)
 class Verdict:
     state: State
     culprits: tuple[Culprit, ...] = ()
@@ -88,7 +98,8 @@ class Verdict:
     mismatches: tuple[Mismatch, ...] = ()
     activity: Mapping[int, Activity] = field(default_factory=dict)
     lag_seconds: Mapping[int, float] = field(default_factory=dict)  # for the ranks that peers wait on
-    blind: str = ""  # in state no_data, what is missing, where no doubt says it
+    blind: str = ""  # what cannot be seen, where that leaves no data or an unexplained stall and no doubt says it
+    standstill: Standstill | None = None
 
     @property
     def suspects(self) -> tuple[int, ...]:

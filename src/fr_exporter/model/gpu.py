@@ -1,0 +1,30 @@
+"""What the probe's marks on a GPU's queue show."""
+
+from enum import Enum
+from typing import NamedTuple
+
+
+class Queue(Enum):
+    """Where the GPU of a rank that stands still is."""
+
+    CLEAR = "clear"  # it has no collective to run, and is idle or getting through other work
+    INSIDE = "inside"  # it has reached the oldest unfinished collective, send, receive or replay
+    BEFORE = "before"  # it has not, and nothing recorded is ahead of that one
+    STUCK = "stuck"  # it has no collective to run, and does not get through its other work
+    UNKNOWN = "unknown"
+
+
+class Gpu(NamedTuple):
+    queue: Queue
+    seconds: float = 0.0  # for which that has been so
+    blind: str = ""  # why the queue is unknown, and what would show it
+
+
+class Arrivals(NamedTuple):
+    """When a GPU reached its latest collectives of one group, as the mean of each block of them."""
+
+    at: float  # on the judge's clock
+    first: int  # the number of the first block; block n begins with collective n * stride, counted from 0
+    stride: int  # a power of two, so that the blocks of all members line up
+    times: tuple[float, ...]  # in seconds from `at`
+    resolution: float  # the time between two looks at the GPU
