@@ -33,6 +33,7 @@ from tests.support.rig import wait_for
 
 STALL_AFTER = 10.0
 STEPS = 10
+SIDECARS_A_PROCESS = 7000  # each takes two descriptors
 STACK = tuple(Frame("forward", "/workspace/model/layers.py", line) for line in range(16))
 
 
@@ -49,7 +50,17 @@ def recorded(first: int, size: int, hung: bool) -> wire.Part:
     return wire.decode_reply(answer([seen], f"want={wire.world_id('llama', 'w')}.0.2000", 0.0)).parts[0]
 
 
-def replay(size: int, stopped_at, ports) -> None:
+def replayed(part: wire.Part, request: bytes, clock: float, idle: float) -> bytes:
+    pulses = [msgspec.structs.replace(p, looked_at=clock, seen_at=clock, idle_seconds=idle) for p in part.pulses]
+    now = wire.Part(part.name, part.label, part.size, pulses, part.attempt, part.started_at)
+    if b"want=" in request:
+        now.stamp = part.stamp
+        if b".%d." % part.stamp not in request:
+            now.detail = part.detail
+    return wire.encode(wire.Reply(wire.VERSION, clock, [now]))
+
+
+def replay(firsts: range, size: int, stopped_at, ports) -> None:
     class Sidecar(asyncio.Protocol):
         def __init__(self, parts, ahead):
             self.parts, self.ahead = parts, ahead
@@ -60,19 +71,12 @@ def replay(size: int, stopped_at, ports) -> None:
         def data_received(self, request):
             now = time.time()
             idle = now - stopped_at.value if stopped_at.value else 0.0
-            part, clock = self.parts[idle > 0], now + self.ahead
-            pulses = [
-                msgspec.structs.replace(p, looked_at=clock, seen_at=clock, idle_seconds=idle) for p in part.pulses
-            ]
-            wanted, has = b"want=" in request, b".%d." % part.stamp in request
-            detail = part.detail if wanted and not has else msgspec.Raw()
-            part = msgspec.structs.replace(part, pulses=pulses, stamp=part.stamp * wanted, detail=detail)
-            body = wire.encode(wire.Reply(wire.VERSION, clock, [part]))
+            body = replayed(self.parts[idle > 0], request, now + self.ahead, idle)
             self.transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
 
     async def listen():
         servers = []
-        for first in range(0, size, POD):
+        for first in firsts:
             parts, ahead = [recorded(first, size, hung) for hung in (False, True)], first % 600 - 300
             host = f"127.0.{1 + first // 2000}.1"  # each address has ports of its own
             servers.append(
@@ -87,10 +91,13 @@ def replay(size: int, stopped_at, ports) -> None:
 
 def measure(size: int, seconds: float, targets: Targets | None) -> None:
     stopped_at, ports = multiprocessing.Value("d", 0.0, lock=False), multiprocessing.Queue()
-    sidecars = multiprocessing.Process(target=replay, args=(size, stopped_at, ports), daemon=True)
-    sidecars.start()
+    count = 1 + size // POD // SIDECARS_A_PROCESS
+    shares = [(range(index * POD, size, count * POD), size, stopped_at, ports) for index in range(count)]
+    replays = [multiprocessing.Process(target=replay, args=share, daemon=True) for share in shares]
+    for replaying in replays:
+        replaying.start()
     with tempfile.TemporaryDirectory() as folder:
-        (listed := Path(folder, "targets.json")).write_text(json.dumps([{"targets": ports.get()}]))
+        (listed := Path(folder, "targets.json")).write_text(json.dumps([{"targets": ports.get()} for _ in replays]))
         with serve(Path(folder), f"--sidecars=file:{listed}", FR_EXPORTER_DUMP_DIR="", FR_EXPORTER_STATS_DIR="") as hub:
             process = psutil.Process(hub.process.pid)
             wait_for(lambda: [job["ranks_in_sight"] for job in hub.report()["jobs"]] == [size], "every rank", 600)
@@ -105,7 +112,8 @@ def measure(size: int, seconds: float, targets: Targets | None) -> None:
             delay = time.time() - stopped_at.value - STALL_AFTER
             assert named[0]["culprits"] == [{"rank": CULPRIT, "cause": "absent"}], named
             hung_mb = process.memory_info().rss / 1e6
-    sidecars.kill()
+    for replaying in replays:
+        replaying.kill()
     print(
         f"{size:,} ranks, load {os.getloadavg()[0]:.1f}: healthy {cores:.2f} cores and {healthy_mb:.0f} MB; "
         f"the hang named {delay:.1f} s after the sidecars knew, in {hung_mb:.0f} MB",
