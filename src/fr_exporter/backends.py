@@ -21,6 +21,7 @@ class Backend(NamedTuple):
     handler: str = "fr_trace_json"  # of the control plane
     numbers_collectives: bool = False  # the group's own sequence number leaves out sends and receives
     dumps_alone: bool = False  # only a rank that times out writes a dump, since nothing tells its peers
+    notice_seconds: float = 0.0  # how late it may notice that an op has finished, where that is bounded
     events: str = ""  # where its CUDA events come from: the "cache", or a "pool" for each group
     remedy: str = ""  # for a release of torch that has the backend and does not record it
 
@@ -44,19 +45,35 @@ class Backend(NamedTuple):
         return not self.on_device
 
 
-_UPGRADE = 'use backend="nccl", or torch 2.15 or later'
+_NCCL2 = Backend(
+    "nccl2",
+    on_device=True,
+    hooked=True,
+    numbers_collectives=True,
+    dumps_alone=True,
+    notice_seconds=1.25,  # its watchdog looks once a second
+    events="pool",
+    remedy='use backend="nccl", or torch 2.15 or later',
+)
+NCCL = Backend(
+    "nccl",
+    on_device=True,
+    hooked=False,
+    binding="_dump_nccl_trace",
+    handler="dump_nccl_trace_json",
+    numbers_collectives=True,
+    events="cache",
+)
+GLOO = Backend("gloo", on_device=False, hooked=False, remedy="use torch 2.8 or later")
 
 # Devices come first: where only one recorder can be read, it is the first that holds anything.
-NCCL = Backend(
-    "nccl", True, False, "_dump_nccl_trace", "dump_nccl_trace_json", numbers_collectives=True, events="cache"
-)
 BACKENDS = (
     NCCL,
-    Backend("nccl2", True, True, numbers_collectives=True, dumps_alone=True, events="pool", remedy=_UPGRADE),
-    Backend("nccl-lazy", True, True, dumps_alone=True, events="pool", remedy=_UPGRADE),
-    Backend("xccl", True, False, "_dump_xccl_trace", "", numbers_collectives=True),
-    GLOO := Backend("gloo", False, False, remedy="use torch 2.8 or later"),
-    Backend("gloo", False, True),  # from torch 2.16
+    _NCCL2,
+    _NCCL2._replace(name="nccl-lazy", numbers_collectives=False),  # it keeps no number at all
+    NCCL._replace(name="xccl", binding="_dump_xccl_trace", handler="", events=""),
+    GLOO,
+    GLOO._replace(hooked=True),  # from torch 2.16
 )
 SILENT = ("fake",)  # backends that never communicate
 
@@ -68,5 +85,5 @@ def find(name: str, hooked: bool = False) -> Backend:
     if rows:
         return next((row for row in rows if row.hooked == hooked), rows[0])
     if hooked:
-        return Backend(name, False, True)
-    return Backend(name, True, False, "", "", numbers_collectives=True)
+        return Backend(name, on_device=False, hooked=True)
+    return NCCL._replace(name=name, binding="", handler="", events="")

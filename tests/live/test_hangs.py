@@ -56,6 +56,7 @@ def test_a_rank_stuck_in_its_loader_is_named_with_its_function_until_it_resumes(
         ({"fault": "loader", "at": 0}, "absent"),  # the very first collective of its groups
         ({"fault": "pause", "pause": 1}, "absent"),  # its time is up
         ({"fault": "crash"}, "dead"),
+        ({"fault": "reset"}, "dead"),  # in its loader, in the words that a lost peer causes too
     ],
     ids=lambda value: value if isinstance(value, str) else value["fault"],
 )
@@ -64,6 +65,22 @@ def test_the_faulty_rank_alone_is_blamed(tmp_path, exporter, flags, cause):
         wait_for_job(exporter, state="desync", waiting=[0, 1, 3])
         assert exporter.scrape().culprits() == {2: cause}
         assert ever_blamed(exporter) == {(2, cause)}
+
+
+def test_stopping_and_continuing_a_whole_job_blames_nobody(tmp_path):
+    with serve(tmp_path, "--stall-after", "5") as exporter, training(tmp_path, ranks=3, tp=1, fault="loader") as job:
+        pids = [job.pid(rank) for rank in range(3)]
+        job.wait_for_fault()
+        wait_for(lambda: exporter.scrape().value("fr_collective_lag_seconds", rank=2), "its peers to wait for it")
+        for pid in pids:
+            os.kill(pid, signal.SIGSTOP)
+        wait_for(lambda: len(exporter.scrape().select("fr_rank_state", state="silent")) == 3, "all to be silent")
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
+        wait_for(lambda: not exporter.scrape().select("fr_rank_state", state="silent"), "all to be heard again")
+        job.release()
+        assert job.finish() == 0
+    assert ever_blamed(exporter) == set()
 
 
 def test_a_stopped_process_is_unresponsive_until_it_continues(tmp_path, exporter):

@@ -1,11 +1,12 @@
 """What the tests of each release have in common."""
 
 import contextlib
+import subprocess
 
-from tests.support.exporter import serve
+from tests.support.exporter import Exporter, serve
 from tests.support.live import STALL, ever_blamed, verdicts, wait_for_job
-from tests.support.nogpu import JOB
-from tests.support.rig import wait_for
+from tests.support.nogpu import JOB, torchrun
+from tests.support.rig import free_port, program, wait_for
 
 CAUSES = {
     "stuck": "absent",
@@ -60,3 +61,34 @@ def each_fault_is_named(exporter, job, *faults):
             wait_for_job(exporter, state="healthy")
     assert ever_blamed(exporter) == expected
     assert "fr-exporter:" not in job.output()
+
+
+def scenario(torch, home, name, **flags):
+    return watched(torch, home, script=JOB.with_name("scenarios.py"), scenario=name, **flags)
+
+
+def report_with(exporter, job, **wanted):
+    def found():
+        return next((own for own in exporter.report()["jobs"] if wanted.items() <= own.items()), None)
+
+    return wait_for(found, lambda: f"{wanted}; the exporter says {exporter.report()} and the job {job.output()}", 60)
+
+
+def shrinking(folder):
+    """Variables for a machine on which `shrink_group` works."""
+    library = folder / "shrink.so"
+    subprocess.run([program("gcc"), "-shared", "-fPIC", JOB.with_name("shrink.c"), "-o", library], check=True)
+    return {"LD_PRELOAD": library}
+
+
+def a_users_run_names_the_stuck_line(home, version):
+    """With no setting but an address and a short wait. Returns what the job printed."""
+    address = f"127.0.0.1:{free_port()}"
+    folders = {"FR_EXPORTER_STATS_DIR": home / "stats", "FR_EXPORTER_DUMP_DIR": home / "dumps"}
+    flags = ("--serve", "--web.listen-address", address, *STALL)
+    with torchrun(home, version, *flags, ranks=3, workload="ddp", variables=folders) as job:
+        report = named(Exporter(address, None, None), job, "stuck", 2)
+        assert report["culprits"][0]["now_in"]["line"] == STUCK_LINE
+        job.release()
+        job.finish()
+    return job.output()

@@ -50,7 +50,9 @@ def pipeline(device, home):
     from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 
     rank, size = dist.get_rank(), dist.get_world_size()
-    stage = PipelineStage(_model(device), rank, size, device)
+    # With its shapes given, no stage has to infer them by arithmetic, which the emulated device does not do.
+    inputs, outputs = (torch.ones(2, WIDTH, device=device, requires_grad=grad) for grad in (rank > 0, True))
+    stage = PipelineStage(_model(device), rank, size, device, input_args=inputs, output_args=outputs)
     schedule = Schedule1F1B(stage, size, loss_fn=lambda output, target: (output - target).sum())
     batch = torch.ones(2 * size, WIDTH, device=device)
     return lambda: schedule.step(*[batch] * (rank == 0), target=batch if rank == size - 1 else None)

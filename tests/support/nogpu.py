@@ -56,7 +56,11 @@ class Job:
         return (self.home / "output").read_text(errors="replace")
 
     def wait_for(self, condition, what):
-        return wait_for(condition, lambda: f"{what}; the job said:\n{self.output()}")
+        def holds():
+            assert "Traceback" not in self.output(), self.output()
+            return condition()
+
+        return wait_for(holds, lambda: f"{what}; the job said:\n{self.output()}")
 
     def steps(self):
         files = [self.home / f"steps-{rank}" for rank in range(self.ranks)]

@@ -53,6 +53,10 @@ def accumulate(world: World, before: Timings) -> Timings:
         return totals
 
     early, waited = _waits(aligned, duration)
+    if any(trace.lasted is not None for trace in aligned.traces):
+        least = _least_durations(aligned, early)
+        bounded = fresh[aligned.slot] & np.isnan(duration) & (least > 0)
+        totals = replace(totals, durations=_observe(totals.durations, kinds, kind[bounded], least[bounded]))
     skew = np.zeros(aligned.slots)
     np.maximum.at(skew, aligned.slot, early)
     kind_of_slot = np.zeros(aligned.slots, np.int32)
@@ -77,6 +81,14 @@ def accumulate(world: World, before: Timings) -> Timings:
         missed=before.missed + sum((reached - counted).tolist()) - int(fresh.sum()),
         compared_up_to={**before.compared_up_to, **dict(zip(aligned.labels, reached.tolist(), strict=True))},
     )
+
+
+def _least_durations(aligned: Aligned, early: Floats) -> Floats:
+    """Without timing, by row. When its end was noticed would mostly measure the noticing, so this is a lower bound:
+    it was unfinished until shortly before that, and until the last member had called it."""
+    kinds, synchronising = aligned.numbered(attrgetter("synchronising"))
+    least: Floats = np.maximum(aligned.column(attrgetter("surely_lasted")), early * np.array(kinds)[synchronising])
+    return least
 
 
 def _newly_timed(

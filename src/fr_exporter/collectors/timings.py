@@ -9,7 +9,8 @@ DURATION = Metric(
     "fr_collective_duration_seconds",
     "histogram",
     (*WORLD, "op", "description"),
-    "GPU time of each rank's collectives, waiting for peers included. Needs TORCH_NCCL_ENABLE_TIMING=1.",
+    "GPU time of each rank's collectives, waiting for peers included, with TORCH_NCCL_ENABLE_TIMING=1. Without it, on "
+    "nccl2, a lower bound from the rank's call: until the last member's, or until 1.25 s before its end was noticed.",
 )
 SKEW = Metric(
     "fr_collective_arrival_skew_seconds",

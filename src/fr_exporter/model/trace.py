@@ -66,9 +66,14 @@ class Trace:
     state: NDArray[np.uint8]
     from_start: bool  # the ring has not wrapped
     gapless: bool  # finished entries are there too
+    lasted: NDArray[np.float32] | None = None  # seconds after its call for which it was surely unfinished, or NaN
 
     def __len__(self) -> int:
         return len(self.group)
+
+    @property
+    def surely_lasted(self) -> NDArray[np.float32]:
+        return np.full(len(self), np.nan, np.float32) if self.lasted is None else self.lasted
 
     def rows(self, label: str) -> NDArray[np.intp]:
         """The rows of one group's collectives, by rising sequence number."""

@@ -138,4 +138,10 @@ def _trace(ring: Ring, labels: Mapping[int, str]) -> Trace:
         state=ring.state[keep],
         from_start=ring.gapless and ring.entries[0].get("record_id") == 0,
         gapless=ring.gapless,
+        lasted=_lasted(ring)[keep] if ring.backend.notice_seconds else None,
     )
+
+
+def _lasted(ring: Ring) -> Any:
+    noticed = np.array([entry.get("time_discovered_completed_ns") or 0 for entry in ring.entries], np.float64) / 1e9
+    return np.maximum(noticed - ring.created - ring.backend.notice_seconds, 0.0).astype(np.float32)

@@ -166,4 +166,5 @@ def _merge(traces: list[Trace]) -> Trace | None:
         state=column("state"),
         from_start=all(trace.from_start for trace in traces),
         gapless=any(trace.gapless for trace in traces),
+        lasted=np.concatenate([trace.surely_lasted for trace in traces])[order],
     )
