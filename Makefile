@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA_PYTHON ?= .venv-cuda/bin/python
-VERSION ?= $(shell sed -n 's/^torch==//p' tests/nccl/requirements.txt)
+VERSION ?= $(shell sed -n 's/^torch==//p' requirements-nccl.txt)
 
 .PHONY: run test test-torch test-kubelet test-cuda-build check-gpu lint dashboards
 

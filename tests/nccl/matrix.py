@@ -5,7 +5,7 @@ import os
 import pytest
 
 from fr_exporter.torch_settings import release
-from tests.nccl.checks import each_fault_is_named, stays_healthy, watched
+from tests.nccl.checks import a_users_run_names_the_stuck_line, each_fault_is_named, stays_healthy, watched
 from tests.support.nogpu import LATEST, machine
 
 VERSION = os.environ.get("NOGPU_TORCH", LATEST)
@@ -44,3 +44,7 @@ def test_a_fault_that_is_for_good_is_named(torch, tmp_path, name, fault):
         pytest.skip("gloo aborts the rank that receives too much")
     with watched(torch, tmp_path, **JOBS[name]) as (exporter, job):
         each_fault_is_named(exporter, job, fault)
+
+
+def test_a_users_run_names_the_stuck_line(torch, tmp_path):
+    assert "said once" not in a_users_run_names_the_stuck_line(tmp_path, VERSION)

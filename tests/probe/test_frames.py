@@ -48,4 +48,7 @@ def test_the_words_of_a_lost_peer_count_only_where_torch_raised_them():
 
 def test_a_released_probe_which_does_not_say_where_goes_by_the_type():
     errors = ["RuntimeError: Connection reset by peer", "ConnectionResetError: [Errno 104] Connection reset by peer"]
-    assert [read_end({"epoch": 1, "at": 0, "error": text})[1].how for text in errors] == [Ending.LOST_PEER, Ending.CRASHED]
+    assert [read_end({"epoch": 1, "at": 0, "error": text})[1].how for text in errors] == [
+        Ending.LOST_PEER,
+        Ending.CRASHED,
+    ]

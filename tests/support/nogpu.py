@@ -22,7 +22,7 @@ import psutil
 from tests.support.exporter import COMMAND
 from tests.support.rig import ROOT, clean_environment, free_port, process, program, shared, wait_for
 
-LATEST = (ROOT / "tests/nccl/requirements.txt").read_text().rpartition("torch==")[2].strip()
+LATEST = (ROOT / "requirements-nccl.txt").read_text().rpartition("torch==")[2].strip()
 OLDER_BACKEND = "2.14.1"  # the last release whose `nccl` is the older implementation
 JOB = ROOT / "tests/nccl/job.py"
 _LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "MASTER_ADDR": "127.0.0.1"}
