@@ -1,73 +1,79 @@
-"""Checks the probe on real NCCL: `make check-gpu`. Each fault runs as a job of its own, on every GPU of this host."""
+"""Checks the probe on this machine's GPUs, of which one is enough, and prints a report to paste into a bug report."""
 
 import argparse
+import json
 import os
+import platform
+import shlex
+import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import torch
+from gpu_check import faults, one_rank, overhead
+from gpu_check.running import JOB, Failed, Machine, Skipped
 
-from fr_exporter.cli.demo import live_job
-from fr_exporter.feeds.settings import Root, Settings
-from fr_exporter.model.snapshot import Job, Snapshot
-from fr_exporter.monitor.monitor import Monitor
-from fr_exporter.story.summary import summary
+from fr_exporter import __version__
 
-PATIENCE_SECONDS = 180
-CAUSES = {"loader": (2, "absent"), "gil": (2, "unresponsive"), "kill": (2, "dead"), "wrong-order": (4, "deadlock")}
-
-
-def check(fault: str, ranks: int, backend: str, passed: Callable[[Job, Snapshot], bool]) -> bool:
-    """Fails at once if any rank but the faulty one is ever blamed."""
-    guilty = set() if fault == "none" else {ranks // 2}
-    with tempfile.TemporaryDirectory() as home:
-        monitor = Monitor(Settings((Root(f"{home}/dumps"),), f"{home}/stats"))
-        monitor.start()
-        verdict, said, deadline = None, "no rank published", time.monotonic() + PATIENCE_SECONDS
-        with live_job(Path(home), ranks, f"--fault={fault}", f"--backend={backend}"):
-            while verdict is None and time.monotonic() < deadline:
-                time.sleep(0.2)
-                for job in (snapshot := monitor.snapshot).jobs:
-                    said = summary(job)
-                    if not {culprit.rank for culprit in job.verdict.culprits} <= guilty:
-                        verdict = False
-                    elif passed(job, snapshot):
-                        verdict = True
-            monitor.stop()
-    print(f"{'ok  ' if verdict else 'FAIL'} {fault}: {said}", flush=True)
-    return bool(verdict)
-
-
-def runs_well(job: Job, snapshot: Snapshot, backend: str) -> bool:
-    """Every rank advances, a periodic sample has been read, and on NCCL the event cache has a figure."""
-    ranks = job.world.ranks.values()
-    advanced = all(r.trace and (p := r.positions.get(f"{backend}:0")) and (p.completed or 0) > 200 for r in ranks)
-    records = snapshot.records.get(job.name)
-    return len(ranks) == job.world.size and advanced and (backend == "gloo" or bool(records and records.event_caches))
+CHECKS = {
+    "recorder": one_rank.recorder,
+    "graph": one_rank.graph,
+    "overhead": overhead.overhead,
+    "hangs": faults.hangs,
+    "replays": faults.hang_in_replays,
+    "deadlock": faults.deadlock,
+}
+_WITHOUT_A_GPU = ("hangs", "deadlock")
+_EMULATED = "No GPU"  # as the emulated device calls itself
+_DRIVER = Path("/proc/driver/nvidia/version")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--python", default="python3", help="the command that starts the Python which has your torch")
     parser.add_argument("--backend", choices=("nccl", "gloo"), default="nccl")
-    backend = parser.parse_args().backend
-    ranks = torch.cuda.device_count() if backend == "nccl" else 4
-    if not ranks:
-        sys.exit("torch sees no GPU here")
-    os.environ.setdefault("FR_EXPORTER_SAMPLE", "on")
-    results = [check("none", ranks, backend, lambda job, snapshot: runs_well(job, snapshot, backend))]
-    for fault, (needed, cause) in CAUSES.items():
-        if ranks < needed:
-            print(f"skip {fault}: needs {needed} GPUs")
-        else:
-            results.append(check(fault, ranks, backend, lambda job, _, cause=cause: _causes(job) == [cause]))
-    return not all(results)
+    parser.add_argument("--only", nargs="+", choices=CHECKS, metavar="CHECK", help=f"of {', '.join(CHECKS)}")
+    args = parser.parse_args()
+    facts = _describe(python := shlex.split(args.python))
+    if args.backend == "nccl" and not facts["GPUs"]:
+        sys.exit(f"torch {facts['torch']} in `{args.python}` sees no GPU; name another Python with --python")
+    machine = Machine(python, args.backend, int(facts["GPUs"]), facts.get("GPU") == _EMULATED)
+    if machine.emulated:
+        facts["GPU"] = "none: the device is emulated"
+
+    print("```", *(f"{name:<12} {value}" for name, value in facts.items()), "", sep="\n", flush=True)
+    names = args.only or (CHECKS if args.backend == "nccl" else _WITHOUT_A_GPU)
+    outcomes = [_run(name, CHECKS[name], machine) for name in names]
+    print(f"\n{outcomes.count('ok')} passed, {outcomes.count('FAIL')} failed, {outcomes.count('skip')} skipped\n```")
+    return int("FAIL" in outcomes)
 
 
-def _causes(job: Job) -> list[str]:
-    return [culprit.cause.value for culprit in job.verdict.culprits]
+def _describe(python: list[str]) -> dict[str, str]:
+    try:
+        done = subprocess.run([*python, str(JOB), "--describe"], capture_output=True, text=True)
+    except OSError as error:
+        sys.exit(f"cannot start {shlex.join(python)}: {error.strerror}")
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2]
+        sys.exit(f"`{shlex.join(python)}` cannot use torch ({cause}); name another Python with --python")
+    facts = {"fr-exporter": __version__, "system": platform.platform(), **json.loads(done.stdout.splitlines()[-1])}
+    if _DRIVER.exists():
+        facts["driver"] = " ".join(_DRIVER.read_text().partition("\n")[0].split())
+    theirs = [f"{k}={v}" for k, v in sorted(os.environ.items()) if k.startswith(("TORCH_NCCL_", "TORCH_DIST_"))]
+    return facts | {"variables": " ".join(theirs) or "none"}
+
+
+def _run(name: str, check: Callable[[Machine], Iterator[str]], machine: Machine) -> str:
+    lines: list[str] = []
+    outcome = "ok"
+    try:
+        for line in check(machine):
+            lines.append(line)  # one by one, so that those before a failure are kept
+    except (Failed, Skipped) as stop:
+        lines.append(str(stop))
+        outcome = "FAIL" if isinstance(stop, Failed) else "skip"
+    print(f"{outcome:<4} {name}", *(f"       {line}" for line in lines), sep="\n", flush=True)
+    return outcome
 
 
 if __name__ == "__main__":

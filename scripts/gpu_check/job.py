@@ -1,0 +1,138 @@
+"""One rank of the jobs that are checked. It runs in the user's Python, and knows nothing of the probe.
+
+The file `order-RANK` in --home gives a rank a fault, which it confirms by renaming the file to `began-RANK`. Deleting
+that one releases it, and `finish` ends the job.
+"""
+
+import argparse
+import contextlib
+import ctypes
+import json
+import os
+import platform
+import signal
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+STEP_SECONDS = 0.1  # of GPU work, in a timed step
+HUNG_GPU_SECONDS = 20.0  # a kernel cannot be released, so this fault ends by itself
+CAPTURE_SECONDS = 4.0  # long enough for the probe to take the capture for a stall, and to sample
+
+
+def describe() -> dict[str, object]:
+    gpus = torch.cuda.device_count()
+    found = {"Python": platform.python_version(), "torch": torch.__version__, "GPUs": gpus}
+    if gpus:
+        nccl = ".".join(map(str, torch.cuda.nccl.version()))
+        found |= {"GPU": torch.cuda.get_device_name(0), "CUDA": torch.version.cuda, "NCCL": nccl}
+    return found
+
+
+def cycles_a_second() -> float:
+    for _ in range(2):  # the first launch loads the kernel
+        began = time.perf_counter()
+        torch.cuda._sleep(200_000_000)
+        torch.cuda.synchronize()
+    return 200_000_000 / (time.perf_counter() - began)
+
+
+def time_steps(tensor: torch.Tensor, cycles: float, collectives: int, steps: int) -> dict[str, float]:
+    whole, issuing = [], []
+    for _ in range(steps + 2):
+        began = time.perf_counter()
+        for _ in range(collectives):
+            torch.cuda._sleep(int(cycles * STEP_SECONDS / collectives))
+            dist.all_reduce(tensor)
+        issuing.append(time.perf_counter() - began)
+        torch.cuda.synchronize()
+        whole.append(time.perf_counter() - began)
+    return {"step": statistics.median(whole[2:]), "issuing": statistics.median(issuing[2:])}
+
+
+def captured(tensor: torch.Tensor) -> Callable[[], None]:
+    graph, gathered = torch.cuda.CUDAGraph(), tensor.repeat(dist.get_world_size())
+    dist.all_gather_into_tensor(gathered, tensor)
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph):
+        dist.all_gather_into_tensor(gathered, tensor)
+        time.sleep(CAPTURE_SECONDS)
+
+    def replay() -> None:
+        value = float(time.monotonic_ns() % 1000)
+        tensor.copy_(torch.full(tensor.shape, value))
+        graph.replay()
+        if gathered.tolist()[dist.get_rank() * len(tensor)] != value:
+            raise RuntimeError("a replay gave a wrong result")
+
+    return replay
+
+
+def stuck_in_python(began: Path) -> None:
+    while began.exists():
+        time.sleep(0.1)
+
+
+def hold_the_gil(pipe: Path) -> None:
+    os.close(ctypes.PyDLL(None).open(bytes(pipe), os.O_RDONLY))  # until it has a writer
+
+
+def suffer(home: Path, rank: int, cycles: float) -> str:
+    fault, began = "", home / f"began-{rank}"
+    with contextlib.suppress(FileNotFoundError):
+        fault = (home / f"order-{rank}").rename(began).read_text()
+    if fault == "stuck":
+        stuck_in_python(began)
+    elif fault == "gil":
+        hold_the_gil(home / "gil")
+    elif fault == "gpu":
+        torch.cuda._sleep(int(cycles * HUNG_GPU_SECONDS))
+    elif fault == "kill":
+        os.kill(os.getpid(), signal.SIGKILL)
+    return fault
+
+
+def main(args: argparse.Namespace) -> None:
+    home, rank, device = args.home, int(os.environ["RANK"]), torch.device("cpu")
+    if args.backend == "nccl":
+        torch.cuda.set_device(device := torch.device("cuda", rank % torch.cuda.device_count()))
+    dist.init_process_group(args.backend)
+    tensor = torch.zeros(8, device=device)
+    dist.all_reduce(tensor)
+    cycles = args.cycles or (cycles_a_second() if args.backend == "nccl" else 0.0)
+    if args.time:
+        times = {count: time_steps(tensor, cycles, count, args.steps) for count in args.time}
+        (home / "result").write_text(json.dumps({"cycles": cycles, "times": times}))
+    else:
+        other = dist.new_group()
+        replay = captured(tensor) if args.graph else None
+        while not (home / "finish").exists():
+            fault = suffer(home, rank, cycles)
+            if replay:
+                replay()
+            else:
+                for group in (other, None) if fault == "wrong-order" else (None, other):
+                    dist.all_reduce(tensor, group=group)
+                tensor.tolist()
+            with (home / f"steps-{rank}").open("a") as steps:
+                steps.write(".")
+            time.sleep(0.05)
+        del replay  # NCCL does not destroy a communicator that a graph still uses
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--describe", action="store_true")
+    parser.add_argument("--home", type=Path)
+    parser.add_argument("--backend", default="nccl")
+    parser.add_argument("--graph", action="store_true", help="the steps are replays of a CUDA graph")
+    parser.add_argument("--time", type=int, nargs="*", help="time steps that have so many collectives, and end")
+    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--cycles", type=float, default=0.0, help="of the GPU in a second; else it is measured")
+    arguments = parser.parse_args()
+    print(json.dumps(describe())) if arguments.describe else main(arguments)
