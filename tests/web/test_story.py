@@ -11,8 +11,9 @@ from fr_exporter.model.sight import Gap, Sight
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.world import World
-from fr_exporter.story.cast import Cast, Role, fold
+from fr_exporter.story.cast import Cast, Role
 from fr_exporter.story.chain import chain
+from fr_exporter.story.folding import fold
 from fr_exporter.story.lag_map import lag_map
 from fr_exporter.story.stacks import stacks
 from fr_exporter.story.timeline import timelines

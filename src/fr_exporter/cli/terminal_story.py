@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from fr_exporter.cli.terminal import Line, Span
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.verdict import State
-from fr_exporter.story.cast import Cast, Role, counted, named
+from fr_exporter.story.cast import Cast, Role, counted
 from fr_exporter.story.chain import Chain, chain
+from fr_exporter.story.folding import named
 from fr_exporter.story.headline import advice, by_urgency, circumstances
 from fr_exporter.story.sides import Comparison, comparisons
 from fr_exporter.story.stacks import stacks

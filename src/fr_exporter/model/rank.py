@@ -1,9 +1,10 @@
 """Everything known about one rank at one moment, whether from a dump or from its probe."""
 
+from abc import ABCMeta
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fr_exporter.model.gpu import Arrivals, Gpu
 from fr_exporter.model.hidden_wait import REASONS, HiddenWait
@@ -11,7 +12,12 @@ from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.sight import Sight
 from fr_exporter.model.trace import Call, Frame, Trace
 
-Members = range | tuple[int, ...]
+if TYPE_CHECKING:
+    Members = range | tuple[int, ...]
+else:  # one class at run time, so that a hub's decoder can be told how to read it
+    Members = ABCMeta("Members", (), {})
+    Members.register(range)
+    Members.register(tuple)
 
 NEARLY_TIMED_OUT = 0.9  # the share of a timeout after which a wait is taken to have used it up
 

@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fr_exporter.model.rank import Group, Probe, Rank
@@ -26,14 +26,3 @@ class World:
         if isinstance(members, range) and len(members) > len(self.ranks):
             return [rank for number, rank in self.ranks.items() if number in members]
         return [self.ranks[number] for number in members if number in self.ranks]
-
-
-def ranges(ranks: Iterable[int]) -> str:
-    """`0-3, 8, 10-11`."""
-    runs: list[list[int]] = []
-    for rank in sorted(ranks):
-        if runs and rank == runs[-1][1] + 1:
-            runs[-1][1] = rank
-        else:
-            runs.append([rank, rank])
-    return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)

@@ -4,7 +4,7 @@ import logging
 
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.verdict import State
-from fr_exporter.model.world import ranges
+from fr_exporter.story.folding import fold
 from fr_exporter.story.summary import summary
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def log_verdict(message: str, job: Job, snapshot: Snapshot) -> None:
         "world": job.label,
         "state": verdict.state.value,
         "culprits": [{"rank": culprit.rank, "cause": culprit.cause.value} for culprit in verdict.culprits],
-        "suspects": ranges(verdict.suspects),
+        "suspects": fold(verdict.suspects, 1000),
         "waiting": len(verdict.waiting),
         "summary": summary(job, snapshot.records.get(job.name)),
     }

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import Cause, State
-from fr_exporter.story.cast import counted, fold, named
+from fr_exporter.story.cast import counted
+from fr_exporter.story.folding import fold, named
 from fr_exporter.story.next_step import next_step
 
 _URGENCY = (State.DESYNC, State.STALLED, State.NO_DATA, State.HEALTHY)

@@ -3,7 +3,7 @@
 from fr_exporter.model.sight import Gap
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import Cause, Doubt, State
-from fr_exporter.story.cast import named
+from fr_exporter.story.folding import named
 
 RECORD = (
     "Before the next run, set TORCH_FR_BUFFER_SIZE=2000 (up to torch 2.10 also TORCH_NCCL_TRACE_BUFFER_SIZE=2000 and "
@@ -51,7 +51,7 @@ def _for_a_doubt(job: Job, doubt: Doubt) -> str:
 def _find(job: Job, who: str) -> str:
     world = job.world
     if world.gap is Gap.OUT_OF_SCOPE:
-        return f"This exporter sees only {named(list(world.ranks))}. The alert joins every pod's view."
+        return f"This exporter sees only {named(list(world.ranks))}. The hub, or the alert, joins every pod's view."
     if world.gap is Gap.UNREACHABLE:
         return f"Check that the pod and the sidecar of {who} are running, and that the hub can reach them."
     if world.gap is Gap.UNLOGGED:

@@ -1,12 +1,10 @@
 """The verdict in words: the same sentence in the log, the terminal and the page."""
 
-from collections.abc import Sequence
-
 from fr_exporter.model.rank import Probe
 from fr_exporter.model.records import Records
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import Activity, Cause, Culprit, State
-from fr_exporter.model.world import ranges
+from fr_exporter.story.folding import named
 from fr_exporter.story.frames import below_own_frame, from_outside
 from fr_exporter.story.frames import own_frame as own_frame
 
@@ -18,13 +16,6 @@ def duration(seconds: float) -> str:
         if seconds < size * limit:
             return f"{seconds / size:.0f} {unit}"
     return f"{seconds / 86400:.0f} days"
-
-
-def name_ranks(ranks: Sequence[int], limit: int = 60) -> str:
-    text = ranges(ranks)
-    if len(text) > limit:
-        text = f"{text[:limit].rpartition(', ')[0]}, ... ({len(ranks)} in all)"
-    return f"rank {text}" if len(ranks) == 1 else f"ranks {text}"
 
 
 def accusation(job: Job, culprit: Culprit) -> str:
@@ -63,13 +54,13 @@ def _vanished_node(job: Job) -> str:
 def summary(job: Job, records: Records | None = None) -> str:
     verdict = job.verdict
     if node := _vanished_node(job):
-        ranks, why = name_ranks(verdict.suspects), verdict.doubts[0].reason
+        ranks, why = named(verdict.suspects), verdict.doubts[0].reason
         return f"node {node} has vanished with {ranks}, and all other ranks wait for it alone: {why}"
     parts = [accusation(job, culprit) for culprit in verdict.culprits[:_SHOWN]]
     if len(verdict.culprits) > _SHOWN:
-        parts.append(f"there is evidence against {name_ranks([c.rank for c in verdict.culprits[_SHOWN:]])} too")
+        parts.append(f"there is evidence against {named([c.rank for c in verdict.culprits[_SHOWN:]])} too")
     if not parts:
-        parts = [f"{name_ranks(doubt.ranks)} cannot be ruled out: {doubt.reason}" for doubt in verdict.doubts[:_SHOWN]]
+        parts = [f"{named(doubt.ranks)} cannot be ruled out: {doubt.reason}" for doubt in verdict.doubts[:_SHOWN]]
     if verdict.state in (State.DESYNC, State.STALLED):
         for sync in records.running_syncs[:1] if records else ():
             if sync.awaited:
@@ -98,5 +89,5 @@ def _all_is_quiet(job: Job) -> str:
         return "the job has ended"
     if paused := [number for number, activity in job.verdict.activity.items() if activity is Activity.PAUSED]:
         probe = job.world.ranks[paused[0]].probe
-        return f"{name_ranks(paused)} declared a pause ({probe.pause if probe else ''})"
+        return f"{named(paused)} declared a pause ({probe.pause if probe else ''})"
     return f"no rank holds up another ({len(job.world.ranks)} of {job.world.size} in sight)"

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from fr_exporter.model.rank import Probe, Rank
 from fr_exporter.model.trace import EntryState
-from fr_exporter.story.cast import Cast, Role, fold, named
+from fr_exporter.story.cast import Cast, Role
+from fr_exporter.story.folding import fold, named
 from fr_exporter.story.summary import duration
 
 MAX_ROWS = 256

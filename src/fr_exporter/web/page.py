@@ -13,7 +13,7 @@ import jinja2
 from fr_exporter import __version__
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.text import clean
-from fr_exporter.story import cast, chain, glances, headline, lag_map, sides, stacks, tables, timeline
+from fr_exporter.story import cast, chain, folding, glances, headline, lag_map, sides, stacks, tables, timeline
 from fr_exporter.story.summary import summary
 from fr_exporter.web.diagram import diagram
 
@@ -102,8 +102,8 @@ def _template() -> jinja2.Template:
     }
     environment.filters |= {
         "counted": cast.counted,
-        "fold": cast.fold,
-        "named": cast.named,
+        "fold": folding.fold,
+        "named": folding.named,
         "link": lambda job: (
             "?"
             + urlencode(

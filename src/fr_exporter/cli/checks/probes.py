@@ -12,7 +12,7 @@ from fr_exporter.feeds.settings import Root
 from fr_exporter.feeds.stats.tracked import Tracked
 from fr_exporter.stats.layout import SUFFIX
 from fr_exporter.stats.reader import StatsError
-from fr_exporter.story.cast import named
+from fr_exporter.story.folding import named
 
 _SILENT_SECONDS = 10.0
 _ATTACH = "start the job with `fr-exporter run -- COMMAND`, and give it this same stats directory"

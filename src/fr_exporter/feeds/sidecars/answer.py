@@ -30,7 +30,7 @@ def _part(seen: Observation, wants: Mapping[int, wire.Want]) -> wire.Part:
     part = wire.Part(seen.name, seen.label, seen.world.size, pulses, seen.attempt, seen.started_at, seen.samples)
     if want := wants.get(wire.world_id(seen.name, seen.label)):
         groups = {group: index for index, group in enumerate(dict.fromkeys(g for r in ranks for g in r.groups))}
-        detail = wire.encode(wire.Detail([*map(_group, groups)], [_rank(rank, groups, want.rows) for rank in ranks]))
+        detail = wire.encode(wire.Detail(list(groups), [_rank(rank, groups, want.rows) for rank in ranks]))
         part.stamp = zlib.crc32(detail) or 1
         if part.stamp != want.stamp:
             part.detail = msgspec.Raw(detail)
@@ -49,12 +49,6 @@ def _pulse(rank: Rank) -> wire.Pulse:
         plain=probe is None or (probe.recorder == "on" and not probe.pause and not probe.end),
         ended=rank.end and rank.end.how is Ending.CLEAN,
     )
-
-
-def _group(group: Group) -> object:
-    members = group.members
-    span = wire.Span(members.start, members[-1] + 1, members.step) if isinstance(members, range) else members
-    return wire.WireGroup(**group._asdict() | {"members": span})
 
 
 def _rank(rank: Rank, groups: Mapping[Group, int], rows: int) -> object:

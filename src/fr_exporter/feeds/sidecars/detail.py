@@ -29,11 +29,9 @@ def read_detail(part: wire.Part, target: Target, offset: float) -> dict[int, Ran
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def _group(sent: Any) -> Group:
+def _group(sent: Group) -> Group:
     """The same object for every pod that has a member."""
-    span = sent.members
-    members = range(span.start, span.stop, span.step) if isinstance(span, wire.Span) else span
-    return Group(**msgspec.structs.asdict(sent))._replace(members=members or None, description=clean(sent.description))
+    return sent._replace(members=sent.members or None, description=clean(sent.description))
 
 
 def _rank(sent: Any, groups: list[Group], target: Target, offset: float) -> Rank:

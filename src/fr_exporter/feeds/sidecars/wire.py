@@ -5,18 +5,19 @@ Give such a field a default, which stands for older sidecars, and raise VERSION,
 """
 
 import dataclasses
-import typing
+import re
 import zlib
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from fr_exporter.model.rank import Group, Rank
+from fr_exporter.model.rank import Group, Members, Rank
 
 VERSION = 1
 PATH = "/api/v1/view"
 MOST_RANKS = 1 << 18  # in the worlds of one sidecar together
+_NUMBERS = re.compile(r"[<>|][biuf][1248]")  # as numpy names a column's type
 
 Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]  # on the sidecar's clock, or a length of time
 Number = Annotated[int, msgspec.Meta(ge=0, le=MOST_RANKS)]
@@ -52,26 +53,24 @@ class Span(msgspec.Struct, frozen=True):
     step: Annotated[int, msgspec.Meta(ge=1)]
 
 
-def _like(model: Any, **changed: object) -> Any:
-    """A struct with the fields and defaults of a class of the model. A field that is changed to None is left out."""
-    if dataclasses.is_dataclass(model):
-        fields = dataclasses.fields(model)
-        defaults = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
-        defaults |= {f.name: f.default_factory() for f in fields if callable(f.default_factory)}
-    else:
-        defaults = model._field_defaults
-    kinds = {name: kind for name, kind in (typing.get_type_hints(model) | changed).items() if kind is not None}
-    rows = [(name, kind, defaults.get(name, msgspec.NODEFAULT)) for name, kind in kinds.items()]
-    return msgspec.defstruct(model.__name__, rows, kw_only=True, frozen=True, omit_defaults=True)
+def _rank_field(field: dataclasses.Field[Any]) -> tuple[str, Any, Any]:
+    default = field.default_factory() if callable(field.default_factory) else field.default
+    kind = tuple[Number, ...] if field.name == "groups" else field.type  # which are indices, since ranks share groups
+    return field.name, kind, msgspec.NODEFAULT if default is dataclasses.MISSING else default
 
 
-WireGroup = _like(Group, members=Span | tuple[Number, ...] | None)
-WireRank = _like(Rank, groups=tuple[Number, ...], seen_at=None, idle_seconds=None, sight=None)
+_IN_THE_PULSE = ("seen_at", "idle_seconds", "sight")
+WireRank: Any = msgspec.defstruct(
+    "WireRank",
+    [_rank_field(field) for field in dataclasses.fields(Rank) if field.name not in _IN_THE_PULSE],
+    kw_only=True,
+    omit_defaults=True,
+)
 
 
 class Detail(msgspec.Struct):
-    groups: list[WireGroup]  # type: ignore[valid-type]
-    ranks: list[WireRank]  # type: ignore[valid-type]  # their groups are indices
+    groups: list[Group]
+    ranks: list[WireRank]
 
 
 class Part(msgspec.Struct, omit_defaults=True):
@@ -101,17 +100,20 @@ def world_id(name: str, label: str) -> int:
     return zlib.crc32(f"{name}\0{label}".encode(errors="replace"))
 
 
-def _pack(column: object) -> object:
-    if not isinstance(column, np.ndarray):
-        raise NotImplementedError(f"{type(column).__name__} cannot travel")
-    return column.dtype.str, column.tobytes()
+def _pack(value: Any) -> object:
+    if isinstance(value, range):
+        return Span(value.start, value[-1] + 1 if value else 0, value.step)
+    return value.dtype.str, value.tobytes()  # a trace's column
 
 
-def _unpack(_: object, packed: Any) -> object:
-    kind, data = packed
-    if np.dtype(kind).kind not in "biuf":
+def _unpack(kind: object, packed: Any) -> object:
+    if kind is Members:
+        members = msgspec.convert(packed, Span | tuple[Number, ...])
+        return range(members.start, members.stop, members.step) if isinstance(members, Span) else members
+    dtype, data = packed
+    if not _NUMBERS.fullmatch(dtype):
         raise ValueError("a trace's column is not of numbers")
-    return np.frombuffer(data, kind)
+    return np.frombuffer(data, dtype)
 
 
 encode = msgspec.msgpack.Encoder(enc_hook=_pack, order="deterministic").encode
