@@ -1,9 +1,12 @@
 """Stats files written here, from a version-1 recording of a real gloo hang."""
 
+import contextlib
 import gzip
 import json
 import os
 import random
+import sys
+from subprocess import PIPE
 
 import pytest
 
@@ -17,7 +20,7 @@ from fr_exporter.stats.reader import read_stats
 from fr_exporter.stats.writer import StatsWriter
 from fr_exporter.web.report import report
 from tests.support.fuzz import mutate
-from tests.support.rig import ROOT, wait_for
+from tests.support.rig import ROOT, process, wait_for
 
 EXAMPLES = int(os.environ.get("PROPERTY_EXAMPLES", "400"))
 
@@ -46,6 +49,31 @@ def test_version_1_rank_sections_and_samples_are_read_whole(recorded):
         "node-0",
         "/dumps/rank_1",
     )
+
+
+def test_a_living_world_is_not_superseded_by_a_second_job_with_its_name_and_label(recorded):
+    sections = {name: json.loads(s.payload) for name, s in read_stats(str(recorded / "0.frstats")).sections.items()}
+    for file in recorded.iterdir():
+        file.unlink()
+    write = (
+        "import json, sys; from fr_exporter.stats.writer import StatsWriter; writer = StatsWriter(sys.argv[1]); "
+        "[writer.write(n, json.dumps(s).encode()) for n, s in json.loads(input()).items()]; print(flush=True); input()"
+    )
+    feed = LiveFeed(Settings(), Pool(Limits()), str(recorded))
+    with contextlib.ExitStack() as stack:
+        stack.callback(feed.close)
+        ranks = []
+        for started in (1.0, 2.0):
+            ranks.append(stack.enter_context(process([sys.executable, "-c", write, recorded], stdin=PIPE, stdout=PIPE)))
+            sections["rank"]["started"] = started
+            ranks[-1].stdin.write(json.dumps(sections).encode() + b"\n")
+            ranks[-1].stdin.flush()
+            ranks[-1].stdout.readline()
+        labels = {seen.started_at: seen.label for seen in feed.poll().observations}
+        assert labels[2.0] == sections["rank"]["world"] != labels[1.0]
+        ranks[0].kill()
+        ranks[0].wait()
+        assert [seen.started_at for seen in feed.poll().observations] == [2.0]
 
 
 def test_rank_sections_with_fields_of_the_wrong_type_or_value(recorded):

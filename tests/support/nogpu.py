@@ -160,11 +160,15 @@ def machine(version=LATEST, *, probe=True, variables=None):
 
 
 @contextlib.contextmanager
-def torchrun(home, version, *run_flags, ranks=4, variables=None, **flags):
-    """`fr-exporter run RUN_FLAGS -- torchrun job.py`, as a user starts it."""
+def torchrun(home, version, *run_flags, ranks=4, nodes=((),), variables=None, **flags):
+    """`fr-exporter run RUN_FLAGS -- torchrun job.py`, as a user starts it. `nodes` has each node's further flags."""
     control, arguments = _prepare(home, flags)
-    launcher = ["torchrun", "--nproc-per-node", ranks, "--master-addr", "127.0.0.1", "--master-port", free_port()]
-    command = [*COMMAND, "run", *run_flags, "--", *on_rig(version, *launcher, JOB, *arguments)]
+    launcher = ["torchrun", "--nnodes", len(nodes), "--nproc-per-node", ranks // len(nodes)]
+    launcher += ["--master-addr", "127.0.0.1", "--master-port", free_port()]
     environment = clean_environment(**_LOOPBACK | {"NOGPU_DIR": control / "wire"} | (variables or {}))
-    with (control / "output").open("w") as output, process(command, env=environment, stdout=output, stderr=output):
+    with (control / "output").open("w") as output, contextlib.ExitStack() as stack:
+        for index, own in enumerate(nodes):
+            job = on_rig(version, *launcher, "--node-rank", index, JOB, *arguments)
+            command = [*COMMAND, "run", *run_flags, *own, "--", *job]
+            stack.enter_context(process(command, env=environment, stdout=output, stderr=output))
         yield Job(control, ranks)
