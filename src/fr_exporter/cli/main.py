@@ -11,6 +11,7 @@ COMMANDS = {
     "serve": "watch dumps and stats files, and serve metrics and the page",
     "analyze": "give the verdict on a directory of dumps, once",
     "run": "run a training command with the probe attached",
+    "incidents": "list the hangs that an exporter has recorded",
     "install-probe": "write a self-contained copy of the probe",
     "doctor": "check a set-up and say how to fix it",
     "print": "write the Prometheus rules, a dashboard or the runbooks",

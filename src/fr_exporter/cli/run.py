@@ -25,6 +25,7 @@ def _add_flags(parser: Parser) -> None:
     parser.flag("--sample", choices=("auto", "on", "off"), help="sample the recorder for durations and stragglers")
     parser.flag("--count-events", action="store_true", help="count the CUDA event cache's hits and misses")
     parser.flag("--serve", action="store_true", help="also run the exporter, which takes any flag of `serve`")
+    parser.flag("--end-hang", action="store_true", help="with --serve: end a hung job, so that it is restarted")
     parser.flag("--web.listen-address", metavar="HOST:PORT", help="with --serve: the address to serve on")
     parser.flag("--stall-after", metavar="SECONDS", type=seconds, help="with --serve: how long a stall is ignored")
 
@@ -46,13 +47,18 @@ def main(args: argparse.Namespace) -> int:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command or not command[0]:
         raise UsageError("no command to run; try: fr-exporter run -- torchrun train.py")
+    if args.end_hang and not args.serve:
+        raise UsageError("--end-hang needs --serve")
     dump_dirs = _dump_dirs(args.dump_dir)
     environment = os.environ | _settings(args, dump_dirs)
     if args.for_serve:
         _check(args.for_serve)
     environment |= variables_for_command(environment, _make_dump_folder(next(iter(dump_dirs), None)))
     if args.serve:
-        environment |= serve_beside_this_process(_serve_flags(args), environment, only_this_job=not dump_dirs)
+        flags = _serve_flags(args)
+        environment |= serve_beside_this_process(
+            flags, environment, only_this_job=not dump_dirs, end_hang=args.end_hang
+        )
     others = [environment["PYTHONPATH"]] if environment.get("PYTHONPATH") else []
     environment["PYTHONPATH"] = os.pathsep.join([str(STARTUP_FOLDER), *others])
     return _become(command, environment)
@@ -86,11 +92,11 @@ def _serve_flags(args: argparse.Namespace) -> list[str]:
 def _check(flags: list[str]) -> None:
     """A misspelt flag must not be found out at the first hang."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # we are about to fork, and the job's variables are copied
-    from fr_exporter.cli import serve
+    from fr_exporter.cli import acting, serve
 
     parser = Parser()
     serve.configure(parser)
-    parser.parse(flags)
+    acting.orders_from(parser.parse(flags))
 
 
 def _make_dump_folder(directory: str | None) -> str | None:

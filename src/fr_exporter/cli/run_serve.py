@@ -13,12 +13,14 @@ import psutil
 from fr_exporter.stats import leftovers
 from fr_exporter.stats.layout import RUN_VARIABLE, default_stats_directory
 
+JOB_VARIABLE = "FR_EXPORTER_OWN_JOB"  # for the exporter alone: the job's pid, and how its stats files' names begin
+END_HANG_VARIABLE = "FR_EXPORTER_END_HANG"
 _LINGER_SECONDS = "10"  # two scrapes, for the dump that a dying job writes
 _POLL_SECONDS = 0.25
 
 
 def serve_beside_this_process(
-    flags: list[str], environment: Mapping[str, str], *, only_this_job: bool
+    flags: list[str], environment: Mapping[str, str], *, only_this_job: bool, end_hang: bool
 ) -> dict[str, str]:
     """Returns at once, with what to add to the job's environment. The keeper is a grandchild in its own session, out
     of reach of the job's `wait` and Ctrl-C."""
@@ -26,6 +28,7 @@ def serve_beside_this_process(
     if only_this_job:  # PyTorch's own folder also has earlier runs' files and, on a shared home, other nodes' jobs'
         settings |= {"FR_EXPORTER_SINCE": str(time.time()), "FR_EXPORTER_LOCAL_RANKS_ONLY": "true"}
     run, directory = f"run{os.urandom(4).hex()}-", environment.get("FR_EXPORTER_STATS_DIR") or default_stats_directory()
+    settings |= {JOB_VARIABLE: f"{os.getpid()}:{run}", END_HANG_VARIABLE: "1" if end_hang else ""}
     users_own = directory != default_stats_directory() and os.path.exists(directory)
     try:
         job = psutil.Process()

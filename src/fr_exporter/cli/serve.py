@@ -8,12 +8,14 @@ import time
 from dataclasses import replace
 
 from fr_exporter import __version__
-from fr_exporter.cli import logs, reading, sidecars, workers
+from fr_exporter.cli import acting, logs, own_job, reading, sidecars, workers
 from fr_exporter.cli.flags import Parser, UsageError, seconds
 from fr_exporter.feeds.settings import Root, Settings, pytorch_roots
+from fr_exporter.incidents.desk import Orders
 from fr_exporter.model.text import clean
 from fr_exporter.monitor.monitor import Monitor
 from fr_exporter.stats.layout import dump_directories, stats_directory
+from fr_exporter.web import incidents
 from fr_exporter.web.app import App
 from fr_exporter.web.config import ConfigError, ConfigFile
 from fr_exporter.web.server import Server
@@ -47,6 +49,7 @@ def configure(parser: Parser) -> None:
     parser.flag("--node", metavar="NAME", default="", help="for fr_rank_info, in a sidecar")
     workers.add_flag(parser)
     sidecars.add_flags(parser)
+    acting.add_flags(parser)
     reading.add_flags(parser)
     add_serving_flags(parser)
 
@@ -75,14 +78,14 @@ def main(args: argparse.Namespace) -> int:
         pod=clean(args.pod),
         node=clean(args.node),
     )
-    return serve(settings, args, args.linger)
+    return serve(settings, args, args.linger, acting.orders_from(args))
 
 
 def roots_from(args: argparse.Namespace) -> tuple[Root, ...]:
     return tuple(map(Root, dict.fromkeys(map(os.path.abspath, args.dump_dir)))) or pytorch_roots(os.environ)
 
 
-def serve(settings: Settings, args: argparse.Namespace, linger: float = 0.0) -> int:
+def serve(settings: Settings, args: argparse.Namespace, linger: float = 0.0, orders: Orders | None = None) -> int:
     """Until SIGINT, or SIGTERM and `linger` seconds more: a dying job writes its dumps after the signal."""
     logs.set_up(args.log_level, args.log_format)
     host, port = _address(args.web_listen_address)
@@ -91,8 +94,11 @@ def serve(settings: Settings, args: argparse.Namespace, linger: float = 0.0) -> 
     except ConfigError as error:
         raise UsageError(f"--web.config.file {args.web_config_file!r}: {error}") from None
     monitor = Monitor(settings, sidecars.feeds_from(args, settings))
+    source = acting.WithIncidents(monitor, orders or Orders())
+    own_job.follow_own_job(source.desk, settings)
+    app = App(source, metrics_only=args.web_metrics_only, more=incidents.routes(source, source.desk.archive.evidence))
     try:
-        server = Server(App(monitor, metrics_only=args.web_metrics_only), host, port, config)
+        server = Server(app, host, port, config)
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or "not a host's name or address"
         cause = "the address is in use" if "in use" in cause else cause
@@ -102,6 +108,7 @@ def serve(settings: Settings, args: argparse.Namespace, linger: float = 0.0) -> 
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: signals.append(received))
+    source.desk.start()
     monitor.start()
     server.start()
     scheme = "https" if config and config.access.tls else "http"
@@ -117,6 +124,7 @@ def serve(settings: Settings, args: argparse.Namespace, linger: float = 0.0) -> 
             time.sleep(0.1)
     server.stop()
     monitor.stop()
+    source.desk.stop()
     return 0
 
 

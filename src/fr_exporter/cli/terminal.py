@@ -5,7 +5,7 @@ import io
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 Span = tuple[str, str]  # text, and the name of a style
 Line = list[Span]
@@ -20,7 +20,7 @@ def show(lines: Iterable[Line]) -> None:
     printable = ([(_printable(text), style) for text, style in line] for line in lines)
     if not (sys.stdout.isatty() or os.environ.get("FORCE_COLOR")):
         for line in printable:
-            print("".join(text for text, _ in line).rstrip())
+            print(plain(line))
         return
     from rich.console import Console
     from rich.text import Text
@@ -30,6 +30,16 @@ def show(lines: Iterable[Line]) -> None:
         text = Text.assemble(*line)
         text.rstrip()
         console.print(text)
+
+
+def aligned(rows: Sequence[Line]) -> Iterator[Line]:
+    widths = [max(len(text) for text, _ in column) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield [(text.ljust(width + 3), style) for (text, style), width in zip(row, widths, strict=True)]
+
+
+def plain(line: Line) -> str:
+    return _printable("".join(text for text, _ in line)).rstrip()
 
 
 def _printable(text: str) -> str:

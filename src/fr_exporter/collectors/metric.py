@@ -1,5 +1,6 @@
 """A metric is declared once; the exposition and the reference page both come from the declaration."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -26,3 +27,9 @@ class Sample(NamedTuple):
     labels: tuple[str, ...]  # an empty value leaves its label out
     value: float | Histogram
     extra: tuple[tuple[str, str], ...] = ()  # labels beyond the declared ones
+
+
+def relayed(samples: Iterable[Sample], namespace: str) -> Iterator[Sample]:
+    """A hub speaks for jobs of other namespaces than its own, and rules must tell its word from a sidecar's."""
+    extra = (("namespace", namespace), ("scope", "job"))
+    return (sample._replace(extra=extra) for sample in samples)

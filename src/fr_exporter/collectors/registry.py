@@ -18,6 +18,7 @@ from fr_exporter.collectors import (
     event_cache,
     exporter,
     findings,
+    incidents,
     joins,
     planner,
     positions,
@@ -27,7 +28,7 @@ from fr_exporter.collectors import (
     waits,
     weight_sync,
 )
-from fr_exporter.collectors.metric import Metric, Sample
+from fr_exporter.collectors.metric import Metric, Sample, relayed
 from fr_exporter.model.histogram import Histogram
 from fr_exporter.model.snapshot import Snapshot
 
@@ -36,6 +37,7 @@ log = logging.getLogger(__name__)
 COLLECTORS = (
     verdict,
     findings,
+    incidents,
     positions,
     waits,
     joins,
@@ -77,9 +79,7 @@ def _run(module: ModuleType, snapshot: Snapshot) -> Iterator[Sample]:
     if hasattr(module, "collect_job"):
         for job in snapshot.jobs:
             own = module.collect_job(job)
-            # A hub speaks for jobs of other namespaces than its own, and rules must tell its word from a sidecar's.
-            extra = (("namespace", job.namespace), ("scope", "job"))
-            yield from (sample._replace(extra=extra) for sample in own) if job.relayed else own
+            yield from relayed(own, job.namespace) if job.relayed else own
 
 
 def family(metric: Metric, own: list[Sample]) -> Family:

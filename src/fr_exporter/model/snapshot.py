@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from fr_exporter.model.incident import History
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.records import Records
 from fr_exporter.model.timings import Timings
@@ -65,6 +66,7 @@ class Snapshot:
     files_refused: Mapping[str, int] = field(default_factory=dict)  # by reason
     polled_at: Mapping[str, float] = field(default_factory=dict)  # by feed: when it last read its input
     unjudged: int = 0  # worlds that a fault of the exporter's own leaves without a verdict
+    history: History = field(default_factory=History)
     training_job: str = ""  # as configured
     pod: str = ""
     node: str = ""

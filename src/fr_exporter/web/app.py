@@ -41,10 +41,13 @@ class Response(NamedTuple):
     headers: tuple[tuple[str, str], ...] = ()
 
 
+Routes = dict[str, Callable[[Request], Response]]
+
+
 class App:
-    def __init__(self, source: Source, *, metrics_only: bool = False) -> None:
+    def __init__(self, source: Source, *, metrics_only: bool = False, more: Routes | None = None) -> None:
         self._source = source
-        self._routes: dict[str, Callable[[Request], Response]] = {
+        self._routes: Routes = {
             "/metrics": self._metrics,
             "/healthz": lambda _: _check(source.healthy, "an input's thread has ended"),
             "/readyz": lambda _: _check(source.ready, "still reading the inputs for the first time"),
@@ -55,6 +58,7 @@ class App:
                 "/api/v1/jobs": self._jobs,
                 "/api/v1/view": self._view,
                 "/runbook": _runbook,
+                **(more or {}),
             }
 
     def respond(self, request: Request) -> Response:

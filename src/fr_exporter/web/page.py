@@ -13,7 +13,19 @@ import jinja2
 from fr_exporter import __version__
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.text import clean
-from fr_exporter.story import cast, chain, folding, glances, headline, lag_map, sides, stacks, tables, timeline
+from fr_exporter.story import (
+    cast,
+    chain,
+    folding,
+    glances,
+    headline,
+    incident,
+    lag_map,
+    sides,
+    stacks,
+    tables,
+    timeline,
+)
 from fr_exporter.story.summary import summary
 from fr_exporter.web.diagram import diagram
 
@@ -57,7 +69,7 @@ def saved_page(snapshot: Snapshot) -> str:
 
 def _render(snapshot: Snapshot, told: list[Job], focus: int | None, **flags: object) -> str:
     named = {job.name for job in snapshot.jobs}
-    return _template().render(
+    return template("page.html").render(
         snapshot=snapshot,
         jobs=headline.by_urgency(snapshot.jobs),
         told=told,
@@ -68,8 +80,12 @@ def _render(snapshot: Snapshot, told: list[Job], focus: int | None, **flags: obj
     )
 
 
+def template(name: str) -> jinja2.Template:
+    return _environment().get_template(name)
+
+
 @functools.cache
-def _template() -> jinja2.Template:
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fr_exporter.web"),
         autoescape=True,
@@ -99,6 +115,7 @@ def _template() -> jinja2.Template:
         "summary": summary,
         "tables": tables.tables,
         "timelines": timeline.timelines,
+        "words": incident,
     }
     environment.filters |= {
         "counted": cast.counted,
@@ -112,7 +129,7 @@ def _template() -> jinja2.Template:
         ),
         "utc": lambda at: time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(at)),
     }
-    return environment.get_template("page.html")
+    return environment
 
 
 def _hash(text: str) -> str:

@@ -1,0 +1,113 @@
+"""Keeps the incidents and their evidence: in memory, and with a state directory also on disk."""
+
+import contextlib
+import logging
+import sqlite3
+import zlib
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from fr_exporter.incidents.book import Book
+from fr_exporter.incidents.clerk import Clerk
+from fr_exporter.incidents.store import Store
+from fr_exporter.incidents.tracker import Sighting
+from fr_exporter.model.incident import Incident
+from fr_exporter.model.snapshot import Snapshot
+
+log = logging.getLogger(__name__)
+
+KEEP_DAYS = 30
+MAX_STORED = 5000
+MAX_UNSTORED = 200
+MAX_PAGE_BYTES = 512 << 10  # compressed; the page folds ranks, and stays far below this at any size
+_PAGES_IN_MEMORY = 32
+_PROGRESS_SECONDS = 10.0  # between writes of an incident that has only grown older
+_PRUNE_SECONDS = 60.0
+
+Render = Callable[[Sighting, Snapshot], str]
+
+
+class Archive:
+    def __init__(self, render: Render, directory: Path | None = None, keep_days: float = KEEP_DAYS) -> None:
+        self._render, self._keep_seconds = render, keep_days * 86400
+        self.book = Book(self._save)
+        self.revision = 0  # rises when any incident changes in more than its age
+        self._store = Store(directory) if directory else None
+        self._pages: dict[str, bytes] = {}
+        self._pictured: dict[str, tuple[int, float]] = {}  # by incident: what its evidence shows, and when
+        self._pruned_at = 0.0
+        self._clerk = Clerk(self._store, self._adopt) if self._store else None
+
+    def start(self) -> None:
+        if self._clerk:
+            self._clerk.start()
+
+    @property
+    def stored(self) -> bool | None:
+        return self._clerk.works if self._clerk else None
+
+    def catch_up(self, seconds: float) -> bool:
+        return self._clerk is None or self._clerk.catch_up(seconds)
+
+    def evidence(self, id: str) -> str | None:
+        """The story as the page told it."""
+        with contextlib.suppress(sqlite3.Error, zlib.error):
+            page = self._pages.get(id) or (self._store.evidence(id) if self._store else None)
+            return zlib.decompress(page).decode() if page else None
+        return None
+
+    def keep(self, sightings: list[Sighting], snapshot: Snapshot) -> None:
+        for sighting in sightings:
+            if incident := self.book.get(sighting.id or ""):
+                self._picture(incident, sighting, snapshot)
+        if abs(snapshot.taken_at - self._pruned_at) >= _PRUNE_SECONDS:
+            self._pruned_at = snapshot.taken_at
+            self._prune(snapshot.taken_at - self._keep_seconds, {s.id for s in sightings if s.id})
+
+    def _picture(self, incident: Incident, sighting: Sighting, snapshot: Snapshot) -> None:
+        """Anew when there is news, and as the hang doubles in length. What ranks do as they fall is no news."""
+        hang, (shown, at) = sighting.hang, self._pictured.get(incident.id, (None, 0.0))
+        stands = hang.fell_at is None and not hang.over
+        aged = stands and hang.seen - at >= at - incident.began
+        lost_its_culprit = bool(incident.culprits) and not sighting.assessments
+        if lost_its_culprit or (_news(incident) == shown and not aged):
+            return
+        self._pictured[incident.id] = (_news(incident), hang.seen)
+        try:
+            page = zlib.compress(self._render(sighting, snapshot).encode(errors="replace"))
+        except Exception:
+            log.exception("cannot keep an incident's evidence")
+            return
+        if len(page) <= MAX_PAGE_BYTES:
+            self._pages[incident.id] = page
+            if len(self._pages) > _PAGES_IN_MEMORY:
+                del self._pages[next(iter(self._pages))]
+            if self._clerk:
+                self._clerk.save_evidence(incident.id, page)
+
+    def _save(self, before: Incident | None, after: Incident) -> None:
+        news = before is None or replace(before, seen=after.seen, began=after.began, summary=after.summary) != after
+        self.revision += news
+        if self._clerk and (news or (before and before.seen // _PROGRESS_SECONDS != after.seen // _PROGRESS_SECONDS)):
+            self._clerk.save(after)
+
+    def _adopt(self, incidents: list[Incident]) -> None:
+        for incident in incidents:  # what is left of their worlds may tell less than what was stored
+            self._pictured.setdefault(incident.id, (_news(incident), incident.seen))
+        self.book.adopt(incidents)
+        self.revision += 1
+        self._pruned_at = 0.0
+
+    def _prune(self, before: float, shown: set[str]) -> None:
+        gone = self.book.prune(before, MAX_STORED if self._store else MAX_UNSTORED, shown)
+        self.revision += bool(gone)
+        for id in gone:
+            self._pages.pop(id, None)
+            self._pictured.pop(id, None)
+        if self._clerk and gone:
+            self._clerk.forget(gone)
+
+
+def _news(incident: Incident) -> int:
+    return hash((tuple((c.rank, c.cause) for c in incident.culprits), bool(incident.paged)))

@@ -1,0 +1,79 @@
+"""What one verdict says of a hang as a whole."""
+
+import math
+from dataclasses import dataclass
+
+from fr_exporter.model.rank import Ending
+from fr_exporter.model.snapshot import Job
+from fr_exporter.model.verdict import Activity, Cause, Culprit, State
+
+DEFAULT_TIMEOUT = 600.0  # NCCL's, for a wait whose own is not known
+_DUMPS_SETTLE_SECONDS = 60.0  # a dying job's dumps arrive one by one
+
+
+@dataclass(frozen=True, slots=True)
+class Hang:
+    began: float
+    seen: float  # the latest moment at which it is known to have gone on
+    waited: float  # the longest wait, which stops growing when the ranks fall
+    timeout: float
+    over: bool  # nothing is left of the world
+    fell_at: float | None  # when the first rank ended without a clean exit
+    failed: bool  # the wait itself has ended in an error
+    paused: bool  # some rank has declared a pause
+
+
+def hang_of(job: Job, now: float) -> Hang | None:
+    verdict, ranks = job.verdict, job.world.ranks
+    if verdict.state not in (State.DESYNC, State.STALLED) or not ranks or _only_a_wrong_result(job):
+        return None
+    falls = [rank.end for rank in ranks.values() if rank.end and rank.end.how is not Ending.CLEAN]
+    first_fall = min(falls, key=lambda end: end.latest, default=None)
+    lost_at = min((end.latest for end in falls if end.how is Ending.LOST_PEER), default=math.inf)
+    cancelled_at = min((end.latest for end in falls if end.how is Ending.TERMINATED), default=math.inf)
+    seen, over = _last_seen(job, now)
+    waits = [(wait.since, wait.seconds) for wait in verdict.waits] or _waits_out_of_sight(job)
+    waiters = (ranks[number] for number in verdict.waiting if number in ranks)
+    return Hang(
+        began=min([seen, *(since for since, _ in waits), *([first_fall.latest] if first_fall else [])]),
+        seen=seen,
+        waited=max((seconds for _, seconds in waits), default=0.0),
+        timeout=min(filter(None, (rank.timeout for rank in waiters)), default=DEFAULT_TIMEOUT),
+        over=over,
+        fell_at=first_fall.latest if first_fall else None,
+        failed=lost_at < cancelled_at or any(wait.retired for wait in verdict.waits),
+        paused=Activity.PAUSED in verdict.activity.values(),
+    )
+
+
+def ended_at(job: Job) -> float | None:
+    """When the last rank in sight ended, if all have."""
+    ends = [rank.end for rank in job.world.ranks.values()]
+    return max((end.latest for end in ends if end), default=None) if all(ends) else None
+
+
+def holds_nobody_up(job: Job, culprit: Culprit) -> bool:
+    return culprit.cause is Cause.MISMATCH and any(
+        (mismatch.group, mismatch.sequence, mismatch.blocking) == (culprit.group, culprit.sequence, False)
+        for mismatch in job.verdict.mismatches
+    )
+
+
+def _only_a_wrong_result(job: Job) -> bool:
+    verdict = job.verdict
+    finished = bool(verdict.mismatches) and not any(mismatch.blocking for mismatch in verdict.mismatches)
+    return finished and not verdict.waiting and all(holds_nobody_up(job, culprit) for culprit in verdict.culprits)
+
+
+def _last_seen(job: Job, now: float) -> tuple[float, bool]:
+    if job.live:
+        end = ended_at(job)
+        return (now, False) if end is None else (end, True)
+    written = max(rank.seen_at for rank in job.world.ranks.values())
+    return written, now - written >= _DUMPS_SETTLE_SECONDS
+
+
+def _waits_out_of_sight(job: Job) -> list[tuple[float, float]]:
+    """Ranks can wait in no collective, as in a gloo receive."""
+    waiters = (job.world.ranks[number] for number in job.verdict.waiting if number in job.world.ranks)
+    return [(r.seen_at - r.idle_seconds, r.idle_seconds) for r in waiters if math.isfinite(r.idle_seconds)]

@@ -1,0 +1,56 @@
+"""Tells a node that stops many jobs from a line of code that does."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from fr_exporter.model.incident import Accused, Incident, Kind, Offender, Outcome
+from fr_exporter.model.verdict import Cause
+
+_MOST_NODES = 2  # an incident with culprits on more nodes than this says nothing of any of them
+
+
+def offenders(incidents: Iterable[Incident]) -> tuple[tuple[Offender, ...], tuple[Offender, ...]]:
+    """The nodes and the lines, each the worst first. A finding that could be either's counts for only one."""
+    findings = [
+        (incident, _node(incident, culprit), _line(culprit))
+        for incident in incidents
+        if incident.paged or incident.outcome in (Outcome.ENDED, Outcome.RESTARTED)  # a mere pause is nobody's fault
+        for culprit in incident.culprits
+    ]
+    jobs_on: dict[str, set[tuple[str, str]]] = defaultdict(set)  # by node
+    nodes_of: dict[str, dict[tuple[str, str], set[str]]] = defaultdict(lambda: defaultdict(set))  # by line and job
+    for incident, node, line in findings:
+        jobs_on[node].add(incident.owner)
+        nodes_of[line][incident.owner].add(node)
+    only_on: dict[tuple[str, frozenset[str]], int] = defaultdict(int)
+    for line, jobs in nodes_of.items():
+        for own in jobs.values():
+            only_on[line, frozenset(own)] += 1
+
+    nodes: dict[str, dict[str, Incident]] = defaultdict(dict)
+    lines: dict[str, dict[str, Incident]] = defaultdict(dict)
+    for incident, node, line in findings:
+        # The line is the better explanation if it has stopped as many jobs on other nodes as this node has in all.
+        elsewhere = len(nodes_of[line]) - only_on[line, frozenset({node})]
+        if line and (not node or elsewhere >= len(jobs_on[node])):
+            lines[line][incident.id] = incident
+        elif node:
+            nodes[node][incident.id] = incident
+    return _ranked(nodes), _ranked(lines)
+
+
+def _node(incident: Incident, culprit: Accused) -> str:
+    by_the_code = culprit.cause in (Cause.MISMATCH, Cause.DEADLOCK) or (
+        culprit.error and culprit.kind is not Kind.DEVICE_ERROR and culprit.cause is Cause.DEAD
+    )
+    widespread = len({other.node for other in incident.culprits}) > _MOST_NODES
+    return "" if by_the_code or widespread else culprit.node
+
+
+def _line(culprit: Accused) -> str:
+    return "" if culprit.cause is Cause.FROZEN else culprit.where  # a GPU stops wherever it happens to be
+
+
+def _ranked(found: Mapping[str, Mapping[str, Incident]]) -> tuple[Offender, ...]:
+    listed = (Offender(name, len({i.owner for i in own.values()}), tuple(own.values())) for name, own in found.items())
+    return tuple(sorted(listed, key=lambda offender: (-offender.jobs, -len(offender.incidents), offender.name)))

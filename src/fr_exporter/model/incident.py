@@ -1,0 +1,158 @@
+"""A hang as a record that outlasts it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+from fr_exporter.model.verdict import Cause
+
+WorldKey = tuple[str, str, str]  # `Job.key`
+
+
+class Kind(Enum):
+    """What a finding means to the person on call, the gravest first."""
+
+    DEVICE_ERROR = "device_error"
+    KILLED = "killed"
+    HANG = "hang"
+    LATE_START = "late_start"
+    KNOWN_PAUSE = "known_pause"
+    CHECKPOINT = "checkpoint"
+    EXCEPTION = "exception"
+    WRONG_RESULT = "wrong_result"  # a mismatch that every member finished, which holds nobody up
+
+
+class Outcome(Enum):
+    RESUMED = "resumed"
+    ENDED = "ended"
+    RESTARTED = "restarted"
+
+
+class Step(Enum):
+    """What is done at most once for an incident."""
+
+    REPORT = "report"  # it was found to be worth a notification
+    NOTIFY = "notify"
+    NOTIFY_END = "notify_end"
+    ON_HANG = "on_hang"
+    END_HANG = "end_hang"
+
+
+class Assessment(NamedTuple):
+    rank: int
+    kind: Kind
+    due: bool  # to page
+
+
+@dataclass(frozen=True, slots=True)
+class Accused:
+    """A culprit, with all that is needed to find it once its pod has gone."""
+
+    rank: int
+    cause: Cause
+    kind: Kind
+    evidence: str = ""
+    node: str = ""  # the host, where no node was given
+    host: str = ""
+    pod: str = ""
+    gpu_uuid: str = ""
+    function: str = ""
+    file: str = ""
+    line: int = 0
+    error: str = ""
+
+    @property
+    def where(self) -> str:
+        return f"{self.file}:{self.line}" if self.file else ""
+
+
+@dataclass(frozen=True, slots=True)
+class Incident:
+    """This is also the stored form: a field may be added with a default, and none may be renamed."""
+
+    id: str
+    job: str
+    world: str
+    namespace: str
+    relayed: bool  # a hub saw it through sidecars
+    size: int
+    began: float
+    seen: float  # when it was last known to go on
+    named: float | None = None
+    paged: float | None = None
+    ended: float | None = None
+    outcome: Outcome | None = None
+    kind: Kind = Kind.HANG
+    summary: str = ""
+    fragment: bool = False  # the exporter was meant to see only a part of the world
+    culprits: tuple[Accused, ...] = ()  # the first few
+    culprit_count: int = 0
+    suspects: tuple[int, ...] = ()  # likewise
+    suspect_count: int = 0
+    lines: tuple[str, ...] = ()  # where its culprits have been seen
+    done: frozenset[Step] = frozenset()
+
+    @property
+    def key(self) -> WorldKey:
+        return self.job, self.world, self.namespace
+
+    @property
+    def owner(self) -> tuple[str, str]:
+        """The job, across its worlds and attempts."""
+        return self.job, self.namespace
+
+    @property
+    def seconds(self) -> float:
+        return max((self.ended or self.seen) - self.began, 0.0)
+
+    @property
+    def gpu_seconds_lost(self) -> float:
+        return self.seconds * self.size
+
+    @property
+    def cause(self) -> str:
+        return self.culprits[0].cause.value if self.culprits else "unknown"
+
+    @property
+    def telling(self) -> bool:
+        """Every pod of a hung job sees its own ranks wait. Only one that can say more should speak up."""
+        return bool(self.culprits) or not self.fragment
+
+
+class Account(NamedTuple):
+    job: str
+    namespace: str
+    relayed: bool
+    cause: str
+
+
+class Loss(NamedTuple):
+    incidents: int = 0
+    gpu_seconds: float = 0.0
+
+
+class Offender(NamedTuple):
+    """A node or a source line, with the incidents that it explains best."""
+
+    name: str
+    jobs: int
+    incidents: tuple[Incident, ...]  # newest first
+
+    @property
+    def repeats(self) -> bool:
+        return self.jobs > 1
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class History:
+    """What is known of incidents at one moment."""
+
+    incidents: tuple[Incident, ...] = ()  # newest first
+    current: Mapping[WorldKey, str] = field(default_factory=dict)  # the incident that a world's verdict shows
+    assessments: Mapping[WorldKey, tuple[Assessment, ...]] = field(default_factory=dict)
+    losses: Mapping[Account, Loss] = field(default_factory=dict)  # since the exporter started
+    nodes: tuple[Offender, ...] = ()  # the worst first
+    lines: tuple[Offender, ...] = ()
+    actions: Mapping[tuple[str, bool], int] = field(default_factory=dict)  # by name, and whether it succeeded
+    stored: bool | None = None  # None without a state directory

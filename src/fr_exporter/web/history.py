@@ -1,0 +1,36 @@
+"""The pages of the history and of one incident."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+from fr_exporter.model.incident import Incident
+from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.web.page import template
+from fr_exporter.web.selection import Selection
+
+
+def history_page(snapshot: Snapshot, selection: Selection) -> str:
+    incidents = selection.of(snapshot.history.incidents)
+    return _render("history.html", snapshot, selection, incidents=incidents, by_job=_by_job(incidents))
+
+
+def incident_page(snapshot: Snapshot, selection: Selection, incident: Incident | None, story: str | None) -> str:
+    return _render("incident.html", snapshot, selection, incident=incident, evidence=story)
+
+
+def evidence(job: Job, snapshot: Snapshot) -> str:
+    """The job's part of the page as it is now. It is stored as it is, so it needs no job to be shown again."""
+    return template("evidence.html").render(job=job, records=snapshot.records.get(job.name), now=snapshot.taken_at)
+
+
+def _render(name: str, snapshot: Snapshot, selection: Selection, **values: object) -> str:
+    return template(name).render(snapshot=snapshot, selection=selection, served=True, now=time.time(), **values)
+
+
+def _by_job(incidents: Sequence[Incident]) -> list[list[Incident]]:
+    """The costliest first."""
+    jobs = defaultdict(list)
+    for incident in incidents:
+        jobs[incident.owner].append(incident)
+    return sorted(jobs.values(), key=lambda own: -sum(incident.gpu_seconds_lost for incident in own))
