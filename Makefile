@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 CUDA_PYTHON ?= .venv-cuda/bin/python
 VERSION ?= $(shell sed -n 's/^torch==//p' requirements-nccl.txt)
 
-.PHONY: run test test-torch test-kubelet test-cuda-build check-gpu lint dashboards
+.PHONY: run test test-torch test-kubelet test-cuda-build check-gpu check-gpu-emulated lint dashboards
 
 run: $(VENV)/.run  ## Serve the recorded demo hang
 	$(BIN)/fr-exporter demo
@@ -23,8 +23,12 @@ test-kubelet: $(VENV)/.test  ## Run the chart's pods under a real kubelet: needs
 test-cuda-build: $(VENV)/.test $(filter .venv-cuda/%,$(CUDA_PYTHON:bin/python=.ready))  ## Count events on a CUDA torch: 6 GB, no GPU
 	CUDA_PYTHON=$(abspath $(CUDA_PYTHON)) $(BIN)/pytest tests/probe/test_event_counter.py tests/live/cuda_bindings.py $(ARGS)
 
-check-gpu: $(VENV)/.test  ## Check the probe on this machine's GPUs
-	$(BIN)/python scripts/check_gpu.py $(ARGS)
+check-gpu: $(VENV)/.run  ## Check the probe on this machine's GPUs; one is enough
+	$(BIN)/python scripts/check_gpu.py --python $(PYTHON) $(ARGS)
+
+check-gpu-emulated: $(VENV)/.run  ## The same checks on one emulated device
+	.ci/install-torch $(VERSION)
+	NOGPU_TORCH=$(VERSION) NOGPU_DEVICES=1 $(BIN)/python scripts/check_gpu.py --python "../shared/nogpu/run python" $(ARGS)
 
 lint: $(VENV)/.test  ## ruff, strict mypy and the import rules
 	$(BIN)/ruff check .

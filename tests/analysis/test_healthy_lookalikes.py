@@ -1,9 +1,13 @@
 """Healthy things that look like faults."""
 
+from dataclasses import replace
+
 import pytest
 
+from fr_exporter.analysis.verdict import judge
+from fr_exporter.model.rank import Probe
 from fr_exporter.model.verdict import State
-from tests.support.story import Story, blamed, verdict_on, world_of
+from tests.support.story import Story, blamed, verdict_on, watched, world_of
 
 
 def assert_healthy(verdict):
@@ -159,3 +163,12 @@ def test_blocking_wait_where_nothing_retires_and_every_entry_is_discovered_late(
         story[rank].finish(entry, story.now + 5000, retired=False)
         story[rank].status[0] = dict.fromkeys(story[rank].status[0], -1)
     assert_healthy(story.verdict(waited=5000))
+
+
+@pytest.mark.parametrize(("pause", "state"), [("checkpoint", State.HEALTHY), ("", State.STALLED)])
+def test_a_rank_just_back_from_its_pause_has_called_and_the_end_of_the_wait_is_not_yet_noticed(pause, state):
+    story = Story(3).run()
+    story.call(finished=False)
+    world = watched(world_of(story.dumps()))
+    back = replace(world.ranks[1], idle_seconds=0.0, probe=Probe(pause=pause))
+    assert judge(replace(world, ranks={**world.ranks, 1: back}), 10).state is state

@@ -45,7 +45,10 @@ def _stalls(situation: Situation, found: Findings) -> bool:
     """Ranks wait, and not merely for one that is on its way."""
     awaited = {number for wait in situation.waits for number in (*wait.awaited, *wait.uncertain)} - situation.waiting
     excused = any(map(situation.on_its_way, awaited))
-    excused = excused or (not situation.waits and Activity.PAUSED in situation.activity.values())
+    # Once a rank is back from its pause and has called, nccl2 takes a second to notice that the others' wait is over.
+    paused = [number for number, doing in situation.activity.items() if doing is Activity.PAUSED]
+    members = (situation.world.groups[wait.group].members or () for wait in situation.waits)
+    excused = excused or (bool(paused) and all(any(number in own for number in paused) for own in members))
     return bool(situation.lost_a_peer or (situation.waiting and (found.suspects or not excused)))
 
 

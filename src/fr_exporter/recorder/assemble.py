@@ -9,6 +9,7 @@ from fr_exporter.backends import NCCL, Backend
 from fr_exporter.model.rank import Group, Position, Rank
 from fr_exporter.model.world import World
 from fr_exporter.recorder.dump import Dump
+from fr_exporter.recorder.gaps import close_gaps
 from fr_exporter.recorder.groups import DEFAULT, compact, on_backend
 
 _CLOCK_SLACK = 5.0  # between hosts' clocks and a file server's
@@ -27,7 +28,7 @@ def assemble(dumps: Collection[Dump], unreadable: Mapping[int, str]) -> World:
     usable = sorted((d for d in dumps if d.recording and d.rank.rank not in left_over), key=lambda d: d.rank.rank)
 
     backend = next((dump.recorder for dump in usable if dump.recorder.name), NCCL)
-    usable = [written_by(dump, backend) for dump in usable]
+    usable = close_gaps([written_by(dump, backend) for dump in usable])
     seen = [dump.rank.rank for dump in usable]
     size = max((dump.size for dump in usable), default=0)
     if not backend.states_members or not size:

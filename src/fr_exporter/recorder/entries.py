@@ -81,9 +81,17 @@ def add_entries(
         and ring.entries[ring.last[pg_id]].get("op_id", 0) + backend.hooked > reading.position.enqueued
     }
     with_p2p = {by_id[pg_id].label for pg_id, reading in readings.items() if reading.has_p2p}
+    if backend.hooked and ring.gapless:
+        with_p2p |= {by_id[pg_id].label for pg_id in readings if _has_gaps(ring, rows[pg_id])}
     if ahead and not backend.records_transfers:
         rank = replace(rank, unrecorded_transfers=True)
     return replace(dump, rank=rank, with_p2p=frozenset(with_p2p | ahead))
+
+
+def _has_gaps(ring: Ring, rows: list[int]) -> bool:
+    """The other half of a mixed group has taken some numbers."""
+    first = 1 if ring.entries[0].get("record_id") == 0 else ring.sequences[rows[0]]
+    return ring.sequences[rows[-1]] - first >= len(rows)
 
 
 def _may_have_arrived(ring: Ring, row: int) -> bool:
