@@ -9,7 +9,7 @@ from gpu_check.running import Failed, Machine, job
 COLLECTIVES = (10, 100, 1000)  # in a step
 BUDGET = 0.003  # of a step
 _ROUNDS = 3
-_WAYS = {"no probe": None, "probe, no hook": {"FR_EXPORTER_HOOK": "off"}, "probe and hook": {}}
+_WAYS = {"no probe": None, "probe, no hook": {"FR_EXPORTER_GPU_MARKS": "off"}, "probe and hook": {}}
 
 Times = Mapping[tuple[str, int], Sequence[Mapping[str, float]]]  # by way and collectives: each round's medians
 

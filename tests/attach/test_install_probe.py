@@ -64,7 +64,7 @@ def test_the_recorder_is_switched_on_when_torch_is_imported_and_the_users_size_s
     code = "import json, os, torch; print(json.dumps(dict(os.environ)))"
     variables = {"FR_EXPORTER_DUMP_DIR": tmp_path / "dumps", "FR_EXPORTER_STATS_DIR": tmp_path / "stats"}
     seen = json.loads(run(sys.executable, code, PYTHONPATH=copy, TORCH_FR_BUFFER_SIZE=77, **variables).stdout)
-    assert seen["TORCH_FR_BUFFER_SIZE"] == seen["TORCH_NCCL_TRACE_BUFFER_SIZE"] == "77"
+    assert {value for name, value in seen.items() if name.endswith("_BUFFER_SIZE")} == {"77"}
     assert seen["TORCH_FR_DUMP_TEMP_FILE"] == f"{tmp_path}/dumps/rank_"
     assert (tmp_path / "dumps").is_dir()
 

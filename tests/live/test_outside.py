@@ -19,18 +19,22 @@ from tests.support.live import STALL, ever_blamed, verdicts, wait_for_job
 from tests.support.rig import free_port, process, program, wait_for
 
 
-def test_the_worker_that_a_rank_waits_on_and_then_the_line_that_holds_the_gil(tmp_path):
+def test_the_worker_that_a_rank_waits_on_and_then_the_line_that_holds_the_gil_reach_the_hub(tmp_path):
     def read_from_outside(of):
         def found():
-            (report,) = exporter.report()["jobs"]
+            report = next(iter(hub.report()["jobs"]), {"culprits": []})
             culprits = [c for c in report["culprits"] if c["outside"] and c["outside"]["of"] == of]
             return culprits and culprits[0]["outside"]["frames"] and (report["summary"], culprits[0])
 
-        return wait_for(found, lambda: f"{exporter.report()}; the job said {job.output()}", 60)
+        return wait_for(found, lambda: f"{hub.report()}; the job said {job.output()}", 60)
 
     command = [sys.executable, Path(__file__).with_name("loading.py"), tmp_path / "job"]
     address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
-    with serve(tmp_path, *STALL) as exporter, launch(tmp_path, command, variables=address) as job:
+    with (
+        serve(tmp_path, *STALL) as exporter,
+        serve(tmp_path / "hub", *STALL, "--sidecars", exporter.address) as hub,
+        launch(tmp_path, command, variables=address) as job,
+    ):
         wait_for(lambda: (exporter.scrape().value("fr_collective_completed_sequence", rank=1) or 0) > 5, job.output)
         (job.home / "worker").touch()
         summary, culprit = read_from_outside("loader_worker")
@@ -39,15 +43,15 @@ def test_the_worker_that_a_rank_waits_on_and_then_the_line_that_holds_the_gil(tm
         assert (
             f"in a DataLoader; its worker (pid {job.pid('worker')}) is in read_from_a_dead_server (loading" in summary
         )
-        assert "in a DataLoader" in verdicts(exporter)[-1]["summary"]
+        wait_for(lambda: "in a DataLoader" in verdicts(exporter)[-1]["summary"], exporter.log, 60)
 
         (job.home / "worker").unlink()
-        wait_for_job(exporter, state="healthy")
+        wait_for_job(hub, state="healthy")
         (job.home / "gil").touch()
         summary, culprit = read_from_outside("rank")
         assert (culprit["outside"]["pid"], culprit["now_in"]["function"]) == (job.pid(1), "hold_the_gil")
         assert "it is in hold_the_gil (loading.py:" in summary
-        assert ever_blamed(exporter) == {(1, "absent"), (1, "unresponsive")}
+        assert ever_blamed(hub) == {(1, "absent"), (1, "unresponsive")}
 
 
 @pytest.fixture

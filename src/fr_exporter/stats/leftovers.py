@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from fr_exporter.stats.layout import ARCHIVE, SAMPLE_SUFFIX, SUFFIX
-from fr_exporter.stats.reader import StatsError, is_locked, read_stats
 
 MOST_BYTES = 8 << 20  # an eighth of the /dev/shm that Docker gives a container
 _AFTER_A_SWEEP = 7 << 20  # so that the next processes to start need not sweep again
@@ -89,6 +88,8 @@ def _processes(directories: Iterable[str]) -> dict[str, list[_File]]:
 
 
 def _has_ended(stats_file: str) -> bool:
+    from fr_exporter.stats.reader import is_locked  # takes 15 ms to load, and most processes have nothing to sweep
+
     for path in (stats_file + ".tmp", stats_file):  # in the order of a writer's rename
         try:
             if is_locked(path):
@@ -101,6 +102,8 @@ def _has_ended(stats_file: str) -> bool:
 
 
 def _has_totals(path: str) -> bool:
+    from fr_exporter.stats.reader import StatsError, read_stats
+
     try:
         return path.endswith(SUFFIX) and not _TOTALS.isdisjoint(read_stats(path).sections)
     except StatsError:

@@ -9,53 +9,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from fr_exporter.feeds.stats.account import Account
 from fr_exporter.feeds.stats.archive_file import ArchiveFile
 from fr_exporter.feeds.stats.record_limits import RecordLimits
 from fr_exporter.model.records import Records, total
 from fr_exporter.recorder.archive import Archive, ArchivedJob
-from fr_exporter.recorder.records import SECTIONS, Writer, decode
-from fr_exporter.stats.reader import Section
+from fr_exporter.recorder.records import Writer
 
 ENDED_JOB_SECONDS = 24 * 3600.0  # how long a job with no file left is still exported
 MAX_ARCHIVED_JOBS = 256
 REMEMBERED_FILES = 1024
 
 _NOTHING = Records()
-
-
-class _Account:
-    """One stats file. A section that turns malformed keeps its last good value."""
-
-    def __init__(self, writer: Writer) -> None:
-        self.writer = writer
-        self.records = _NOTHING
-        self.given_up = False  # its file was deleted to make room for the archive
-        self.problems: dict[str, str] = {}
-        self._sections: dict[str, Section] = {}
-        self._decoded: dict[str, Records] = {}
-        self._place: tuple[object, ...] = ()
-
-    def follow(self, writer: Writer) -> None:
-        self.writer = writer
-        place = (writer.alive, writer.world, writer.rank)
-        changed = place != self._place
-        for name in SECTIONS:
-            section = writer.file.sections.get(name)
-            if section is not None and section is not self._sections.get(name):
-                self._sections[name] = section
-                try:
-                    self._decoded[name] = decode(name, section.payload)
-                except ValueError as error:
-                    self.problems[name] = str(error)
-                else:
-                    self.problems.pop(name, None)
-                    changed = True
-        if changed:
-            self._place = place
-            self.records = _placed(total(list(self._decoded.values())), writer)
-
-    def end(self) -> None:
-        self.follow(replace(self.writer, alive=False))
 
 
 class Ledger:
@@ -67,9 +32,9 @@ class Ledger:
         self._file = ArchiveFile(directory)
         self._archive = Archive()
         self._folded: frozenset[str] = frozenset()
-        self._accounts: dict[str, _Account] = {}  # by file name
+        self._accounts: dict[str, Account] = {}  # by file name
         # Files that went without being archived, and when. A living writer makes its own again, under the same name.
-        self._missing: dict[str, tuple[_Account, float]] = {}
+        self._missing: dict[str, tuple[Account, float]] = {}
         self._written_off: dict[str, ArchivedJob] = {}  # from those too many to remember by name
         self._lost: dict[str, ArchivedJob] | None = None  # the total of both, until either changes
         self._limits: dict[str, RecordLimits] = {}
@@ -128,7 +93,7 @@ class Ledger:
             if name in self._missing:
                 self._accounts[name], self._lost = self._missing.pop(name)[0], None
             elif name not in self._accounts:
-                self._accounts[name] = _Account(writer)
+                self._accounts[name] = Account(writer)
             self._accounts[name].follow(writer)
         return name
 
@@ -160,7 +125,7 @@ class Ledger:
             jobs = self._with(old.jobs, list(ended.values()), time.time())
             self._write(Archive(jobs, folded, old.folded_ever + len(ended)), ended)
 
-    def _write(self, archive: Archive, ended: Mapping[str, _Account]) -> None:
+    def _write(self, archive: Archive, ended: Mapping[str, Account]) -> None:
         """On a full tmpfs only the ended files can make room. As few go first as will do, since until the archive is
         written their totals are in memory alone."""
         spare = list(ended)
@@ -173,7 +138,7 @@ class Ledger:
             ended[spare[-1]].given_up = True
             self._delete(spare.pop())
 
-    def _with(self, jobs: Mapping[str, ArchivedJob], ended: list[_Account], now: float) -> dict[str, ArchivedJob]:
+    def _with(self, jobs: Mapping[str, ArchivedJob], ended: list[Account], now: float) -> dict[str, ArchivedJob]:
         remaining = _by_job(set(self._accounts.values()).difference(ended))
         result = dict(jobs)
         for job, accounts in _by_job(ended).items():
@@ -212,27 +177,14 @@ class Ledger:
         return {job: records for job, (_, _, records) in totals.items()}
 
 
-def _placed(records: Records, writer: Writer) -> Records:
-    """Gives a process's records its rank, and takes away what is only true of a live process."""
-    place = (writer.world, writer.rank)
-    caches = {
-        (*place, source): cache if writer.alive else replace(cache, pool=None)
-        for (_, _, source), cache in records.event_caches.items()
-    }
-    enabled = {place: records.event_cache_enabled[None, None]} if records.event_cache_enabled else {}
-    if writer.alive:
-        return replace(records, event_caches=caches, event_cache_enabled=enabled)
-    return replace(records, event_caches=caches, event_cache_enabled={}, running_syncs=())
-
-
-def _by_job(accounts: Iterable[_Account]) -> Mapping[str, list[_Account]]:
+def _by_job(accounts: Iterable[Account]) -> Mapping[str, list[Account]]:
     jobs = defaultdict(list)
     for account in accounts:
         jobs[account.writer.job].append(account)
     return jobs
 
 
-def _ranks(accounts: Iterable[_Account]) -> set[object]:
+def _ranks(accounts: Iterable[Account]) -> set[object]:
     return {(None, None), *((account.writer.world, account.writer.rank) for account in accounts)}
 
 

@@ -1,5 +1,6 @@
 """Which DataLoader worker a thread waits for. Workers have no probe, so the exporter looks at that one from outside."""
 
+import sys
 from types import FrameType
 
 _DEPTH = 12  # from the wait on the queue up to the DataLoader
@@ -7,6 +8,8 @@ _DEPTH = 12  # from the wait on the queue up to the DataLoader
 
 def awaited_worker(frame: FrameType | None) -> int | None:
     """Its pid, given the thread's innermost frame."""
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():  # then another thread's locals change as they are read
+        return None
     for _ in range(_DEPTH):
         if frame is None:
             break
