@@ -61,7 +61,7 @@ class WithIncidents:
 
     def __init__(self, monitor: Monitor, orders: Orders) -> None:
         self._monitor, self._ready, self._first_whole = monitor, False, 0.0
-        self.desk = Desk(orders, _render, time.time())
+        self.desk = Desk(orders, render, time.time())
         monitor.listeners.append(self.desk.note)
 
     @property
@@ -83,7 +83,7 @@ class WithIncidents:
         return self._monitor.healthy
 
 
-def _render(sighting: Sighting, snapshot: Snapshot) -> str:
+def render(sighting: Sighting, snapshot: Snapshot) -> str:
     from fr_exporter.web.history import evidence  # a sidecar whose job never hangs need not hold Jinja
 
     return evidence(sighting.job, snapshot)

@@ -1,0 +1,138 @@
+"""Each hang is one record, however it ends and whatever the exporter sees of it."""
+
+import json
+import zlib
+
+import pytest
+
+from fr_exporter.incidents import archive
+from fr_exporter.incidents.record import document
+from fr_exporter.model.incident import Outcome
+from fr_exporter.model.snapshot import Job
+from tests.incidents.scene import Run, Scene, fallen
+from tests.support.story import Story, verdict_on, world_of
+
+T = 2_000_000_000.0
+
+
+def hung_for_a_minute(**options):
+    run = Run(T - 99, **options)
+    return Scene(T - 99).show(T - 5, run.running(T - 5)).show(T + 11, run.hung(T, T + 11)).show(
+        T + 60, run.hung(T, T + 60)
+    ), run
+
+
+def outcomes(scene):
+    return [incident.outcome and incident.outcome.value for incident in scene.history.incidents]
+
+
+def losses(scene):
+    return {a.cause: (loss.incidents, round(loss.gpu_seconds)) for a, loss in scene.history.losses.items() if any(loss)}
+
+
+def test_the_record_of_a_hang_that_resumes():
+    scene, run = hung_for_a_minute()
+    assert document(scene.incident)["ended"] is None
+    record = document(scene.resume(run, T + 61).incident)
+    assert {key: record[key] for key in ("began", "named", "paged", "ended", "outcome", "gpu_seconds_lost")} == {
+        "began": "2033-05-18T03:33:20Z",
+        "named": "2033-05-18T03:33:31Z",
+        "paged": None,
+        "ended": "2033-05-18T03:34:20Z",
+        "outcome": "resumed",
+        "gpu_seconds_lost": 240,
+    }
+    (culprit,) = record["culprits"]
+    assert [culprit[key] for key in ("rank", "cause", "node", "gpu_uuid", "where")] == [
+        *(2, "absent", "gpu-2", "GPU-2", "/work/data.py:41")
+    ]
+    assert losses(scene) == {"absent": (1, 240)}
+
+
+def test_counters_begin_at_zero_and_go_some_time_after_their_job():
+    scene = Scene(T).show(T, Run(T - 99).running(T))
+    assert {account.cause: loss for account, loss in scene.history.losses.items()}["absent"] == (0, 0)
+    assert scene.show(T + 600).history.losses
+    assert not scene.show(T + 4000).history.losses
+
+
+def test_a_hang_that_is_cancelled_stays_one_incident_and_turns_out_restarted():
+    scene, run = hung_for_a_minute()
+    for now in (T + 63, T + 64, T + 90):
+        assert outcomes(scene.show(now, run.hung(T, now, ends=fallen(T + 61)))) == ["ended"]
+    scene.show(T + 99, run.hung(T, T + 99, ends=fallen(T + 61)), Run(T + 95, label="next").running(T + 99))
+    assert outcomes(scene.show(T + 100, run.hung(T, T + 100, ends=fallen(T + 61)))) == ["restarted"]
+    assert losses(scene) == {"absent": (1, 244)}
+
+
+@pytest.mark.parametrize(
+    "later", [Run(T + 9000, label="next"), Run(T + 70, "another", "next"), Run(T - 50, label="twin")]
+)
+def test_no_other_run_counts_as_a_restart(later):
+    scene, run = hung_for_a_minute()
+    scene.show(T + 63, run.hung(T, T + 63, ends=fallen(T + 61)))
+    assert outcomes(scene.show(T + 9001, later.running(T + 9001))) == ["ended"]
+
+
+def test_a_run_with_the_same_label_is_a_restart_and_its_hang_is_another():
+    scene, _ = hung_for_a_minute()
+    assert outcomes(scene.show(T + 99, Run(T + 70).hung(T + 80, T + 99))) == [None, "restarted"]
+
+
+def test_a_second_hang_is_another_even_if_the_progress_between_them_was_not_seen():
+    scene, run = hung_for_a_minute()
+    assert outcomes(scene.show(T + 99, run.hung(T + 62, T + 99))) == [None, "resumed"]
+
+
+def test_one_step_that_is_really_a_timeout_is_no_resumption():
+    scene, run = hung_for_a_minute()
+    assert outcomes(scene.show(T + 60.5, run.running(T + 60.5))) == [None]
+
+
+def test_a_world_out_of_sight_is_not_over_at_once_and_is_the_same_incident_when_it_returns():
+    scene, run = hung_for_a_minute()
+    assert outcomes(scene.show(T + 61).show(T + 300)) == [None]
+    assert (scene.show(T + 400).incident.outcome, scene.incident.ended) == (Outcome.ENDED, T + 60)
+    assert outcomes(scene.show(T + 500, run.hung(T, T + 500))) == [None]
+    assert losses(scene) == {"absent": (1, 2000)}
+
+
+def test_a_culprit_that_goes_out_of_sight_stays_on_record_with_its_evidence():
+    scene, run = hung_for_a_minute()
+    scene.show(T + 200, run.hung(T, T + 200, in_sight=[0, 1]))
+    assert [culprit.rank for culprit in scene.incident.culprits] == [2]
+    assert "Rank 2 holds up the job" in scene.desk.archive.evidence(scene.incident.id)
+
+
+def test_a_pod_that_only_sees_its_own_ranks_wait_counts_nothing():
+    scene, run = Scene(T), Run(T - 99)
+    scene.show(T + 20, run.hung(T, T + 20, in_sight=[0, 1])).resume(run, T + 21)
+    assert (outcomes(scene), losses(scene)) == (["resumed"], {})
+
+
+@pytest.mark.parametrize(("age", "expected"), [(5, [None]), (120, ["ended"]), (3600, [])])
+def test_dumps_make_an_incident_unless_they_are_old(age, expected):
+    story = Story(4, start=T).run()
+    story.call(by=[0, 1, 3], finished=False)
+    dumps = story.dumps(waited=600)
+    job = Job("llama", "w", "dumps", world_of(dumps), verdict_on(dumps))
+    scene = Scene(T).show_jobs(T + 600 + age, job).show_jobs(T + 601 + age, job)
+    assert (outcomes(scene), scene.finding) == (expected, ("hang", True))
+
+
+def test_old_incidents_go_and_where_there_are_too_many_pauses_go_first(monkeypatch):
+    monkeypatch.setattr(archive, "MAX_UNSTORED", 2)
+    scene, run = hung_for_a_minute()
+    scene.show(T + 63, run.hung(T, T + 63, ends=fallen(T + 61)))
+    other = Run(T, "other")
+    for since in (T + 100, T + 200, T + 300):
+        scene.show(since + 20, other.hung(since, since + 20)).resume(other, since + 21)
+    assert [round(i.began - T) for i in scene.show(T + 500).show(T + 501).history.incidents] == [300, 0]
+    later = T + 30 * 86400 + 200
+    assert [round(i.began - T) for i in scene.show(later).show(later + 1).history.incidents] == [300]
+
+
+def test_what_is_kept_of_a_large_job_is_small():
+    scene = Scene(T).show(T + 20, Run(T - 99, size=1024).hung(T, T + 20))
+    assert len(json.dumps(document(scene.incident))) < 1500
+    assert len(zlib.compress(scene.desk.archive.evidence(scene.incident.id).encode())) < 20_000
