@@ -49,6 +49,12 @@ def stays_healthy(exporter, job):
     assert {line["state"] for line in verdicts(exporter)} == {"healthy"}, verdicts(exporter)
 
 
+def blamed(exporter):
+    """Every culprit so far. The log is written a moment after the report has changed."""
+    current = {(c["rank"], c["cause"]) for job in exporter.report()["jobs"] for c in job["culprits"]}
+    return ever_blamed(exporter) | current
+
+
 def each_fault_is_named(exporter, job, *faults):
     """One after another in one job, so only the last may be for good."""
     expected = set()
@@ -59,7 +65,7 @@ def each_fault_is_named(exporter, job, *faults):
         if fault in RELEASABLE:
             job.release()
             wait_for_job(exporter, state="healthy")
-    assert ever_blamed(exporter) == expected
+    assert blamed(exporter) == expected
     assert "fr-exporter:" not in job.output()
 
 

@@ -6,10 +6,10 @@ import subprocess
 import pytest
 
 from tests.nccl import checks
-from tests.nccl.checks import each_fault_is_named, report_with, scenario, stays_healthy, watched
+from tests.nccl.checks import blamed, each_fault_is_named, report_with, scenario, stays_healthy, watched
 from tests.support.exporter import COMMAND, serve
-from tests.support.live import STALL, ever_blamed
-from tests.support.nogpu import LATEST, machine
+from tests.support.live import STALL
+from tests.support.nogpu import LATEST, machine, torchrun
 from tests.support.rig import wait_for
 
 pytestmark = pytest.mark.timeout(300, func_only=True)  # the fixture may have to install torch
@@ -25,6 +25,20 @@ def test_a_users_run_names_the_stuck_line_and_adds_nothing_to_the_log(torch, tmp
     output = checks.a_users_run_names_the_stuck_line(tmp_path, LATEST)
     assert "TORCH_NCCL" not in output
     assert "said once" not in output
+
+
+def test_two_agents_on_the_store_of_the_attempt_before_agree_on_a_new_world(torch, tmp_path):
+    folders = ("--stats-dir", tmp_path / "stats", "--dump-dir", tmp_path / "dumps")
+    two_nodes = {"ranks": 2, "nodes": [(), ()], "elastic": True}
+    with serve(tmp_path, *STALL) as exporter, torchrun(tmp_path, LATEST, *folders, **two_nodes) as job:
+        job.fault("killed", 1)
+        first = report_with(exporter, job, state="desync", ranks_in_sight=2)["world"]
+        second = report_with(exporter, job, state="healthy", ranks_in_sight=2)["world"]
+        job.fault("stuck", 0)
+        report = report_with(exporter, job, world=second, state="desync", waiting=[1])
+        attempts = {own.labels["world"]: own.labels["attempt"] for own in exporter.scrape().select("fr_world_info")}
+    assert [(culprit["rank"], culprit["cause"]) for culprit in report["culprits"]] == [(0, "absent")]
+    assert attempts == {first: "0", second: "1"}
 
 
 def test_a_pipeline_pauses_and_then_has_one_fault_after_another(torch, tmp_path):
@@ -73,7 +87,7 @@ def test_the_control_plane_and_the_snapshots_name_the_rank_too(torch, tmp_path):
         with torch.job(tmp_path, control_plane=tmp_path) as job:
             checks.named(exporter, job, "stuck", 2)
             wait_for(lambda: len(list(tmp_path.glob("dumps/fr-exporter/*/*/rank_?"))) == 4, "every rank's snapshot")
-        assert ever_blamed(exporter) == {(2, "absent")}
+        assert blamed(exporter) == {(2, "absent")}
     (kept,) = analysed(tmp_path / "dumps")
     assert [(c["rank"], c["now_in"]["line"]) for c in kept["culprits"]] == [(2, checks.STUCK_LINE)]
 
@@ -87,22 +101,22 @@ def analysed(folder):
 def test_a_split_group_is_followed(torch, tmp_path):
     with scenario(torch, tmp_path, "split") as (exporter, job):
         report_with(exporter, job, state="desync", waiting=[2])
-    assert ever_blamed(exporter) == {(3, "absent")}
+        assert blamed(exporter) == {(3, "absent")}
 
 
 def test_a_reconfigured_world_is_a_new_one_without_the_dropped_rank(torch, tmp_path):
     with scenario(torch, tmp_path, "reconfigured") as (exporter, job):
         report_with(exporter, job, state="desync", size=3, ranks_in_sight=3, waiting=[0, 1])
-    assert ever_blamed(exporter) == {(2, "absent")}
+        assert blamed(exporter) == {(2, "absent")}
 
 
 def test_a_shrunk_world_which_torch_does_not_record_is_never_healthy(torch, tmp_path):
     with scenario(torch, tmp_path, "shrunk") as (exporter, job):
         assert "shrink_group" in report_with(exporter, job, state="no_data", size=3, ranks_in_sight=3)["summary"]
-    assert ever_blamed(exporter) == set()
+        assert blamed(exporter) == set()
 
 
 def test_on_a_backend_that_tells_nothing_of_completion_the_rank_is_a_suspect(torch, tmp_path):
     with scenario(torch, tmp_path, "outside") as (exporter, job):
         report_with(exporter, job, state="stalled", suspects=[3])
-    assert ever_blamed(exporter) == set()
+        assert blamed(exporter) == set()

@@ -53,6 +53,7 @@ def pipeline(device, home):
     # With its shapes given, no stage has to infer them by arithmetic, which the emulated device does not do.
     inputs, outputs = (torch.ones(2, WIDTH, device=device, requires_grad=grad) for grad in (rank > 0, True))
     stage = PipelineStage(_model(device), rank, size, device, input_args=inputs, output_args=outputs)
+    stage._warmup_forward_vote = lambda *_, **__: torch.tensor([1], dtype=torch.int32, device=device)  # torch 2.14
     schedule = Schedule1F1B(stage, size, loss_fn=lambda output, target: (output - target).sum())
     batch = torch.ones(2 * size, WIDTH, device=device)
     return lambda: schedule.step(*[batch] * (rank == 0), target=batch if rank == size - 1 else None)

@@ -160,11 +160,16 @@ def machine(version=LATEST, *, probe=True, variables=None):
 
 
 @contextlib.contextmanager
-def torchrun(home, version, *run_flags, ranks=4, nodes=((),), variables=None, **flags):
-    """`fr-exporter run RUN_FLAGS -- torchrun job.py`, as a user starts it. `nodes` has each node's further flags."""
+def torchrun(home, version, *run_flags, ranks=4, nodes=((),), elastic=False, variables=None, **flags):
+    """`fr-exporter run RUN_FLAGS -- torchrun job.py`, as a user starts it. `nodes` has each node's further flags.
+    `elastic` nodes meet again after a failure."""
     control, arguments = _prepare(home, flags)
     launcher = ["torchrun", "--nnodes", len(nodes), "--nproc-per-node", ranks // len(nodes)]
-    launcher += ["--master-addr", "127.0.0.1", "--master-port", free_port()]
+    if elastic:
+        launcher += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}", "--local-addr=127.0.0.1"]
+        launcher += ["--max-restarts=3"]
+    else:
+        launcher += ["--master-addr", "127.0.0.1", "--master-port", free_port()]
     environment = clean_environment(**_LOOPBACK | {"NOGPU_DIR": control / "wire"} | (variables or {}))
     with (control / "output").open("w") as output, contextlib.ExitStack() as stack:
         for index, own in enumerate(nodes):
