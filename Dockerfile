@@ -9,7 +9,7 @@ COPY . .
 # Below /usr/local, where no training volume that the sidecar shares can hide it.
 RUN python3 -m venv /usr/local/lib/fr-exporter \
     && cd /usr/local/lib/fr-exporter \
-    && bin/pip install --no-cache-dir /source \
+    && bin/pip install --no-cache-dir /source py-spy \
     && bin/pip uninstall --yes pip setuptools \
     && find lib/ -path '*/fr_exporter/probe/*.so' | grep . \
     && install -m 755 /source/deploy/image/fr-exporter-pod bin/
@@ -21,7 +21,7 @@ COPY --from=build /usr/local/lib/fr-exporter /usr/local/lib/fr-exporter
 # The exporter outlasts SIGTERM by three scrapes, so that the dump of a dying job is still seen.
 ENV PATH=/usr/local/lib/fr-exporter/bin:${PATH} \
     HOME=/nonexistent \
-    FR_EXPORTER_WEB_LISTEN_ADDRESS=0.0.0.0:19870 \
+    FR_EXPORTER_WEB_LISTEN_ADDRESS=:19870 \
     FR_EXPORTER_LINGER=15
 USER 65532:65532
 EXPOSE 19870

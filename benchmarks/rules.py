@@ -1,7 +1,8 @@
 """Times the shipped rules on real Prometheus: `python -m benchmarks.rules`, from the repository's root.
 
 One job in pods of 8 ranks, each rank in 12 groups, scraped and evaluated every 5 s. Each pod's series come from the
-real analysis and collectors. In the hang, one rank is absent and every other waits in five groups.
+real analysis and collectors. In the hang, one rank is absent and every other waits in five groups. With --hub,
+a hub's series are scraped too, and the sidecars' are thinned as by the chart's podMonitor.dropPerGroupSeries.
 """
 
 import argparse
@@ -18,11 +19,11 @@ from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.rank import Group, Pending, Position, Probe, Rank, Usage
 from fr_exporter.model.records import EventCache, Records
 from fr_exporter.model.sight import Gap, Sight
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.snapshot import Job, Snapshot, Watched
 from fr_exporter.model.timings import Timings
 from fr_exporter.model.trace import Call, EntryState, Signature, Trace
 from fr_exporter.model.world import World
-from tests.support.prometheus import Prometheus, exposition, many_exporters, prometheus
+from tests.support.prometheus import Prometheus, dropped, exposition, many_exporters, prometheus
 from tests.support.rig import wait_for
 
 POD = 8
@@ -83,16 +84,27 @@ def one_rank(number: int, size: int, hung: bool, now: float) -> Rank:
     return Rank(number, now, idle, groups, positions, trace=last_step(groups), probe=probe, sight=sight)
 
 
+def view(numbers: range, size: int, hung: bool, now: float, source: str) -> Job:
+    ranks = {number: one_rank(number, size, hung, now) for number in numbers}
+    groups = {group.label: group for rank in ranks.values() for group in rank.groups}
+    world = World(size, ranks, groups, Gap.OUT_OF_SCOPE)
+    return Job(
+        "llama", "w", source, world, judge(world, 10), Timings(delays=dict.fromkeys(ranks, 1.0)), "0", now - 3600
+    )
+
+
 def one_pod(first: int, size: int, hung: bool, now: float) -> bytes:
-    ranks = {number: one_rank(number, size, hung, now) for number in range(first, first + POD)}
-    world = World(
-        size, ranks, {group.label: group for rank in ranks.values() for group in rank.groups}, Gap.OUT_OF_SCOPE
-    )
-    job = Job(
-        "llama", "w", "probe", world, judge(world, 10), Timings(delays=dict.fromkeys(ranks, 1.0)), "0", now - 3600
-    )
-    caches = {("w", number, "estimated"): EventCache(1000, 990, 10) for number in ranks}
-    return exposition(Snapshot(jobs=(job,), records={"llama": Records(event_caches=caches)}, training_job="llama"))
+    job = view(range(first, first + POD), size, hung, now, "probe")
+    records = {
+        "llama": Records(event_caches={("w", n, "estimated"): EventCache(1000, 990, 10) for n in job.world.ranks})
+    }
+    watched = (Watched("stats", "/stats", True), Watched("dumps", "/dumps", True))
+    polled_at = {"stats": now, "dumps": now}
+    return exposition(Snapshot(now, (job,), records, watched=watched, polled_at=polled_at, training_job="llama"))
+
+
+def thinned(text: bytes) -> bytes:
+    return "".join(line for line in text.decode().splitlines(keepends=True) if not dropped(line)).encode()
 
 
 def in_sight(server: Prometheus) -> float:
@@ -113,9 +125,12 @@ def evaluations(server: Prometheus) -> dict[str, float]:
     return {name: statistics.median(own.values()) for name, own in seen.items()}
 
 
-def measure(size: int, hung: bool) -> Cost:
+def measure(size: int, hung: bool, hub: bool) -> Cost:
     now = time.time()
     texts = {f"pod-{first // POD}": one_pod(first, size, hung, now) for first in range(0, size, POD)}
+    if hub:
+        texts = {pod: thinned(text) for pod, text in texts.items()}
+        texts["hub"] = exposition(Snapshot(jobs=(view(range(size), size, hung, now, "sidecars"),)))
     with (
         tempfile.TemporaryDirectory() as home,
         many_exporters(texts, texts.get) as targets,
@@ -126,7 +141,7 @@ def measure(size: int, hung: bool) -> Cost:
         paged = [labels["rank"] for labels, _ in server.query("ALERTS{alertname='CollectiveDesync'}")]
         if paged != [str(CULPRIT)] * hung or server.query("prometheus_rule_evaluation_failures_total > 0"):
             raise SystemExit(f"the rules failed, or paged the wrong ranks: {paged}")
-        series = server.api("status/tsdb")["headStats"]["numSeries"]
+        series = int(server.query("count({__name__=~'.+', job!='prometheus'})")[0][1])
         memory = psutil.Process(server.process.pid).memory_info().rss
     return Cost(size, hung, series, seconds["fr-exporter.verdict"], seconds["fr-exporter.trends"], memory)
 
@@ -138,11 +153,13 @@ def row(ranks: int, job: str, series: float, verdict: float, trends: float, memo
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=4096, choices=[4096, 8192, 16384], help="the largest job")
-    largest = parser.parse_args().ranks
+    parser.add_argument("--hub", action="store_true", help="with a hub, and without the series by group")
+    args = parser.parse_args()
+    largest = args.ranks
     print("| ranks | job | series | verdict rules | trend rules | Prometheus's memory |\n|---|---|---|---|---|---|")
     costs = []
     for size, hung in ((largest, False), (largest // 4, True), (largest // 2, True), (largest, True)):
-        costs.append(cost := measure(size, hung))
+        costs.append(cost := measure(size, hung, args.hub))
         figures = (cost.series, cost.verdict_seconds, cost.trends_seconds, cost.resident_bytes)
         print(row(size, "hung" if hung else "healthy", *figures), flush=True)
     for size in (16_384, 100_000):

@@ -3,11 +3,12 @@
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 
 from grafana.board import ALL_JOBS, NAMESPACE, board, variable
-from grafana.panels import STATES, TOP, graph, highest, listing, number, states
+from grafana.panels import STATES, TOP, counted_once, culprits, graph, highest, listing, number, states
 
 JOBS = f'{NAMESPACE}, training_job=~"$training_job"'
 STATE = f"max by (namespace, training_job) (world:fr_state:code{{{JOBS}}})"
 ALERTS = f'training_job!="", {JOBS}'
+_TOTALS = ("fr_incidents_total", "fr_incident_gpu_seconds_lost_total")
 
 
 def build() -> Dashboard:
@@ -37,14 +38,16 @@ def build() -> Dashboard:
         listing(
             "Culprits",
             "Ranks with evidence against them, or still paged. Ranks that only wait are never here.",
-            f"0 * rank:fr_paged:timestamp{{{JOBS}}} + 1 or ignoring (cause) rank:fr_culprit:info{{{JOBS}}}",
+            culprits(JOBS),
             {
                 "training_job": "Job",
                 "rank": "Rank",
                 "cause": "Cause",
                 "pod": "Pod",
                 "node": "Node",
+                "where": "Where",
                 "instance": "Exporter",
+                "page_url": "Hub",
             },
             width=16,
         ),
@@ -62,6 +65,39 @@ def build() -> Dashboard:
             f"The share of time that its job loses to each of the {TOP} slowest ranks.",
             "percentunit",
             {"{{training_job}} rank {{rank}}": highest(f"rank:fr_straggling:ratio_rate5m{{{JOBS}}}", "avg_over_time")},
+        ),
+    ]
+    count, lost = (
+        counted_once("increase", f"{name}{{{JOBS}}}", "$__range", "namespace, training_job") for name in _TOTALS
+    )
+    incidents = [
+        listing(
+            "Incidents",
+            f"Hangs and crashes in this time range, for the {TOP} jobs and causes with the most.",
+            f"topk({TOP}, round(sum by (training_job, cause) ({count})) > 0)",
+            {"training_job": "Job", "cause": "Cause", "Value": "Incidents"},
+            width=6,
+        ),
+        listing(
+            "GPU-hours lost",
+            f"What incidents cost in this time range, for the {TOP} jobs and causes that lost the most.",
+            f"topk({TOP}, sum by (training_job, cause) ({lost}) / 3600 > 0)",
+            {"training_job": "Job", "cause": "Cause", "Value": "GPU-hours"},
+            width=6,
+        ),
+        listing(
+            "Nodes that stop jobs",
+            "The culprit's node in several jobs of any namespace, with no one line of code to blame. Drain it.",
+            f"topk({TOP}, max by (node) (fr_node_incident_jobs) > 1)",
+            {"node": "Node", "Value": "Jobs"},
+            width=6,
+        ),
+        listing(
+            "Lines that stop jobs",
+            "Lines of code at which several jobs of any namespace hung. The fault is there, and not in their nodes.",
+            f"topk({TOP}, max by (where) (fr_line_incident_jobs) > 1)",
+            {"where": "Where", "Value": "Jobs"},
+            width=6,
         ),
     ]
     exporters = [
@@ -92,5 +128,5 @@ def build() -> Dashboard:
         "Which training jobs are hung, and which rank hung them.",
         [variable("training_job", "Job", f"fr_world_info{{{NAMESPACE}}}", many=True)],
         ALERTS,
-        {"Now": now, "Over time": over_time, "Exporters": exporters},
+        {"Now": now, "Over time": over_time, "Incidents": incidents, "Exporters": exporters},
     )

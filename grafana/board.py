@@ -11,6 +11,7 @@ PROMETHEUS = DataSourceRef(type_val="prometheus", uid="${datasource}")
 ALL_JOBS, ONE_JOB, SOURCES = "fr-exporter-jobs", "fr-exporter-job", "fr-exporter-sources"
 _TITLES = {ALL_JOBS: "All jobs", ONE_JOB: "One job", SOURCES: "Weight sync, event cache and planner"}
 
+_ANY_NAMESPACE = '{__name__=~"fr_exporter_build_info|fr_world_info"}'  # a hub's worlds are in their jobs' namespaces
 NAMESPACE = 'namespace=~"$namespace"'
 JOB = f'{NAMESPACE}, training_job="$training_job"'
 
@@ -48,7 +49,7 @@ def board(
         .refresh("30s")
         .tooltip(model.DashboardCursorSync.CROSSHAIR)
         .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
-        .with_variable(variable("namespace", "Namespace", "fr_exporter_build_info", many=True))
+        .with_variable(variable("namespace", "Namespace", _ANY_NAMESPACE, many=True))
         .annotation(
             dashboard.AnnotationQuery()
             .name("Alerts")

@@ -4,16 +4,17 @@ from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.models.common import BigValueColorMode, BigValueTextMode
 
 from grafana.board import JOB, NAMESPACE, ONE_JOB, board, variable
-from grafana.panels import STATES, TOP, graph, heat, highest, listing, number, states
+from grafana.panels import STATES, TOP, counted_once, culprits, graph, heat, highest, listing, number, states
 
 WORLD = f'{JOB}, world=~"$world"'
 CURRENT = f"and on (namespace, world, instance) view:fr_current:info{{{WORLD}}}"
-CULPRITS = f"0 * rank:fr_paged:timestamp{{{WORLD}}} + 1 or ignoring (cause) rank:fr_culprit:info{{{WORLD}}}"
+CULPRITS = culprits(WORLD)
 ROWS = 50
 
 
 def _percentile(histogram: str) -> dict[str, str]:
-    rates = f"sum by (le, op, description) (rate({histogram}_bucket{{{WORLD}}}[$__rate_interval]))"
+    buckets = f"{histogram}_bucket{{{WORLD}}}"
+    rates = f"sum by (le, op, description) ({counted_once('rate', buckets)})"
     return {"{{op}} {{description}}": f"histogram_quantile(0.95, {rates})"}
 
 
@@ -54,9 +55,18 @@ def build() -> Dashboard:
         ),
         listing(
             "Culprits",
-            "Where each culprit runs. Its exporter's page shows what it called last, and its stack.",
+            "Where each culprit runs, and the line or the exception at which it stopped. The row links to its page.",
             CULPRITS,
-            {"rank": "Rank", "cause": "Cause", "pod": "Pod", "node": "Node", "world": "World", "instance": "Exporter"},
+            {"training_job": "Job", "world": "World", "rank": "Rank", "cause": "Cause", "where": "Where"}
+            | {"pod": "Pod", "node": "Node", "instance": "Exporter", "page_url": "Hub"},
+            width=24,
+        ),
+        listing(
+            "Suspects",
+            f"Ranks that cannot be ruled out while the job is stalled or has a culprit, {ROWS} at most.",
+            f'topk({ROWS}, rank:fr_finding:info{{{WORLD}, role="suspect"}} '
+            f"and on (namespace, world) world:fr_state:code{{{WORLD}}} > 2)",
+            {"rank": "Rank", "where": "Where", "pod": "Pod", "node": "Node"},
         ),
         listing(
             "Ranks that stand still and wait in nothing",
@@ -77,6 +87,21 @@ def build() -> Dashboard:
             "none",
             {"{{state}}": f"sum by (state) (world:fr_ranks:count{{{WORLD}}})"},
         ).decimals(0),
+    ]
+    examined = "each culprit and suspect, and of every rank in a stall that nothing explains"
+    hardware = [
+        listing(
+            "GPU errors",
+            f"The last Xid error of the GPU of {examined}. It may be older than the job. Needs dcgm-exporter.",
+            f"topk({ROWS}, rank:fr_gpu_xid:code{{{WORLD}}})",
+            {"rank": "Rank", "machine": "Node", "gpu_uuid": "GPU", "Value": "Xid", "err_msg": "Error"},
+        ),
+        listing(
+            "InfiniBand links",
+            f"Links that are down, or were in the last ten minutes, on the node of {examined}. Needs node_exporter.",
+            f"topk({ROWS}, link:fr_infiniband_fault:info and on (machine) rank:fr_examined:info{{{WORLD}}})",
+            {"machine": "Node", "device": "Device", "port": "Port", "fault": "Link"},
+        ),
     ]
     lag = [
         graph(
@@ -128,7 +153,7 @@ def build() -> Dashboard:
         ),
     ]
     timing = "Needs TORCH_NCCL_ENABLE_TIMING=1, and samples or dumps."
-    skew = "From the first member in one exporter's sight arriving to the last."
+    skew = "From the first member arriving to the last: of the whole group with a hub, and else within each pod."
     durations = [
         heat(
             "Collective durations",
@@ -152,5 +177,12 @@ def build() -> Dashboard:
             variable("world", "World", f"fr_world_info{{{JOB}}}", many=True),
         ],
         JOB,
-        {"Verdict": verdict, "Lag": lag, "Progress": progress, "Stragglers": stragglers, "Durations": durations},
+        {
+            "Verdict": verdict,
+            "Hardware": hardware,
+            "Lag": lag,
+            "Progress": progress,
+            "Stragglers": stragglers,
+            "Durations": durations,
+        },
     )

@@ -35,11 +35,26 @@ _JOB_URL = (
     f"/d/{ONE_JOB}?${{datasource:queryparam}}&${{namespace:queryparam}}&${{__url_time_range}}"
     "&var-training_job=${__data.fields.Job:percentencode}"
 )
+_HUB_URL = "${__data.fields.Hub:raw}/?training_job=${__data.fields.Job:percentencode}"
+
+
+def culprits(selector: str) -> str:
+    """Those that are still paged, and those with evidence against them."""
+    paged = f"0 * rank:fr_paged:timestamp{{{selector}}} + 1"
+    return f"{paged} or on (namespace, training_job, world, rank) rank:fr_culprit:info{{{selector}}}"
 
 
 def highest(series: str, over_time: str = "max_over_time") -> str:
     """The same few series for the whole time range. A plain topk picks anew at each step, and draws hundreds."""
     return f"{series} and topk({TOP}, {over_time}({series}[$__range] @ end()))"
+
+
+def counted_once(
+    function: str, series: str, window: str = "$__rate_interval", within: str = "namespace, training_job, world"
+) -> str:
+    """A hub counts the same things as its sidecars do, so only the hub's are taken where it has any."""
+    hubs = series.removesuffix("}") + ', scope="job"}'
+    return f"{function}({hubs}[{window}]) or on ({within}) {function}({series}[{window}])"
 
 
 def _query(expression: str, legend: str = "", index: int = 0) -> prometheus.Dataquery:
@@ -107,6 +122,7 @@ def listing(title: str, about: str, expression: str, columns: Mapping[str, str],
         "Exporter": dashboard.DashboardLink("Open the exporter's page")
         .url("http://${__data.fields.Exporter}/")
         .target_blank(True),
+        "Hub": dashboard.DashboardLink("Open the job's page on its hub").url(_HUB_URL).target_blank(True),
     }
     panel = (
         _describe(table.Panel(), title, about, width, 8)
@@ -123,7 +139,7 @@ def listing(title: str, about: str, expression: str, columns: Mapping[str, str],
 
 def heat(title: str, about: str, buckets: str, *, width: int = 12) -> heatmap.Panel:
     """`buckets` selects a histogram of seconds."""
-    expression = f"sum by (le) (increase({buckets}[$__rate_interval]))"
+    expression = f"sum by (le) ({counted_once('increase', buckets)})"
     return (
         _describe(heatmap.Panel(), title, about, width, 8)
         .with_target(_query(expression, "{{le}}").range().format(PromQueryFormat.HEATMAP))

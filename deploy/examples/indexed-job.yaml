@@ -92,8 +92,11 @@ spec:
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - {name: FR_EXPORTER_LINGER, value: "15"}
             - {name: FR_EXPORTER_LOG_FORMAT, value: json}
+            - {name: FR_EXPORTER_PAGE_AFTER, value: "240"}
+            - {name: FR_EXPORTER_PAGE_AT_TIMEOUT_FRACTION, value: "0.5"}
+            - {name: FR_EXPORTER_PAGE_SLOW_AFTER, value: "1800"}
             - {name: FR_EXPORTER_STALL_AFTER, value: "10"}
-            - {name: FR_EXPORTER_WEB_LISTEN_ADDRESS, value: "0.0.0.0:19870"}
+            - {name: FR_EXPORTER_WEB_LISTEN_ADDRESS, value: ":19870"}
           volumeMounts:
             - {name: fr-exporter-stats, mountPath: /fr-exporter/shm}
             - {name: fr-exporter-dumps, mountPath: /fr-exporter/dumps}

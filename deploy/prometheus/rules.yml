@@ -2,8 +2,11 @@
 #
 # The verdict runs every few seconds, so it never reads the positions of ranks that run.
 #
-# A world is one init_process_group; a view is what one exporter sees of a world. A value followed by
-# "# threshold: NAME" may be edited here, and the chart replaces it with prometheusRule.thresholds.NAME.
+# A world is one init_process_group; a view is what one exporter sees of a world. A hub's series have scope="job", and
+# its verdict stands. Without one, these rules join the sidecars' views; that join gains no new causes.
+#
+# A value followed by "# threshold: NAME" may be edited here, and the chart replaces it with
+# prometheusRule.thresholds.NAME.
 groups:
   # One group, because each rule reads the results of those above it.
   - name: fr-exporter.verdict
@@ -14,7 +17,7 @@ groups:
       # Since when some rank of the view has made no progress.
       - record: view:fr_still_since:timestamp
         expr: |
-          max by (namespace, training_job, world, instance, source, attempt) (fr_world_info)
+          max by (namespace, training_job, world, instance, source, attempt, page_url) (fr_world_info)
           * on (namespace, training_job, world, instance) group_left () max by (namespace, training_job, world, instance) (
             fr_world_first_stop_timestamp_seconds or fr_world_last_seen_timestamp_seconds
           )
@@ -37,17 +40,22 @@ groups:
 
       - record: view:fr_current:info
         expr: |
-          group by (namespace, training_job, world, instance, source) (
+          group by (namespace, training_job, world, instance, source, page_url) (
             view:fr_still_since:timestamp
-            # Another attempt has begun since it stopped. Worlds of one attempt run side by side by right.
+            # Another attempt has begun since it stopped. Worlds of one attempt run side by side by right, and so may
+            # two jobs of one name: a world with living ranks is never superseded.
             unless (
               view:fr_still_since:timestamp < on (namespace, training_job) group_left () job:fr_newest_attempt:timestamp
               unless (
                 view:fr_still_since:timestamp{source!="dumps"}
                 and on (namespace, training_job, attempt) job:fr_newest_attempt:timestamp
               )
+              unless on (namespace, training_job, world) (
+                fr_world_ranks{state!~"exited|failed|dead"}
+                and on (namespace, training_job, world, instance) fr_world_info{source!="dumps"}
+              )
             )
-            # Run again under the same name: a later view has one of its ranks.
+            # Run again under the same label: a later view has one of its ranks.
             unless on (namespace, training_job, world, instance) (
               host:fr_joined:timestamp
               < on (namespace, training_job, world, rank) group_left ()
@@ -58,6 +66,20 @@ groups:
               and on (namespace, training_job, world, instance) fr_world_info{source="dumps"}
             )
           )
+
+      # The views that are listened to: one hub's, unless it is stuck or sees nothing there; or else all the sidecars'.
+      # `page_url` is the hub's address: its target label of that name, or else the one that is scraped.
+      - record: view:fr_heard:info
+        expr: |
+          topk by (namespace, training_job, world) (1,
+            (
+              view:fr_current:info{source="sidecars", page_url!=""}
+              or label_replace(view:fr_current:info{source="sidecars", page_url=""}, "page_url", "http://$1", "instance", "(.*)")
+            )
+            unless on (namespace, training_job, world, instance) fr_world_state{scope="job", state="no_data"}
+            unless on (instance) fr_exporter_feed_age_seconds{feed="sidecars"} > 60 # threshold: feedStaleSeconds
+          )
+          or on (namespace, training_job, world) view:fr_current:info{source!="sidecars"}
 
       # Ranks that run or wait are too many to record, and no rule below needs them one by one.
       - record: rank:fr_state:info
@@ -73,13 +95,16 @@ groups:
           and on (namespace, training_job, world, instance) view:fr_current:info
 
       - record: world:fr_ranks:count
-        expr: sum by (namespace, training_job, world, state) (view:fr_ranks:count)
+        expr: |
+          sum by (namespace, training_job, world, state) (
+            view:fr_ranks:count and on (namespace, training_job, world, instance) view:fr_heard:info
+          )
 
       - record: world:fr_unseen_ranks:count
         expr: |
           clamp_min(
             max by (namespace, training_job, world) (
-              fr_world_size and on (namespace, training_job, world, instance) view:fr_current:info
+              fr_world_size and on (namespace, training_job, world, instance) view:fr_heard:info
             )
             - sum by (namespace, training_job, world) (world:fr_ranks:count),
             0
@@ -89,11 +114,11 @@ groups:
       # The other views are joined here.
       - record: view:fr_joined:info
         expr: |
-          view:fr_current:info
+          view:fr_heard:info
           unless on (namespace, training_job, world) (
-            count by (namespace, training_job, world) (view:fr_current:info) == 1
+            count by (namespace, training_job, world) (view:fr_heard:info) == 1
             and on (namespace, training_job, world) (
-              world:fr_unseen_ranks:count == 0 or view:fr_current:info{source="dumps"}
+              world:fr_unseen_ranks:count == 0 or view:fr_heard:info{source=~"dumps|sidecars"}
             )
           )
 
@@ -168,6 +193,14 @@ groups:
             )
           )
           unless rank:fr_outdated:info
+
+      - record: rank:fr_exited_before:info
+        expr: |
+          group by (namespace, training_job, world, rank, group) (
+            fr_collective_resting_sequence
+            < on (namespace, training_job, world, group) group_left () group:fr_waiting_sequence:min
+            and on (namespace, training_job, world, rank) rank:fr_state:info{state="exited"}
+          )
 
       # It has finished the collective that others of its group still wait in.
       - record: rank:fr_went_ahead:info
@@ -309,11 +342,11 @@ groups:
                 count by (namespace, training_job, world) (rank:fr_first_to_end:timestamp) == 1
               # It fell while it waited.
               unless on (namespace, training_job, world, rank) (
-                fr_collective_last_unfinished_sequence and on (training_job, world, instance, rank) fr_rank_idle_seconds >= 2
+                fr_collective_last_unfinished_sequence unless on (training_job, world, instance, rank) fr_rank_idle_seconds < 2
               )
               or
               fr_rank_culprit{cause="dead"}
-              and on (namespace, training_job, world, instance) (view:fr_current:info unless view:fr_joined:info)
+              and on (namespace, training_job, world, instance) (view:fr_heard:info unless view:fr_joined:info)
             )
             # It left someone waiting or falling. Ranks that all skip their exit handlers have merely finished.
             and on (namespace, training_job, world) (
@@ -331,7 +364,7 @@ groups:
             and on (namespace, training_job, world, group) call:fr_majority:count
             unless on (namespace, training_job, world, group, signature) call:fr_majority:count
             or
-            fr_rank_culprit{cause="mismatch"} and on (namespace, training_job, world, instance) view:fr_current:info
+            fr_rank_culprit{cause="mismatch"} and on (namespace, training_job, world, instance) view:fr_heard:info
           )
 
       - record: rank:fr_evidence:info
@@ -347,10 +380,16 @@ groups:
                 unless on (namespace, training_job, world, group) (
                   group:fr_disputed:count or fr_collective_mismatch_sequence{blocking="true"}
                 )
+                # A rank that has not stood still for long enough to say so may be left behind too.
+                unless on (namespace, training_job, world) (
+                  world:fr_ranks:count{state="running"}
+                  and on (namespace, training_job, world) view:fr_joined:info{source!="dumps"}
+                )
                 or
+                # One pod cannot count the group's members in other pods.
                 fr_rank_culprit{cause="frozen"}
                 and on (namespace, training_job, world, instance) view:fr_up_to_date:info
-                unless on (namespace, training_job, world, rank) rank:fr_vote:info
+                unless on (namespace, training_job, world, rank) (rank:fr_vote:info or rank:fr_left_behind:info)
               )
               # A collective that loses a member can finish on only some of the others.
               unless on (namespace, training_job, world) (
@@ -363,7 +402,7 @@ groups:
             unless on (namespace, training_job, world, rank) rank:fr_outdated:info
             or
             fr_rank_culprit{cause="frozen"}
-            and on (namespace, training_job, world, instance) (view:fr_current:info unless view:fr_joined:info)
+            and on (namespace, training_job, world, instance) (view:fr_heard:info unless view:fr_joined:info)
           )
 
       - record: rank:fr_evidence:info
@@ -375,8 +414,16 @@ groups:
             unless on (namespace, training_job, world, rank) fr_collective_last_unfinished_sequence
             or
             fr_rank_culprit{cause="absent"}
-            and on (namespace, training_job, world, instance) view:fr_current:info
+            and on (namespace, training_job, world, instance) view:fr_heard:info
             unless on (namespace, training_job, world, rank) rank:fr_outdated:info
+          )
+          # Where most of a group has left cleanly, the few that remain have made a call too many.
+          unless on (namespace, training_job, world, rank) (
+            rank:fr_exited_before:info and on (namespace, training_job, world, group) (
+              count by (namespace, training_job, world, group) (rank:fr_exited_before:info) > 1
+              unless 2 * count by (namespace, training_job, world, group) (rank:fr_exited_before:info)
+                <= max by (namespace, training_job, world, group) (fr_group_size)
+            )
           )
 
       - record: rank:fr_evidence:info
@@ -401,7 +448,7 @@ groups:
             )
             or
             fr_rank_culprit{cause="unresponsive"}
-            and on (namespace, training_job, world, instance) (view:fr_current:info unless view:fr_joined:info)
+            and on (namespace, training_job, world, instance) (view:fr_heard:info unless view:fr_joined:info)
           )
 
       # A cycle needs its ranks in one exporter's sight. A cause in another pod may explain it.
@@ -410,7 +457,7 @@ groups:
         expr: |
           group by (namespace, training_job, world, rank) (
             fr_rank_culprit{cause="deadlock"}
-            and on (namespace, training_job, world, instance) view:fr_current:info
+            and on (namespace, training_job, world, instance) view:fr_heard:info
             unless on (namespace, training_job, world, instance) (
               view:fr_joined:info
               and on (namespace, training_job, world) (
@@ -419,10 +466,57 @@ groups:
             )
           )
 
+      # Any other cause is an exporter's alone to find, and counts where its verdict stands.
+      - record: rank:fr_evidence:info
+        expr: |
+          group by (namespace, training_job, world, rank, cause) (
+            fr_rank_culprit{cause!~"dead|mismatch|frozen|absent|unresponsive|deadlock"}
+            and on (namespace, training_job, world, instance) (view:fr_heard:info unless view:fr_joined:info)
+          )
+
       # ---- The verdict ----
 
-      # One cause for each rank, and where the rank runs. An exporter that has neither a probe's host nor a node
-      # of its own reads a shared volume, and its pod is not the rank's.
+      # What the exporters say of each culprit and suspect. Prometheus gives a hub's own pod to a series that has none.
+      - record: rank:fr_finding:info
+        expr: |
+          topk by (namespace, training_job, world, rank) (1,
+            group by (namespace, training_job, world, instance, rank, role, host, pod, node, gpu_uuid, where) (
+              (
+                label_replace(fr_rank_finding_info and on (instance, pod) fr_world_info{scope="job"}, "pod", "", "", "")
+                or on (namespace, training_job, world, instance, rank) fr_rank_finding_info
+              )
+              and on (namespace, training_job, world, instance) view:fr_heard:info
+            )
+          )
+
+      # Where each rank with evidence runs, by its sidecar's word if there is one, so that an alert keeps its labels
+      # when a hub comes or goes. An exporter that has neither a probe's host nor a node of its own reads a shared
+      # volume, and its pod is not the rank's.
+      - record: rank:fr_place:info
+        expr: |
+          topk by (namespace, training_job, world, rank) (1,
+            group by (namespace, training_job, world, rank, instance, pod, node, host, gpu_uuid) (
+              (
+                fr_rank_info{host!=""}
+                or fr_rank_info{host="", node!=""}
+                or label_replace(fr_rank_info{host="", node=""}, "pod", "", "", "")
+              )
+              and on (namespace, training_job, world, rank) rank:fr_evidence:info
+              and on (namespace, training_job, world, instance) view:fr_current:info
+              or on (namespace, training_job, world, rank) rank:fr_finding:info{role="culprit"}
+              or on (namespace, training_job, world, rank) rank:fr_evidence:info
+            )
+          )
+
+      # 1 where an exporter that names the rank finds it time to page, 0 where not yet, and what kind of failure it is.
+      - record: rank:fr_exporter_pages:bool
+        expr: |
+          topk by (namespace, training_job, world, rank) (1,
+            max by (namespace, training_job, world, instance, rank, kind) (fr_rank_page_due)
+            and on (namespace, training_job, world, instance) view:fr_heard:info
+          )
+
+      # One cause for each rank, with its place, its source line or exception, its kind, and the page that shows it.
       - record: rank:fr_culprit:info
         expr: |
           (
@@ -432,63 +526,80 @@ groups:
             or ignoring (cause) rank:fr_evidence:info{cause="unresponsive"}
             or ignoring (cause) rank:fr_evidence:info
           )
-          * on (namespace, training_job, world, rank) group_left (instance, pod, node, host)
-          topk by (namespace, training_job, world, rank) (1,
-            (
-              fr_rank_info{host!=""}
-              or fr_rank_info{host="", node!=""}
-              or label_replace(fr_rank_info{host="", node=""}, "pod", "", "", "")
-            )
-            and on (namespace, training_job, world, rank) rank:fr_evidence:info
-            and on (namespace, training_job, world, instance) view:fr_current:info
+          * on (namespace, training_job, world, rank) group_left (instance, pod, node, host, gpu_uuid)
+            topk by (namespace, training_job, world, rank) (1, rank:fr_place:info)
+          * on (namespace, training_job, world, rank) group_left (where) topk by (namespace, training_job, world, rank) (1,
+            rank:fr_finding:info or on (namespace, training_job, world, rank) rank:fr_place:info
           )
+          * on (namespace, training_job, world, rank) group_left (kind) topk by (namespace, training_job, world, rank) (1,
+            0 * rank:fr_exporter_pages:bool + 1 or on (namespace, training_job, world, rank) rank:fr_place:info
+          )
+          * on (namespace, training_job, world) group_left (page_url) topk by (namespace, training_job, world) (1, view:fr_heard:info)
 
       # How much of its timeout the longest wait has used. NCCL's default stands in for one that is not known.
       - record: world:fr_timeout_used:ratio
         expr: |
           max by (namespace, training_job, world) (
             (fr_world_timeout_used_ratio or clamp_max(fr_world_longest_wait_seconds / 600, 1))
-            and on (namespace, training_job, world, instance) view:fr_current:info
+            and on (namespace, training_job, world, instance) view:fr_heard:info
           )
 
+      # An exporter whose verdict stands decides when to page. For the other culprits these rules do, though they
+      # leave to its exporter a rank that has a longer allowance.
       - record: rank:fr_page_due:info
         expr: |
-          rank:fr_culprit:info{cause=~"dead|frozen|deadlock"}
-          or
-          rank:fr_culprit:info{cause="mismatch"}
-          and on (namespace, training_job, world) (
-            group:fr_disputed:count or fr_collective_mismatch_sequence{blocking="true"}
-          )
-          # The rest may be rank 0 saving a checkpoint, until the wait is long or has already failed.
-          or
-          rank:fr_culprit:info
-          and on (namespace, training_job, world) (
-            world:fr_timeout_used:ratio >= 0.5 # threshold: pageAtTimeoutFraction
+          rank:fr_culprit:info and on (namespace, training_job, world, rank) rank:fr_exporter_pages:bool == 1
+          or (
+            rank:fr_culprit:info{cause=~"dead|frozen|deadlock"}
             or
-            rank:fr_end:timestamp{how="lost_peer"}
+            rank:fr_culprit:info{cause="mismatch"}
+            and on (namespace, training_job, world) (
+              group:fr_disputed:count or fr_collective_mismatch_sequence{blocking="true"}
+            )
+            # The rest may be rank 0 saving a checkpoint, until the wait is long or has already failed.
+            or
+            rank:fr_culprit:info{kind!~"checkpoint|known_pause|late_start"}
+            and on (namespace, training_job, world) (
+              world:fr_timeout_used:ratio >= 0.5 # threshold: pageAtTimeoutFraction
+              or
+              fr_world_longest_wait_seconds >= 240 # threshold: pageAfterSeconds
+              and on (namespace, training_job, world, instance) view:fr_heard:info
+            )
+            or
+            rank:fr_culprit:info
+            and on (namespace, training_job, world) rank:fr_end:timestamp{how="lost_peer"}
             unless on (namespace, training_job, world) (
               min by (namespace, training_job, world) (rank:fr_end:timestamp{how="terminated"})
               <= min by (namespace, training_job, world) (rank:fr_end:timestamp{how="lost_peer"})
             )
           )
+          unless on (namespace, training_job, world, rank) (
+            rank:fr_exporter_pages:bool unless on (namespace, training_job, world) view:fr_joined:info
+          )
 
-      # The page, with the time of its last evidence. It reads its own last value, so it keeps its first cause
-      # and outlives the pod, but ends as soon as the rank runs again.
+      # The page, with the time of its last evidence. It reads its own last value, so it keeps its first cause and
+      # place and outlives the pod, but ends as soon as the rank runs again. Prometheus marks no series as ended when it
+      # restarts, so an earlier one can still be there: topk, here and elsewhere, keeps one.
       - record: rank:fr_paged:timestamp
         expr: |
-          (0 * rank:fr_paged:timestamp + time()) and on (namespace, training_job, world, rank) rank:fr_page_due:info
+          (0 * topk by (namespace, training_job, world, rank) (1, rank:fr_paged:timestamp) + time())
+          * on (namespace, training_job, world, rank) group_left (where, kind, page_url)
+            topk by (namespace, training_job, world, rank) (1, rank:fr_page_due:info)
           or on (namespace, training_job, world, rank) (
-            rank:fr_paged:timestamp > time() - 300 # threshold: pageHoldSeconds
+            topk by (namespace, training_job, world, rank) (1, rank:fr_paged:timestamp) > time() - 300 # threshold: pageHoldSeconds
             unless on (namespace, training_job, world, rank) (
               fr_rank_state{state=~"running|exited"} and on (namespace, training_job, world, instance) view:fr_current:info
             )
+            unless on (namespace, training_job, world) (
+              world:fr_ranks:count{state="running"} and on (namespace, training_job, world) fr_world_state{scope="job", state="healthy"}
+            )
           )
-          or on (namespace, training_job, world, rank) (time() * rank:fr_page_due:info)
+          or on (namespace, training_job, world, rank) (time() * topk by (namespace, training_job, world, rank) (1, rank:fr_page_due:info))
 
       - record: world:fr_stalled:info
         expr: |
           group by (namespace, training_job, world) (
-            fr_world_state{state=~"stalled|desync"} and on (namespace, training_job, world, instance) view:fr_current:info
+            fr_world_state{state=~"stalled|desync"} and on (namespace, training_job, world, instance) view:fr_heard:info
             or world:fr_ranks:count{state="waiting"} and on (namespace, training_job, world) view:fr_joined:info
           )
           and on (namespace, training_job, world) world:fr_ranks:count{state!~"exited|failed|dead"}
@@ -509,15 +620,16 @@ groups:
             unless on (namespace, training_job, world) world:fr_ranks:count{state!~"exited|failed|dead"}
           )
           or 2 * group by (namespace, training_job, world) (
-            fr_world_state{state="no_data"} and on (namespace, training_job, world, instance) view:fr_current:info
+            fr_world_state{state="no_data"} and on (namespace, training_job, world, instance) view:fr_heard:info
+            or view:fr_current:info unless on (namespace, training_job, world) view:fr_heard:info
           )
-          or group by (namespace, training_job, world) (view:fr_current:info)
+          or group by (namespace, training_job, world) (view:fr_heard:info)
 
       # How long peers have waited for the rank. Across pods, that is taken to be the world's longest wait.
       - record: rank:fr_lag:seconds
         expr: |
           max by (namespace, training_job, world, rank) (
-            fr_collective_lag_seconds > 0 and on (namespace, training_job, world, instance) view:fr_current:info
+            fr_collective_lag_seconds > 0 and on (namespace, training_job, world, instance) view:fr_heard:info
             or
             rank:fr_awaited:info * on (namespace, training_job, world) group_left () max by (namespace, training_job, world) (
               fr_world_longest_wait_seconds
@@ -534,58 +646,173 @@ groups:
           )
           * on (namespace, training_job, world, instance) group_left (node)
             topk by (namespace, training_job, world, instance) (1, 0 * host:fr_joined:timestamp + 1)
-          and on (namespace, training_job, world, instance) view:fr_current:info{source!="dumps"}
+          and on (namespace, training_job, world, instance) view:fr_current:info{source!~"dumps|sidecars"}
+
+      # ---- Hardware, where dcgm-exporter and node_exporter are scraped ----
+
+      # Culprits, suspects, and every rank of a stall that nothing explains. `machine` is the node's short name.
+      - record: rank:fr_examined:info
+        expr: |
+          label_replace(label_replace(label_replace(
+            topk by (namespace, training_job, world, rank) (1,
+              group by (namespace, training_job, world, rank, gpu_uuid, node, host) (
+                rank:fr_paged:timestamp
+                or on (namespace, training_job, world, rank) rank:fr_culprit:info
+                or on (namespace, training_job, world, rank) (
+                  rank:fr_finding:info and on (namespace, training_job, world) (
+                    world:fr_state:code > 2 or fr_world_state{state=~"stalled|desync"}
+                  )
+                )
+                or on (namespace, training_job, world, rank) (
+                  fr_rank_info and on (namespace, training_job, world) world:fr_stalled:info
+                  and on (namespace, training_job, world, instance) view:fr_current:info
+                )
+              )
+            ),
+            "machine", "$1", "host", "(.+)"), "machine", "$1", "node", "(.+)"), "machine", "$1", "machine", "([a-zA-Z][^.]*)[.].*"
+          )
+
+      # The GPU's last Xid, which may be older than the job.
+      - record: rank:fr_gpu_xid:code
+        expr: |
+          rank:fr_examined:info * on (gpu_uuid) group_left (err_msg) topk by (gpu_uuid) (1,
+            label_replace(DCGM_FI_DEV_XID_ERRORS{UUID!=""} > 0, "gpu_uuid", "$1", "UUID", "(.*)")
+          )
+
+      # One series for each link on the machine of an examined rank that is down, or has been in the last ten minutes.
+      - record: link:fr_infiniband_fault:info
+        expr: |
+          group by (machine, device, port, fault) (label_replace(
+            (
+              label_replace(0 * (node_infiniband_state_id != 4) + 1, "fault", "is down", "", "")
+              or ignoring (fault) label_replace(
+                node_infiniband_link_downed_total > node_infiniband_link_downed_total offset 10m, "fault", "went down", "", ""
+              )
+            )
+            * on (instance) group_left (nodename) topk by (instance) (1, node_uname_info),
+            "machine", "$1$2", "nodename", "([a-zA-Z][^.]*).*|(.*)"
+          ))
+          and on (machine) rank:fr_examined:info
+
+      # ---- Alerts. A label set to "" is there for the annotations alone: were it kept, each change would alert anew. ----
 
       - alert: CollectiveDesync
-        expr: rank:fr_paged:timestamp
-        labels: {severity: critical}
+        expr: topk by (namespace, training_job, world, rank) (1, rank:fr_paged:timestamp)
+        labels:
+          # The chart writes this from prometheusRule.severity.
+          severity: '{{ if eq $labels.kind "exception" }}warning{{ else if eq $labels.cause "exception" }}warning{{ else }}critical{{ end }}'
+          kind: ""
+          where: ""
+          gpu_uuid: ""
+          page_url: ""
         annotations:
           summary: >-
             Rank {{ $labels.rank }} of {{ $labels.training_job }} has stopped the job: {{ $labels.cause }}
             {{- with $labels.pod }}, in pod {{ . }}{{ end }}{{ with or $labels.node $labels.host }}, on {{ . }}{{ end }}.
+            {{- with $labels.where }} Last seen: {{ . }}{{ end }}
+          hardware: &hardware >-
+            {{- $world := printf "{namespace=%q, training_job=%q, world=%q}" $labels.namespace $labels.training_job $labels.world }}
+            {{- range query (printf "topk(8, rank:fr_gpu_xid:code%s)" $world) | sortByLabel "rank" -}}
+            The GPU of rank {{ .Labels.rank }} last reported Xid {{ .Value }}{{ with .Labels.err_msg }} ({{ . }}){{ end }}.
+            {{ end }}
+            {{- range query (printf "topk(8, link:fr_infiniband_fault:info and on (machine) rank:fr_examined:info%s)" $world) | sortByLabel "machine" -}}
+            InfiniBand {{ .Labels.device }} port {{ .Labels.port }} on {{ .Labels.machine }} {{ .Labels.fault }}.
+            {{ end }}
           runbook: docs/alerts.md#collectivedesync
-          exporter_url: http://{{ $labels.instance }}/?training_job={{ urlquery $labels.training_job }}&world={{ urlquery $labels.world }}
+          runbook_url: '{{ or $labels.page_url (print "http://" $labels.instance) }}/runbook#collectivedesync'
+          exporter_url: &page >-
+            {{ or $labels.page_url (print "http://" $labels.instance) }}/?training_job={{ urlquery $labels.training_job -}}
+            &world={{ urlquery $labels.world }}{{ if $labels.page_url }}&namespace={{ urlquery $labels.namespace }}{{ end }}
+          incident_url: &incident >-
+            {{ or $labels.page_url (print "http://" $labels.instance) }}/incident?training_job={{ urlquery $labels.training_job -}}
+            &world={{ urlquery $labels.world }}{{ if $labels.page_url }}&namespace={{ urlquery $labels.namespace }}{{ end }}
 
       - alert: RankHoldsUpJob
         expr: |
-          rank:fr_culprit:info{cause=~"absent|unresponsive"}
-          and on (namespace, training_job, world) world:fr_ranks:count{state="waiting"}
+          topk by (namespace, training_job, world, rank) (1, rank:fr_culprit:info{cause!~"dead|frozen|deadlock|mismatch"})
+          and on (namespace, training_job, world) world:fr_ranks:count{state=~"waiting|blocked"}
           unless on (namespace, training_job, world, rank) rank:fr_paged:timestamp
-        labels: {severity: warning}
+        labels: {severity: warning, kind: "", where: "", gpu_uuid: "", page_url: ""}
         annotations:
           summary: >-
             Peers wait for rank {{ $labels.rank }} of {{ $labels.training_job }}, which is {{ $labels.cause }}
             {{- with $labels.pod }}, in pod {{ . }}{{ end }}{{ with or $labels.node $labels.host }}, on {{ . }}{{ end }}.
+            {{- with $labels.where }} Last seen: {{ . }}{{ end }}
+          hardware: *hardware
           runbook: docs/alerts.md#rankholdsupjob
-          exporter_url: http://{{ $labels.instance }}/?training_job={{ urlquery $labels.training_job }}&world={{ urlquery $labels.world }}
+          runbook_url: '{{ or $labels.page_url (print "http://" $labels.instance) }}/runbook#rankholdsupjob'
+          exporter_url: *page
+          incident_url: *incident
 
       - alert: CollectiveMismatchFinished
         expr: |
-          rank:fr_culprit:info{cause="mismatch"} unless on (namespace, training_job, world, rank) rank:fr_paged:timestamp
-        labels: {severity: warning}
+          topk by (namespace, training_job, world, rank) (1, rank:fr_culprit:info{cause="mismatch"})
+          unless on (namespace, training_job, world, rank) rank:fr_paged:timestamp
+        labels: {severity: warning, kind: "", where: "", gpu_uuid: "", page_url: ""}
         annotations:
           summary: >-
             Rank {{ $labels.rank }} of {{ $labels.training_job }} called something other than its peers did, and all
-            finished it.
+            finished it.{{ with $labels.where }} Last seen: {{ . }}{{ end }}
           runbook: docs/alerts.md#collectivemismatchfinished
-          exporter_url: http://{{ $labels.instance }}/?training_job={{ urlquery $labels.training_job }}&world={{ urlquery $labels.world }}
+          runbook_url: '{{ or $labels.page_url (print "http://" $labels.instance) }}/runbook#collectivemismatchfinished'
+          exporter_url: *page
 
       - alert: CollectiveStalled
-        expr: world:fr_stalled:info
+        expr: |
+          world:fr_stalled:info
+          * on (namespace, training_job, world) group_left (instance, page_url) topk by (namespace, training_job, world) (1, view:fr_heard:info)
         for: 30s # threshold: stalledFor
-        labels: {severity: warning}
+        labels: {severity: warning, instance: "", page_url: ""}
         annotations:
-          summary: Ranks of {{ $labels.training_job }} wait, and no rank can be named as the cause.
+          summary: >-
+            Ranks of {{ $labels.training_job }} wait, and no rank can be named as the cause.
+            {{- $world := printf "namespace=%q, training_job=%q, world=%q" $labels.namespace $labels.training_job $labels.world }}
+            {{- range query (printf "topk(4, rank:fr_finding:info{role='suspect', %s})" $world) | sortByLabel "rank" }}
+            Rank {{ .Labels.rank }}{{ with or .Labels.node .Labels.host }}, on {{ . }},{{ end }} is a suspect.
+            {{- with .Labels.where }} Last seen: {{ . }}.{{ end }}{{ end }}
+          hardware: *hardware
           runbook: docs/alerts.md#collectivestalled
+          runbook_url: '{{ or $labels.page_url (print "http://" $labels.instance) }}/runbook#collectivestalled'
+          exporter_url: *page
+          incident_url: *incident
+
+      # Nobody waits for anybody, as when every rank hangs on one file server.
+      - alert: JobStandsStill
+        expr: |
+          (
+            bottomk by (namespace, training_job, world) (1,
+              max by (namespace, training_job, world, instance, where) (fr_world_standstill_seconds)
+              and on (namespace, training_job, world, instance) view:fr_heard:info
+            )
+            > 600 # threshold: standstillSeconds
+            unless on (namespace, training_job, world) (
+              world:fr_ranks:count{state=~"running|waiting|paused"} or world:fr_state:code > 2
+            )
+          )
+          * on (namespace, training_job, world, instance) group_left (page_url)
+            topk by (namespace, training_job, world, instance) (1, view:fr_heard:info)
+        labels: {severity: warning, instance: "", where: "", page_url: ""}
+        annotations:
+          summary: >-
+            No rank of {{ $labels.training_job }} has moved for {{ $value | humanizeDuration }}.
+            {{- with $labels.where }} Last seen: {{ . }}{{ end }}
+          runbook: docs/alerts.md#jobstandsstill
+          runbook_url: '{{ or $labels.page_url (print "http://" $labels.instance) }}/runbook#jobstandsstill'
+          exporter_url: *page
 
       - alert: CollectiveTimeoutNear
         expr: |
-          world:fr_timeout_used:ratio >= 0.8 # threshold: timeoutNearFraction
-          and on (namespace, training_job, world) view:fr_current:info{source!="dumps"}
-        labels: {severity: warning}
+          (
+            world:fr_timeout_used:ratio >= 0.8 # threshold: timeoutNearFraction
+            and on (namespace, training_job, world) view:fr_heard:info{source!="dumps"}
+          )
+          * on (namespace, training_job, world) group_left (instance, page_url) topk by (namespace, training_job, world) (1, view:fr_heard:info)
+        labels: {severity: warning, instance: "", page_url: ""}
         annotations:
           summary: A wait in {{ $labels.training_job }} has used {{ $value | humanizePercentage }} of its timeout.
           runbook: docs/alerts.md#collectivetimeoutnear
+          runbook_url: '{{ or $labels.page_url (print "http://" $labels.instance) }}/runbook#collectivetimeoutnear'
+          exporter_url: *page
 
       - alert: RankVanished
         expr: |
@@ -599,6 +826,7 @@ groups:
           )
           or
           sum by (namespace, training_job, world, instance, pod) (view:fr_ranks:count{state="dead"})
+          and on (namespace, training_job, world, instance) view:fr_current:info{source!="sidecars"}
           and on (namespace, training_job, world) world:fr_ranks:count{state="waiting"}
           unless on (namespace, training_job, world) rank:fr_paged:timestamp
         for: 10s
@@ -612,17 +840,20 @@ groups:
   - name: fr-exporter.trends
     interval: 30s
     rules:
-      # The share of time that the others lose to this rank. An exporter measures it among the ranks in its sight;
-      # across pods, it is how much less the rank waits than the median one. Time in weight syncs is not its doing.
-      # Nearly every rank is last now and then, so under 1% is not recorded.
+      # The share of time that the others lose to this rank. A hub measures it over the whole job. Otherwise it is what
+      # the rank's exporter measures among the ranks in its sight, or how much less the rank waits than the median one.
+      # Time in weight syncs is not its doing. Nearly every rank is last now and then, so under 1% is not recorded.
       - record: rank:fr_straggling:ratio_rate5m
         expr: |
           (
             max by (namespace, training_job, world, rank) (
-              label_replace(rate(fr_straggler_delay_seconds_total[5m]), "measure", "delay", "", "")
-              or
-              quantile by (namespace, training_job, world) (0.5, rate(fr_rank_waiting_seconds_total[5m]))
-              - on (namespace, training_job, world) group_right () rate(fr_rank_waiting_seconds_total[5m])
+              rate(fr_straggler_delay_seconds_total{scope="job"}[5m]) and on (namespace, training_job, world, instance) view:fr_heard:info
+              or on (namespace, training_job, world) (
+                label_replace(rate(fr_straggler_delay_seconds_total{scope=""}[5m]), "measure", "delay", "", "")
+                or
+                quantile by (namespace, training_job, world) (0.5, rate(fr_rank_waiting_seconds_total[5m]))
+                - on (namespace, training_job, world) group_right () rate(fr_rank_waiting_seconds_total[5m])
+              )
             )
             - on (namespace, training_job) group_left () (
               max by (namespace, training_job) (rate(fr_weight_sync_duration_seconds_sum[5m]))
@@ -645,13 +876,15 @@ groups:
             fr_rank_info
             and on (namespace, training_job, world, rank) rank:fr_straggling:ratio_rate5m
             and on (namespace, training_job, world, instance) view:fr_current:info
+            or on (namespace, training_job, world, rank) group by (namespace, training_job, world, rank) (rank:fr_straggling:ratio_rate5m)
           )
+          * on (namespace, training_job, world) group_left (page_url) topk by (namespace, training_job, world) (1, view:fr_heard:info)
         for: 15m # threshold: stragglerFor
-        labels: {severity: warning}
+        labels: {severity: warning, page_url: ""}
         annotations:
           summary: Rank {{ $labels.rank }} costs {{ $labels.training_job }} {{ $value | humanizePercentage }} of its time.
           runbook: docs/alerts.md#persistentstraggler
-          exporter_url: http://{{ $labels.instance }}/
+          exporter_url: *page
 
       # A rank's sources measure the same requests, so only its best one is kept.
       - record: rank:fr_event_cache_requests:rate5m
@@ -766,12 +999,64 @@ groups:
           runbook: docs/alerts.md#plannerfailed
 
       - alert: ExporterDown
-        expr: max by (namespace, pod, instance) (up{app="fr-exporter"}) == 0
+        expr: max by (namespace, pod, instance) (up{app="fr-exporter", hub=""}) == 0
         for: 2m # threshold: exporterDownFor
         labels: {severity: warning}
         annotations:
           summary: The exporter in {{ or $labels.pod $labels.instance }} does not answer, so its ranks are out of sight.
           runbook: docs/alerts.md#exporterdown
+
+      # A hub is a target with a `hub` label. The chart replaces this expression with one that lists its hubs.
+      - alert: HubDown
+        expr: |
+          group by (hub) (last_over_time(up{app="fr-exporter", hub!=""}[1h]))
+          unless on (hub) up{app="fr-exporter", hub!=""} == 1
+        for: 2m # threshold: exporterDownFor
+        labels: {severity: warning}
+        annotations:
+          summary: The hub {{ $labels.hub }} does not answer, so the rules judge its jobs from the sidecars' series.
+          runbook: docs/alerts.md#hubdown
+
+      - alert: HubBlind
+        expr: |
+          label_replace(count by (hub, instance) (fr_exporter_discovery_success == 0), "reason", "discovery", "", "")
+          or label_replace(max by (hub, instance) (fr_exporter_sidecars{state="failing"} > 0), "reason", "sidecars", "", "")
+        for: 10m # threshold: exporterBlindFor
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The hub {{ or $labels.hub $labels.instance }} gets no answer from {{ $value }} of its
+            {{ if eq $labels.reason "discovery" }}sources of sidecars{{ else }}sidecars{{ end }}.
+          runbook: docs/alerts.md#hubblind
+
+      - alert: ExporterStuck
+        expr: |
+          label_replace(
+            max by (namespace, pod, instance) (fr_exporter_feed_age_seconds) > 60 # threshold: feedStaleSeconds
+            , "reason", "stale_feed", "", ""
+          )
+          or label_replace(max by (namespace, pod, instance) (fr_exporter_unjudged_worlds) > 0, "reason", "unjudged", "", "")
+        for: 1m # threshold: exporterStuckFor
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The exporter in {{ or $labels.pod $labels.instance }} answers, but
+            {{ if eq $labels.reason "unjudged" }}fails to judge {{ $value }} of its worlds
+            {{- else }}has read nothing new for {{ $value | humanizeDuration }}{{ end }}.
+          runbook: docs/alerts.md#exporterstuck
+
+      - alert: IncidentHandlingFailed
+        expr: |
+          label_replace(max by (namespace, pod, instance) (1 - fr_exporter_incident_store_up) > 0, "reason", "store", "", "")
+          or max by (namespace, pod, instance, reason) (label_replace(
+            increase(fr_exporter_actions_total{result="failed"}[15m]) > 0, "reason", "$1", "action", "(.*)"
+          ))
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The exporter in {{ or $labels.pod $labels.instance }}
+            {{ if eq $labels.reason "store" }}cannot store its incidents{{ else }}failed in its action {{ $labels.reason }}{{ end }}.
+          runbook: docs/alerts.md#incidenthandlingfailed
 
       # A pod with no rank, such as Ray's head, is no fault while the job's worlds are whole.
       - record: job:fr_blind_exporters:count

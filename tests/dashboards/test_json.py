@@ -46,5 +46,6 @@ def test_panels_are_described_and_fill_the_grid_without_overlap(board):
 @each_dashboard
 def test_links_and_variables_lead_somewhere(board):
     text = json.dumps(board)
+    assert "inControlsMenu" not in text
     assert set(re.findall(r"/d/([\w-]+)", text)) | {board["uid"]} == {path.stem for path in FILES}
     assert set(re.findall(r"\$\{?([a-z]\w+)", text)) == {variable["name"] for variable in board["templating"]["list"]}

@@ -1,26 +1,28 @@
 """Every query of every dashboard, on real Prometheus with the shipped rules.
 
-`hung` has 1,000 ranks in two pods and `slow` has 24; their series come from the real analysis and collectors, and
-have no namespace, as on Slurm. `rl` is a real exporter that watches the real probe and real TorchRec.
+`hung` has 1,000 ranks in two pods and a hub, and `slow` has 24; their series come from the real analysis and
+collectors, and have no namespace, as on Slurm. `rl` is a real exporter that watches the real probe and real TorchRec.
 """
 
 import json
 import re
 import subprocess
 import sys
+import textwrap
 import time
 from dataclasses import replace
 
 import pytest
 
 from fr_exporter.analysis.verdict import judge
+from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.histogram import Histogram
 from fr_exporter.model.rank import Group, Pending, Position, Probe, Rank
 from fr_exporter.model.records import EventCache, Records
 from fr_exporter.model.sight import Gap, Sight
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.timings import Timings
-from fr_exporter.model.trace import Call, Signature
+from fr_exporter.model.trace import Call, Frame, Signature
 from fr_exporter.model.world import World
 from grafana.generate import FOLDER
 from tests.support.exporter import COMMAND, serve
@@ -28,7 +30,7 @@ from tests.support.prometheus import exposition, many_exporters, prometheus, tar
 from tests.support.rig import ROOT, clean_environment, free_port, library, process, wait_for
 
 BOARDS = {path.stem.removeprefix("fr-exporter-"): json.loads(path.read_text()) for path in FOLDER.iterdir()}
-CULPRIT, STRAGGLER, LEAKER = 777, 5, 3
+CULPRIT, SUSPECT, STRAGGLER, LEAKER = 777, 778, 5, 3
 STEP = 3
 
 SYNCS = """
@@ -58,7 +60,7 @@ def job(name, size, ranks, timings=None):
     return Job(name, "w", "probe", world, judge(world, 10), timings or Timings(), "0", 1.0)
 
 
-def hung(numbers):
+def hung_ranks(numbers):
     group = Group("nccl:0", "default_pg", range(1000), on_device=True)
     pending = Pending(11, Call(Signature("all_reduce", "8", "Float"), "", "", synchronising=True), 11)
     positions = {False: Position(11, 10, 10, 10, pending, 600), True: Position(10, 10, 10, 10, None, 600)}
@@ -66,7 +68,33 @@ def hung(numbers):
         Rank(n, time.time(), 360, (group,), {"nccl:0": positions[n == CULPRIT]}, probe=Probe("h"), sight=seen_now())
         for n in numbers
     ]
-    return exposition(Snapshot(jobs=(job("hung", 1000, ranks),), node="node-7"))
+    odd = {
+        CULPRIT: {"stack": (Frame("load", "data.py", 41),), "probe": Probe("h", gpu_uuid="GPU-7")},
+        SUSPECT: {"positions": {"nccl:0": positions[True]}, "hidden_wait": HiddenWait.STORE},
+    }
+    return [replace(rank, **odd.get(rank.rank, {})) for rank in ranks]
+
+
+def hung(numbers):
+    return exposition(Snapshot(jobs=(job("hung", 1000, hung_ranks(numbers)),), node="node-7"))
+
+
+def hub(t):
+    """With the series of dcgm-exporter and node_exporter, and a history that grows by the second."""
+    whole = replace(job("hung", 1000, hung_ranks(range(1000))), source="sidecars")
+    others = f"""
+        DCGM_FI_DEV_XID_ERRORS{{UUID="GPU-7",err_msg="off the bus"}} 79
+        node_uname_info{{nodename="node-7"}} 1
+        node_infiniband_state_id{{device="mlx5_0",port="1"}} 4
+        node_infiniband_state_id{{device="mlx5_1",port="1"}} 1
+        fr_incidents_total{{training_job="hung",cause="absent",scope="job"}} {t}
+        fr_incidents_total{{training_job="hung",cause="dead"}} {t}
+        fr_incident_gpu_seconds_lost_total{{training_job="hung",cause="absent",scope="job"}} {3600 * t}
+        fr_node_incident_jobs{{node="node-7"}} 3
+        fr_node_incident_jobs{{node="node-8"}} 1
+        fr_line_incident_jobs{{where="load (data.py:41)"}} 2
+    """
+    return exposition(Snapshot(jobs=(whole,))) + textwrap.dedent(others).encode()
 
 
 def slow(t):
@@ -94,6 +122,7 @@ def server(tmp_path_factory):
     home, began = tmp_path_factory.mktemp("dashboards"), time.time() - 100
     environment = clean_environment(FR_EXPORTER_STATS_DIR=home / "stats", FR_EXPORTER_DUMP_DIR=home / "dumps")
     fixed = {"hung-a": hung(range(500)), "hung-b": hung(range(500, 1000))}
+    moving = {"slow": slow, "hub": lambda t: b""}
     gone = target(f"127.0.0.1:{free_port()}", pod="gone")
     with (
         serve(home, "--training-job", "rl") as exporter,
@@ -101,7 +130,7 @@ def server(tmp_path_factory):
             [*COMMAND, "run", "--", sys.executable, ROOT / "examples/torchrec_planner.py"], env=environment
         ) as planner,
         process([sys.executable, "-c", SYNCS], env=environment, stdin=subprocess.PIPE, bufsize=0) as learner,
-        many_exporters([*fixed, "slow"], lambda pod: fixed.get(pod) or slow(time.time() - began)) as pods,
+        many_exporters([*fixed, *moving], lambda pod: fixed.get(pod) or moving[pod](time.time() - began)) as pods,
     ):
         for pod in pods:
             del pod["labels"]["namespace"]
@@ -111,7 +140,10 @@ def server(tmp_path_factory):
             assert planner.wait() == 0
             scraped = "fr_planner_runs_total == 4 and on () fr_weight_sync_awaited_actors"
             wait_for(lambda: running.query(scraped), "the last records to be scraped")
-            running.settle(4)
+            wait_for(lambda: running.query("rank:fr_paged:timestamp"), "the page, which keeps its first place")
+            moving["hub"] = hub
+            wait_for(lambda: running.query("count_over_time(fr_incidents_total[1h]) > 1"), "the hub's history")
+            running.settle(5)
             yield running
 
 
@@ -170,10 +202,14 @@ EXPECTED = {
         "Ranks": (".*", {"": 1025}),
         "Exporters down": (".*", {"": 1}),
         "Jobs": (".*", STATES),
-        "Culprits": (".*", {"hung 777 absent hung-b node-7 hung-b:19870": 1}),
+        "Culprits": (".*", {"hung 777 absent hung-b node-7 load (data.py:41) hung-b:19870 http://hub:19870": 1}),
         "State by job": (".*", STATES),
         "Timeout used": (".*", {"hung": near(0.6)}),
         "Worst stragglers": (".*", leads(f"slow rank {STRAGGLER}")),
+        "Incidents": (".*", only("hung absent", 0)),
+        "GPU-hours lost": (".*", only("hung absent", 0)),
+        "Nodes that stop jobs": (".*", {"node-7": 3}),
+        "Lines that stop jobs": (".*", {"load (data.py:41)": 2}),
         "Blind exporters": (".*", {"blind recorder_off": 1}),
         "Exporter CPU": (".*", only("busiest", 0)),
         "Exporter memory": (".*", only("largest", 1e7)),
@@ -181,20 +217,26 @@ EXPECTED = {
     "job": {
         "State": ("hung", {"": 4}),
         "Culprit": ("hung", {"rank 777: absent": 1}),
-        "Waiting ranks": ("hung", {"": 999}),
+        "Waiting ranks": ("hung", {"": 998}),
         "Timeout used": ("hung", {"": near(0.6)}),
         "Ranks out of sight": ("blind", {"": 1}),
-        "Culprits": ("hung", {"777 absent hung-b node-7 w hung-b:19870": 1}),
-        "Ranks that stand still and wait in nothing": ("hung", {"777 idle hung-b hung-b:19870": 360}),
+        "Culprits": ("hung", {"hung w 777 absent load (data.py:41) hung-b node-7 hung-b:19870 http://hub:19870": 1}),
+        "Suspects": ("hung", {"778": 1}),
+        "GPU errors": ("hung", {"777 node-7 GPU-7 off the bus": 79}),
+        "InfiniBand links": ("hung", {"node-7 mlx5_1 1 is down": 1}),
+        "Ranks that stand still and wait in nothing": (
+            "hung",
+            {"777 idle hung-b hung-b:19870": 360, "778 blocked hung-b hung-b:19870": 360},
+        ),
         "State by world": ("hung", {"w": 4}),
-        "Ranks by state": ("hung", {"waiting": 999, "idle": 1}),
-        "Lag by rank": ("hung", {"rank 777": 360}),
-        "Collectives behind": ("hung", {"777 nccl:0 hung-b hung-b:19870": 1}),
+        "Ranks by state": ("hung", {"waiting": 998, "idle": 1, "blocked": 1}),
+        "Lag by rank": ("hung", {"rank 777": 360, "rank 778": 360}),
+        "Collectives behind": ("hung", {f"{rank} nccl:0 hung-b hung-b:19870": 1 for rank in (777, 778)}),
         "Progress by group": (
             "slow",
             lambda lines: len(lines) == 2 and 0 < lines["mesh_tp"] == near(10 * lines["unnamed"]),
         ),
-        "What ranks wait in": ("hung", {"nccl:0 all_reduce(8 Float)": 999}),
+        "What ranks wait in": ("hung", {"nccl:0 all_reduce(8 Float)": 998}),
         "Stragglers": ("slow", leads(f"rank {STRAGGLER}")),
         "Time inside collectives": (
             "slow",

@@ -4,7 +4,8 @@ import pytest
 
 from tests.deploy.test_chart_cluster import container, pod
 from tests.support.cluster import CHART, cluster
-from tests.support.rig import shared, wait_for
+from tests.support.containers import engine
+from tests.support.rig import ROOT, shared, wait_for
 
 
 @pytest.fixture(scope="session")
@@ -21,3 +22,15 @@ def kube(tmp_path_factory):
         kube.helm("install", "main", CHART, *flags, f"--set-json=injection.namespaceSelector={json.dumps(selector)}")
         wait_for(lambda: container(kube.admit(pod()), "fr-exporter"), "the policy to inject", timeout=60)
         yield kube
+
+
+@pytest.fixture(scope="session")
+def containers(tmp_path_factory):
+    # podman refuses a long path for its state.
+    with engine(tmp_path_factory.mktemp("c")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def image(containers):
+    return containers.build(ROOT, "localhost/fr-exporter")

@@ -65,10 +65,56 @@ def test_a_variable_from_the_values_replaces_the_charts_own():
     assert [entry["value"] for entry in entries if entry["name"] == "FR_EXPORTER_LOG_FORMAT"] == ["text"]
 
 
-def test_the_policy_moves_to_v1_where_the_cluster_serves_it():
-    flags = ["--set=injection.enabled=true", "--api-versions=admissionregistration.k8s.io/v1/MutatingAdmissionPolicy"]
-    versions = [item["apiVersion"] for item in render(CHART, *flags) if item["kind"].startswith("Mutating")]
-    assert versions == ["admissionregistration.k8s.io/v1"] * 2
+POLICY = "--api-versions=admissionregistration.k8s.io/{}/MutatingAdmissionPolicy"
+
+
+@pytest.mark.parametrize(
+    ("flags", "version"),
+    [
+        (["--kube-version=1.34.3"], "v1beta1"),
+        (["--kube-version=v1.36.0-gke.1"], "v1"),
+        (["--kube-version=1.36.0", POLICY.format("v1beta1"), POLICY.format("v1")], "v1"),
+        (["--kube-version=1.36.0", POLICY.format("v1beta1")], "v1beta1"),
+    ],
+)
+def test_the_policy_has_the_version_that_the_cluster_serves(flags, version):
+    items = render(CHART, "--set=injection.enabled=true", *flags)
+    versions = [item["apiVersion"] for item in items if item["kind"].startswith("Mutating")]
+    assert versions == [f"admissionregistration.k8s.io/{version}"] * 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        (["--kube-version=1.33.4"], "Kubernetes v1.33.4 lacks"),
+        (["--kube-version=1.35.0", "--api-versions=apps/v1/Deployment"], "--feature-gates=MutatingAdmissionPolicy"),
+    ],
+)
+def test_injection_fails_with_a_reason_where_it_cannot_work(flags, reason):
+    with pytest.raises(AssertionError, match=reason):
+        render(CHART, "--set=injection.enabled=true", *flags)
+
+
+@pytest.mark.parametrize(
+    ("settings", "hubs"),
+    [
+        ([], 1),
+        (["--set=hub.enabled=false"], 0),
+        (["--set=podMonitor.enabled=false,prometheusRule.enabled=false,dashboards.enabled=false"], 0),
+        (["--set-string=env.FR_EXPORTER_WEB_METRICS_ONLY=true"], 0),
+        (["--set=hub.shards.a.selector=team=a,hub.shards.b.selector=team=b"], 2),
+    ],
+)
+def test_a_release_has_a_hub_unless_it_could_be_of_no_use(settings, hubs):
+    assert [item["kind"] for item in render(CHART, *settings)].count("Deployment") == hubs
+
+
+def test_on_openshift_no_id_is_named():
+    flags = ["--values", CHART / "ci/no-operator-values.yaml", "--api-versions=security.openshift.io/v1"]
+    pods = [item["spec"]["template"] for item in render(CHART, *flags) if item["kind"] == "Deployment"]
+    assert len(pods) == 2
+    assert "65532" not in str(pods)
+    assert all(pod["spec"]["containers"][0]["securityContext"]["runAsNonRoot"] for pod in pods)
 
 
 @pytest.mark.parametrize(
@@ -79,6 +125,10 @@ def test_the_policy_moves_to_v1_where_the_cluster_serves_it():
         ("sidecar.pythonLibs={lib}", "pythonLibs"),
         ("sidecar.resources.limits.cpu=null", "cpu"),
         ("standalone.enabled=true", "standalone.dumpVolume"),
+        ("hub.enabled=false,podMonitor.dropPerGroupSeries=true", "needs a hub"),
+        ("image.digest=abc", "digest"),
+        ("hub.externalUrl=example.org", "externalUrl"),
+        ("prometheusRule.disabled={HubDown,Nonesuch}", "no alert named Nonesuch"),
     ],
 )
 def test_a_wrong_value_is_named(setting, complaint):
@@ -89,5 +139,6 @@ def test_a_wrong_value_is_named(setting, complaint):
 
 def test_the_example_route_takes_the_page_to_its_receiver():
     command = [program("amtool"), "config", "routes", "test", f"--config.file={EXAMPLES}/monitoring/alertmanager.yml"]
-    assert checked([*command, "alertname=CollectiveDesync"]).strip() == "training-on-call"
+    assert checked([*command, "alertname=CollectiveDesync", "severity=critical"]).strip() == "training-on-call"
+    assert checked([*command, "alertname=CollectiveDesync", "severity=warning"]).strip() == "default"
     assert checked([*command, "alertname=Other"]).strip() == "default"

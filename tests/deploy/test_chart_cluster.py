@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from collections import Counter
 
 import pytest
 import yaml
@@ -73,21 +74,45 @@ def test_the_chart_installs(values, kube):
     # This policy must match nothing, or it would act on the other tests' pods for a moment after it is removed.
     flags = ["--values", values, "--namespace=restricted", "--set=injection.namespaceSelector.matchLabels.no=where"]
     kube.helm("lint", "--strict", CHART, "--values", values)
-    kube.kubectl(
-        "create", "--dry-run=server", "--validate=strict", "-f-", text=kube.helm("template", name, CHART, *flags)
-    )
+    rendered = kube.helm("template", name, CHART, *flags, "--kube-version=1.34.3")
+    kube.kubectl("create", "--dry-run=server", "--validate=strict", "-f-", text=rendered)
     kube.helm("install", name, CHART, *flags)
-    listing = kube.kubectl("get", "deployments,podmonitors,mutatingadmissionpolicies", "-A", "-ojson")
-    ours = {i["kind"]: i for i in json.loads(listing)["items"] if i["metadata"]["name"] == f"{name}-fr-exporter"}
+    selector = f"--selector=app.kubernetes.io/instance={name}"
+    listing = kube.kubectl("get", "deployments,podmonitors,mutatingadmissionpolicies", "-A", selector, "-ojson")
+    ours = json.loads(listing)["items"]
     expected = {
-        "injection": {"MutatingAdmissionPolicy", "PodMonitor"},
-        "standalone": {"Deployment", "PodMonitor"},
-        "no-operator": {"MutatingAdmissionPolicy", "Deployment"},
+        "injection": {"MutatingAdmissionPolicy": 1, "PodMonitor": 2, "Deployment": 1},
+        "standalone": {"Deployment": 2, "PodMonitor": 2},
+        "no-operator": {"MutatingAdmissionPolicy": 1, "Deployment": 2},
+        "hardened": {"MutatingAdmissionPolicy": 1, "PodMonitor": 2, "Deployment": 2},
     }
-    assert set(ours) == expected[name]
-    if "Deployment" in ours:
-        admitted = kube.admit(from_template(ours["Deployment"]["spec"]["template"]), "restricted")
-        assert mounts(admitted, "fr-exporter")[variables(admitted, "fr-exporter")["FR_EXPORTER_DUMP_DIR"]]["readOnly"]
+    assert Counter(item["kind"] for item in ours) == expected[name]
+    for item in ours:
+        if item["kind"] == "Deployment":
+            admitted = kube.admit(from_template(item["spec"]["template"]), "restricted")
+            given, mounted = variables(admitted, "fr-exporter"), mounts(admitted, "fr-exporter")
+            for path in (value for key, value in given.items() if key.endswith(("_DIR", "_FILE"))):
+                (mount,) = [mount for folder, mount in mounted.items() if path.startswith(folder)]
+                assert mount.get("readOnly", False) == (path != given.get("FR_EXPORTER_STATE_DIR"))
+
+
+def test_on_openshift_a_pod_gets_no_id_from_us_unless_it_is_root_and_keeps_its_pull_secrets(kube):
+    kube.add_namespace("assigned", watch="no")
+    settings = "injection.enabled=true,openshift=true,image.pullSecrets={ours,both},webConfigSecret=web"
+    only_there = r"injection.namespaceSelector.matchLabels.kubernetes\.io/metadata\.name=assigned"
+    kube.helm("install", "assigned", CHART, "--namespace=assigned", f"--set={settings},{only_there}")
+
+    def admit(**spec):
+        return kube.admit(pod(spec=spec), "assigned")
+
+    wait_for(lambda: container(admit(), "fr-exporter"), "the policy to inject", timeout=60)
+    for user, ours in [(1000680000, None), (0, 65532)]:
+        injected = admit(securityContext={"runAsUser": user})["spec"]["initContainers"]
+        assert [each["securityContext"].get("runAsUser") for each in injected] == [ours] * 2
+    admitted = admit(imagePullSecrets=[{"name": "theirs"}, {"name": "both"}])
+    assert [secret["name"] for secret in admitted["spec"]["imagePullSecrets"]] == ["theirs", "both", "ours"]
+    assert next(v["secret"] for v in admitted["spec"]["volumes"] if v["name"] == "fr-exporter-web")["optional"]
+    assert "/fr-exporter/web" in mounts(admitted, "fr-exporter").keys() - mounts(admitted).keys()
 
 
 @pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.stem)
@@ -276,7 +301,7 @@ def test_prometheus_finds_each_running_sidecar_once(kube, tmp_path):
     monitor = [
         {re.sub("([A-Z])", r"_\1", key).lower(): v for key, v in rule.items()} for rule in endpoint["relabelings"]
     ]
-    assert monitor == [{"action": "replace"} | rule for rule in job["relabel_configs"][:-2]]
+    assert monitor == [{"action": "replace"} | rule for rule in job["relabel_configs"][:-4]]
     assert (endpoint["interval"], endpoint["honorLabels"]) == (job["scrape_interval"], job["honor_labels"])
 
     kube.add_namespace("team")

@@ -1,11 +1,13 @@
 """Finding pods on a real API server."""
 
 import dataclasses
+import json
 
 import pytest
 
-from fr_exporter.feeds.sidecars.discovery import DiscoveryError, Target, kubernetes, kubernetes_api
-from tests.deploy.test_chart_cluster import pod
+from fr_exporter.feeds.sidecars.discovery import DiscoveryError, Target, kubernetes, kubernetes_api, split_sources
+from tests.deploy.test_chart_cluster import pod, variables
+from tests.support.cluster import CHART
 from tests.support.rig import free_port, wait_for
 
 
@@ -79,3 +81,30 @@ def test_each_refusal_says_why(api, tmp_path):
     ]:
         with pytest.raises(DiscoveryError, match=reason):
             kubernetes.parse(text, dataclasses.replace(api, **changes)).targets()
+
+
+def test_the_charts_hub_finds_its_own_pods_and_may_do_nothing_else(kube, api, tmp_path):
+    settings = ["--set=hub.shards.a.namespaces={red,blue},hub.shards.a.selector=team=a,hub.shards.b.selector=team=b"]
+    kube.helm("install", "split", CHART, "--namespace=blue", *settings)
+    for name, namespace, mode, team in [
+        ("one", "red", "sidecar", "a"),
+        ("two", "blue", "inject", "a"),
+        ("three", "red", "sidecar", "b"),
+        ("dumps", "red", "standalone", "a"),
+    ]:
+        add(kube, name, namespace, {"fr-exporter/mode": mode, "team": team})
+
+    for shard, pods in {"a": ["one", "two"], "b": ["three"]}.items():
+        name = f"split-fr-exporter-hub-{shard}"
+        template = json.loads(kube.kubectl("get", "deployment", name, "-n", "blue", "-ojson"))["spec"]["template"]
+        own = dataclasses.replace(api, account=kube.account(template["spec"]["serviceAccountName"], "blue", tmp_path))
+        sources = split_sources(variables(template, "fr-exporter")["FR_EXPORTER_SIDECARS"])
+        assert [target.pod for text in sources for target in kubernetes.parse(text, own).targets()] == pods
+
+    def rights(account, namespace):
+        listing = kube.kubectl("auth", "can-i", "--list", "-n", namespace, f"--as=system:serviceaccount:blue:{account}")
+        return {" ".join(line.split()) for line in listing.splitlines()}
+
+    everyones = rights("default", "red")
+    assert rights("split-fr-exporter-hub-a", "red") - everyones == {"pods [] [] [list watch]"}
+    assert rights("split-fr-exporter-hub-a", "default") == everyones

@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.cluster import CHART, EXAMPLES, render
-from tests.support.containers import BASE, engine
+from tests.support.containers import BASE
 from tests.support.exporter import Scrape, fetch
 from tests.support.interpreters import tool
+from tests.support.prometheus import RULES
 from tests.support.rig import ROOT, free_port, library, missing, shared, wait_for
 
 pytestmark = pytest.mark.timeout(900)
@@ -27,18 +28,6 @@ if dist.get_rank() == 1:
     threading.Event().wait()
 dist.all_reduce(torch.ones(1))
 """
-
-
-@pytest.fixture(scope="module")
-def containers(tmp_path_factory):
-    # podman refuses a long path for its state.
-    with engine(tmp_path_factory.mktemp("c")) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def image(containers):
-    return containers.build(ROOT, "localhost/fr-exporter")
 
 
 @pytest.fixture(scope="module")
@@ -115,6 +104,20 @@ def test_the_image_is_not_root_and_has_the_event_counter_but_no_torch_or_compile
     assert containers.run("--entrypoint=python3", image, "-c", code) == "65532 None None"
 
 
+def test_the_installed_package_prints_the_rules_and_the_dashboards(containers, image):
+    dashboards = {f"{path.stem.removeprefix('fr-exporter-')}-dashboard": path for path in ROOT.glob("grafana/*/*.json")}
+    for what, path in {"rules": RULES, "runbooks": ROOT / "docs/alerts.md", **dashboards}.items():
+        assert containers.run(image, "print", what) == path.read_text().strip()
+
+
+def test_the_pods_containers_work_under_an_id_that_the_cluster_assigns(containers, image, tmp_path):
+    pod, user = Pod(tmp_path, image), "--user=1000680000:0"
+    containers.run(user, *pod.flags("fr-exporter-probe"))
+    assert (tmp_path / "fr-exporter-probe/sitecustomize.py").stat().st_uid == 1000680000
+    with containers.start(user, *pod.flags("fr-exporter")) as sidecar:
+        wait_for(lambda: scrape(pod.address).value("fr_exporter_readable_inputs", kind="stats"), sidecar.log)
+
+
 def test_it_serves_a_verdict_outlasts_sigterm_and_logs_the_verdict(containers, image):
     address = f"127.0.0.1:{free_port()}"
     variables = {"WEB_LISTEN_ADDRESS": address, "DUMP_DIR": "/dumps", "LINGER": 600}
@@ -142,6 +145,17 @@ def test_the_mounts_attach_the_probe_and_leave_the_images_python_as_it_was(pytho
     alone = containers.run(*command).splitlines()
     assert alone[0].startswith("/code:/libraries")
     assert containers.run(*pod.flags("trainer"), *command).splitlines() == [alone[0], "True"]
+
+
+@pytest.mark.parametrize("prefix", ["python-free-threaded", "python-new"])
+def test_the_mounts_attach_the_probe_to_the_newest_pythons(prefix, containers, pod):
+    parts = [f"--volume={tool(prefix)}/bin:/opt/conda/bin:ro"]
+    parts += [f"--volume={path}:/opt/conda/lib/{path.name}:ro" for path in tool(prefix).glob("lib/python3.??*")]
+    code = "import sys; print('fr_exporter.probe.boot' in sys.modules)"
+    libraries = [f"--volume={tool(prefix)}/lib:/shared:ro", "--env=LD_LIBRARY_PATH=/shared"]
+    assert (
+        containers.run(*pod.flags("trainer"), *parts, *libraries, BASE, "/opt/conda/bin/python", "-c", code) == "True"
+    )
 
 
 def test_the_sidecar_names_the_stuck_rank_of_a_trainer_that_is_another_user(containers, pod, trainer_image, tmp_path):

@@ -27,8 +27,8 @@ def scraped(pods_at, seconds, step=5, **target):
             labels = {"namespace": "ml", "pod": pod, "instance": f"{pod}:19870"} | target
             now = {}
             for metric, found in samples(pods[pod]).items() if pod in pods else ():
-                for _, own, value in found:
-                    both = labels | {key: text for key, text in zip(metric.labels, own, strict=True) if text}
+                for _, own, value, extra in found:
+                    both = labels | {key: text for key, text in (*zip(metric.labels, own, strict=True), *extra) if text}
                     if metric.kind != "histogram":
                         now[selector(metric.name, both)] = f"{float(value):f}"
             for series in now.keys() | showing[pod]:
@@ -41,10 +41,10 @@ def alert(name, **labels):
     return {"alertname": name} | labels
 
 
-def check(home, series, firing, *, step=5, also=(), annotations=None):
+def check(home, series, firing, *, step=5, also=(), annotations=None, rules=RULES, labels=_TELLING):
     """`firing` maps seconds to exactly the alerts that fire then. No others, but those in `also`, may ever have fired.
-    `annotations` is one of promtool's own alert_rule_test items."""
-    by = f"group by (alertname, {', '.join(_TELLING)})"
+    `annotations` is one of promtool's own alert_rule_test items. Alerts are told apart by `labels`."""
+    by = f"group by (alertname, {', '.join(labels)})"
 
     def expect(expression, at, alerts):
         expected = [{"labels": text, "value": 1} for text in sorted({selector("", one) for one in alerts})]
@@ -60,7 +60,7 @@ def check(home, series, firing, *, step=5, also=(), annotations=None):
         "alert_rule_test": [annotations] if annotations else [],
     }
     document = {
-        "rule_files": [str(RULES)],
+        "rule_files": [str(rules)],
         "evaluation_interval": f"{step}s",
         "group_eval_order": [group["name"] for group in rule_groups()],
         "tests": [case],

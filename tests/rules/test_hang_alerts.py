@@ -118,7 +118,10 @@ def test_absence_warns_and_then_pages_at_half_the_timeout(expect, layout):
                 },
                 "exp_annotations": {
                     "summary": "Rank 2 of llama has stopped the job: absent, in pod b, on node-b.",
+                    "hardware": "",
                     "runbook": "docs/alerts.md#collectivedesync",
+                    "runbook_url": "http://b:19870/runbook#collectivedesync",
+                    "incident_url": "http://b:19870/incident?training_job=llama&world=w",
                     "exporter_url": "http://b:19870/?training_job=llama&world=w",
                 },
             }
@@ -166,6 +169,11 @@ def test_a_rank_that_exits_early_while_peers_wait_is_absent(expect):
     expect(timeline, {30: [warning("absent")], 70: [page("absent")], 80: [page("absent")]})
 
 
+@pytest.mark.parametrize("layout", [HALVES, ALONE], ids=["halves", "alone"])
+def test_ranks_that_have_left_cleanly_are_not_absent_from_a_call_that_one_makes_alone(expect, layout):
+    expect(job(lambda number, t: ended(idle(number, STOP), Ending.CLEAN), waiting, layout), {60: [STALLED]})
+
+
 def test_a_rank_that_a_send_waits_for_is_absent(expect):
     def others(number, t):
         return replace(idle(number, t), transfers=(Transfer(ALL.label, 0, 2, 1, 100),) if number == 0 else ())
@@ -191,8 +199,18 @@ def test_a_gpu_that_has_not_started_what_all_others_have_is_frozen(expect):
     expect(job(timed, layout=ALONE), {25: [], 30: [page("frozen")]})
 
 
-def test_most_of_a_group_is_not_frozen_because_one_member_went_ahead(expect):
-    expect(job(waiting, in_the_next, ALONE), {60: [STALLED]})
+@pytest.mark.parametrize("layout", [HALVES, ALONE], ids=["halves", "alone"])
+@pytest.mark.parametrize("ahead", [in_the_next, lambda n, t: idle(n, t, enqueued=11)], ids=["in the next", "idle"])
+def test_most_of_a_group_is_not_frozen_because_one_member_went_ahead(expect, layout, ahead):
+    expect(job(waiting, ahead, layout), {60: [STALLED]})
+
+
+def test_a_rank_left_behind_is_not_frozen_while_others_have_yet_to_say_that_they_are_too(expect):
+    def timeline(t):
+        now = job(waiting, in_the_next)(t)
+        return now | ({"a": job(running)(t)["a"]} if t < 40 else {})
+
+    expect(timeline, {35: [], 70: [STALLED]})
 
 
 def test_a_rank_left_in_a_collective_that_lost_a_member_is_not_frozen(expect):
@@ -411,14 +429,34 @@ def test_a_pod_that_is_scraped_late_gets_nobody_blamed(expect, late):
     expect(timeline, {30: [first], 45: [second] * (late == "b"), 60: [second]})
 
 
-@pytest.mark.parametrize(("world", "attempt"), [("next", "1"), ("w", "0")], ids=["new attempt", "same name"])
-def test_the_lingering_pod_of_an_earlier_run_raises_nothing(expect, world, attempt):
-    def timeline(t):
-        old = without("a", 25, job(waiting, idle))(t)
-        new = [rank(number, t, enqueued=t // 25) for number in range(4)]
-        return old | (pods(new, {"c": (0, 1), "d": (2, 3)}, world=world, attempt=attempt, started=24) if t > 24 else {})
+def beside(old, **world):
+    """A later run of the same name, from 24 s on."""
 
-    expect(timeline, {150: []})
+    def timeline(t):
+        new = [rank(number, t, enqueued=t // 25) for number in range(4)]
+        return old(t) | (pods(new, {"c": (0, 1), "d": (2, 3)}, started=24, **world) if t > 24 else {})
+
+    return timeline
+
+
+def test_the_lingering_pod_of_an_earlier_run_with_the_same_label_raises_nothing(expect):
+    expect(beside(without("a", 25, job(waiting, idle))), {150: []})
+
+
+def test_an_ended_world_raises_nothing_once_a_later_attempt_has_begun(expect):
+    fallen = job(lambda n, t: ended(idle(n, STOP), Ending.LOST_PEER, 1), killed)
+    expect(fallen, {40: [page("dead")]})
+    expect(beside(fallen, world="next", attempt="1"), {150: []})
+
+
+def test_a_second_job_of_the_same_name_does_not_silence_the_first(expect):
+    expect(beside(job(waiting, idle), world="other", attempt="1"), {30: [warning("absent")], 70: [page("absent")]})
+
+
+@pytest.mark.parametrize("layout", [ALONE, {"b": (0, 1, 2, 3)}], ids=["by the rules", "by its exporter"])
+def test_a_hang_pages_within_five_minutes_however_long_the_timeout(expect, layout):
+    timeline = job(lambda n, t: waiting(n, t, timeout=3600), lambda n, t: idle(n, t, timeout=3600), layout)
+    expect(timeline, {255: [warning("absent")], 260: [page("absent")]})
 
 
 @pytest.mark.parametrize(("attempt", "started"), [("0", 24), ("1", 10)], ids=["same attempt", "began before the hang"])

@@ -5,11 +5,14 @@ timeout. So a page takes over a minute, and all the jobs share one run.
 """
 
 import contextlib
+import json
+import os
+import signal
 from dataclasses import dataclass
 
 import pytest
 
-from tests.support.exporter import serve
+from tests.support.exporter import fetch, serve
 from tests.support.gloo import training
 from tests.support.prometheus import alertmanager, prometheus, target
 from tests.support.rig import wait_for
@@ -21,6 +24,7 @@ RUNS = {  # the job's name, and its layout
     "halves": ("halves", HALVES),
     "apart": ("apart", PARTNERS_APART),
     "killed": ("killed", PARTNERS_APART),
+    "deadlock": ("deadlock", PARTNERS_APART),  # the only one that a hub watches
     "healthy": ("healthy", HALVES),
     "old": ("restarted", HALVES),
     "new": ("restarted", HALVES),
@@ -34,6 +38,7 @@ class Outcome:
     ranks_seen: dict  # by job, in the rules' current worlds
     exit_statuses: dict
     delays: dict  # by job, from the fault to the page
+    links: dict  # what the links in the deadlock's page lead to
 
 
 @pytest.fixture(scope="module")
@@ -57,21 +62,36 @@ def outcome(tmp_path_factory):
                 training(home / run, per_rank=variables, variables=attempt, timeout=100, step_seconds=0.2, **flags)
             )
 
-        start("old", fault="loader").wait_for_fault()
+        sidecars = [
+            {"targets": [exporters[f"deadlock-{side}"].address], "labels": {"namespace": "ml"}} for side in "ab"
+        ]
+        (home / "sidecars.json").write_text(json.dumps(sidecars))
+        hub = stack.enter_context(serve(home / "hub", f"--sidecars=file:{home}/sidecars.json"))
+        (old := start("old", fault="loader")).wait_for_fault()
         jobs = {run: start(run) for run in ("new", "healthy")}
         wait_for(lambda: all(exporters[f"{run}-b"].report()["jobs"] for run in jobs), "the healthy jobs to begin")
+        lingering = wait_for(lambda: exporters["old-b"].scrape().culprits(), "the old pod's own verdict")
+        for rank in range(4):
+            os.kill(old.pid(rank), signal.SIGKILL)
+        wait_for(lambda: not exporters["old-b"].scrape().select("fr_world_ranks", state="idle"), "the old ranks' end")
+        wait_for(
+            lambda: not exporters["old-b"].scrape().select("fr_world_ranks", state="waiting"), "the old ranks' end"
+        )
         receiver = stack.enter_context(alertmanager(home))
         targets = [target(exporter.address, pod=pod) for pod, exporter in exporters.items()]
+        targets.append(target(hub.address, namespace="monitoring", pod="hub", hub="main"))
         server = stack.enter_context(prometheus(home, targets, alertmanager=receiver.address))
         hung = {run: start(run, fault="loader") for run in ("halves", "apart")}
         start("killed", fault="kill")
-        lingering = wait_for(lambda: exporters["old-b"].scrape().culprits(), "the old pod's own verdict")
+        deadlock = start("deadlock", fault="wrong_order")
 
         def paged(status):
             return {alert["labels"]["training_job"]: alert["at"] for alert in receiver.received(status, ON_CALL)}
 
         wait_for(
-            lambda: paged("firing").keys() >= {*hung, "killed"}, lambda: f"the pages; got {receiver.delivered}", 150
+            lambda: paged("firing").keys() >= {*hung, "killed", "deadlock"},
+            lambda: f"the pages; got {receiver.delivered}",
+            150,
         )
         own = {pod: exporter.scrape().culprits() for pod, exporter in exporters.items()} | {"old-b": lingering}
         seen = {labels["training_job"]: n for labels, n in server.query("sum by (training_job) (world:fr_ranks:count)")}
@@ -81,8 +101,11 @@ def outcome(tmp_path_factory):
         wait_for(lambda: paged("resolved").keys() >= hung.keys(), lambda: f"the resolutions; got {receiver.delivered}")
         statuses |= {run: job.finish() for run, job in hung.items()}
         assert server.query("prometheus_rule_evaluation_failures_total > 0") == []
-        delays = {run: paged("firing")[run] - float((job.home / "fault").read_text()) for run, job in hung.items()}
-        return Outcome(list(receiver.delivered), own, seen, statuses, delays)
+        timed = hung | {"deadlock": deadlock}
+        delays = {run: paged("firing")[run] - float((job.home / "fault").read_text()) for run, job in timed.items()}
+        (page,) = (a["annotations"] for a in receiver.received("firing", ON_CALL) if a["labels"]["cause"] == "deadlock")
+        links = {name: fetch(url).decode() for name, url in page.items() if name.endswith("_url")}
+        return Outcome(list(receiver.delivered), own, seen, statuses, delays, links)
 
 
 def about(outcome, job):
@@ -116,9 +139,24 @@ def test_a_killed_rank_is_paged_and_the_ranks_that_fall_after_it_are_not(outcome
     assert delivered == {("CollectiveDesync", "2", "dead", "killed-b")}
 
 
+def test_a_hub_pages_once_for_a_deadlock_across_pods_with_the_line_and_links_that_open(outcome):
+    (alert,) = about(outcome, "deadlock")
+    names = ("alertname", "namespace", "rank", "cause", "pod", "node")
+    assert tuple(map(alert["labels"].get, names)) == ("CollectiveDesync", "ml", "2", "deadlock", "deadlock-b", "node-b")
+    assert "train.py" in alert["annotations"]["summary"]
+    assert all(text in outcome.links["exporter_url"] for text in ("deadlock-a", "deadlock-b"))
+    assert "node-b" in outcome.links["incident_url"]
+    assert 'id="collectivedesync"' in outcome.links["runbook_url"]
+
+
 def test_a_healthy_run_delivers_nothing(outcome):
     assert (outcome.ranks_seen["healthy"], outcome.exit_statuses["healthy"]) == (4, 0)
-    assert {alert["labels"].get("training_job") for alert in outcome.delivered} == {"halves", "apart", "killed"}
+    assert {alert["labels"].get("training_job") for alert in outcome.delivered} == {
+        "halves",
+        "apart",
+        "killed",
+        "deadlock",
+    }
 
 
 def test_an_old_attempts_lingering_pod_delivers_nothing(outcome):

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from fr_exporter.collectors.registry import COLLECTORS, SUCCESS, declared
+from fr_exporter.web.runbook import runbook_page
 from tests.support.cluster import CHART, checked, render
 from tests.support.prometheus import RULES, rule_groups
 from tests.support.rig import ROOT, program
@@ -43,6 +44,7 @@ def test_every_alert_has_a_runbook_and_a_test(rule):
 
 def test_the_charts_defaults_are_the_files_values():
     marked = set(re.findall(r"(\S+) # threshold: (\w+)$", RULES.read_text(), re.MULTILINE))
+    marked.add(("1800", "pageSlowAfterSeconds"))  # the exporters' alone
     assert marked == {(str(value), name) for name, value in THRESHOLDS.items()}
 
 
@@ -50,7 +52,7 @@ def test_a_packaged_chart_installs_the_same_rules_and_the_dashboards(tmp_path):
     checked([program("helm"), "package", CHART, "--destination", tmp_path])
     (package,) = tmp_path.glob("*.tgz")
     unmarked = re.sub(r" # threshold: \w+$", "", RULES.read_text(), flags=re.MULTILINE)
-    assert rendered(package)["spec"] == yaml.safe_load(unmarked)
+    assert rendered(package, "--set=hub.enabled=false")["spec"] == yaml.safe_load(unmarked)
 
     maps = render(package, "--show-only=templates/dashboards.yaml", "--set=dashboards.namespace=grafana")
     files = {path.name: path.read_text().strip() for path in (ROOT / "grafana/dashboards").iterdir()}
@@ -73,6 +75,25 @@ def test_values_replace_thresholds_and_the_interval(tmp_path):
     assert resource["metadata"]["labels"]["release"] == "stack"
     (tmp_path / "rules.yml").write_text(yaml.safe_dump(resource["spec"]))
     checked([program("promtool"), "check", "rules", tmp_path / "rules.yml"])
+
+
+def alerts_of(resource):
+    return {rule["alert"]: rule for group in resource["spec"]["groups"] for rule in group["rules"] if "alert" in rule}
+
+
+def test_values_add_labels_leave_alerts_out_and_say_where_the_runbooks_are():
+    alerts = alerts_of(rendered(CHART, "--values", CHART / "ci/hardened-values.yaml"))
+    assert alerts.keys() == {rule["alert"] for rule in ALERTS} - {"EventCacheMissing"}
+    for name, rule in alerts.items():
+        assert rule["labels"]["team"] == "training"
+        assert rule["annotations"]["runbook_url"] == f"https://wiki.example.org/fr-exporter#{name.lower()}"
+
+
+def test_by_default_each_alert_links_to_its_heading_in_the_served_runbooks():
+    for name, rule in alerts_of(rendered(CHART)).items():
+        anchor = rule["annotations"]["runbook_url"].partition("/runbook#")[2]
+        assert f'<h3 id="{anchor}">{name}</h3>'.encode() in runbook_page()
+    assert set(re.findall(rb'href="#?(.*?)"', runbook_page())) <= set(re.findall(rb' id="(.*?)"', runbook_page()))
 
 
 @pytest.mark.parametrize(

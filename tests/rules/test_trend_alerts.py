@@ -1,8 +1,10 @@
 """The slower alerts, under promtool, with a sample every minute."""
 
 import pytest
+import yaml
 
 from tests.rules.promtool import alert, check, selector
+from tests.support.cluster import CHART, render
 
 MINUTE = 60
 
@@ -51,6 +53,15 @@ def test_across_pods_the_straggler_is_the_rank_that_waits_least(expect):
 @pytest.mark.parametrize("waits", [[30, 31, 28, 29], [30] * 40 + [5] * 20], ids=["even", "a heavier stage"])
 def test_no_straggler(expect, waits):
     expect(per_rank("fr_rank_waiting_seconds_total", waits), {25: []})
+
+
+def test_a_hubs_measure_of_delay_outranks_the_sidecars(expect):
+    """Rank 1's pod sees it arrive late, and only the hub sees that it had waited for rank 2."""
+    hub = {"world": "w", "instance": "hub:19870", "scope": "job"}
+    given = per_rank("fr_straggler_delay_seconds_total", [0, 20, 0, 0])
+    given |= series("fr_world_info", "1x60", source="sidecars", **hub)
+    given |= series("fr_world_last_seen_timestamp_seconds", "0+60x60", **hub)
+    expect(given | series("fr_straggler_delay_seconds_total", "0+20x60", rank=2, **hub), {14: [], 20: [STRAGGLER]})
 
 
 def test_the_rank_that_sends_the_weights_is_no_straggler(expect):
@@ -158,6 +169,47 @@ def test_an_exporter_that_stays_down(expect):
     expect(
         ours | restarting | another, {3: [], 4: [alert("ExporterDown", pod="a")], 10: [alert("ExporterDown", pod="a")]}
     )
+
+
+def test_a_hub_that_stays_down_or_is_no_longer_listed(expect):
+    def hub(values):
+        return series("up", values, app="fr-exporter", hub="main", pod="hub", training_job="")
+
+    expect(hub("1 1 0x10"), {3: [], 4: [alert("HubDown")]})
+    expect(hub("1 1 stale"), {3: [], 4: [alert("HubDown")], 30: [alert("HubDown")]})
+    expect(hub("1 0 1x10"), {10: []})
+
+
+def test_the_chart_misses_a_hub_that_has_never_started(tmp_path):
+    (resource,) = render(CHART, "--show-only=templates/prometheusrule.yaml", '--set-json=hub.shards={"a":{},"b":{}}')
+    (tmp_path / "rules.yml").write_text(yaml.safe_dump(resource["spec"]))
+    given = series("up", "1x10", app="fr-exporter", hub="t-fr-exporter-hub-a")
+    firing = {3 * MINUTE: [alert("HubDown", hub="t-fr-exporter-hub-b")]}
+    check(tmp_path, given, firing, step=MINUTE, rules=tmp_path / "rules.yml", labels=["hub"])
+
+
+def test_a_hub_that_cannot_list_or_reach_its_sidecars(expect):
+    well = series("fr_exporter_discovery_success", "1x20", source="a")
+    well |= series("fr_exporter_sidecars", "5x20", state="answering")
+    expect(well | series("fr_exporter_sidecars", "0 1 1 0x20", state="failing"), {15: []})
+    failing = series("fr_exporter_sidecars", "2x20", state="failing")
+    failing |= series("fr_exporter_discovery_success", "0x20", source="b")
+    expect(well | failing, {9: [], 10: [alert("HubBlind", reason=reason) for reason in ("sidecars", "discovery")]})
+
+
+def test_an_exporter_that_answers_but_does_not_read_or_judge(expect):
+    given = series("fr_exporter_feed_age_seconds", "0 0 0+60x10", feed="dumps")
+    given |= series("fr_exporter_unjudged_worlds", "0x6 1x6")
+    stale, unjudged = (alert("ExporterStuck", reason=reason) for reason in ("stale_feed", "unjudged"))
+    expect(given, {4: [], 5: [stale], 8: [stale, unjudged]})
+
+
+def test_incidents_that_are_not_stored_or_acted_on(expect):
+    given = series("fr_exporter_incident_store_up", "1 1 0 0 1x30")
+    given |= series("fr_exporter_actions_total", "0x5 1x30", action="notify", result="failed")
+    given |= series("fr_exporter_actions_total", "0+1x35", action="on_hang", result="ok")
+    store, notify = (alert("IncidentHandlingFailed", reason=reason) for reason in ("store", "notify"))
+    expect(given, {1: [], 2: [store], 6: [notify], 25: []})
 
 
 def sidecar(pod, ranks):

@@ -31,6 +31,7 @@ def render(chart, *flags):
 class Cluster:
     home: Path
     port: int
+    enter: list  # the words that put a command where the servers are
 
     @property
     def kubeconfig(self):
@@ -38,7 +39,7 @@ class Cluster:
 
     def run(self, name, *arguments, text=None):
         environment = clean_environment(KUBECONFIG=self.kubeconfig, HOME=self.home)
-        return checked([program(name), *arguments], text, env=environment)
+        return checked([*self.enter, program(name), *arguments], text, env=environment)
 
     def kubectl(self, *arguments, text=None):
         return self.run("kubectl", *arguments, text=text)
@@ -79,7 +80,7 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def cluster(home):
+def cluster(home, enter=()):
     port, token = free_port(), secrets.token_hex()
     etcd_url, peer_url = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
     checked([program("openssl"), "genrsa", "-out", home / "accounts.key", "2048"])
@@ -123,8 +124,8 @@ def cluster(home):
         "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
     ]
     log_file = home / "servers.log"
-    with log_file.open("w") as log, process(etcd, stderr=log), process(apiserver, stderr=log):
-        running = Cluster(home, port)
+    with log_file.open("w") as log, process([*enter, *etcd], stderr=log), process([*enter, *apiserver], stderr=log):
+        running = Cluster(home, port, enter)
         wait_for(lambda: (home / "certs/apiserver.crt").exists(), log_file.read_text)
         wait_for(lambda: running.succeeds("get", "--raw=/readyz"), lambda: log_file.read_text()[-4000:])
         wait_for(lambda: running.succeeds("create", "serviceaccount", "default"), "the default namespace")

@@ -1,7 +1,9 @@
 """Real Prometheus and Alertmanager, on loopback."""
 
 import contextlib
+import functools
 import json
+import re
 import threading
 import time
 import urllib.error
@@ -16,6 +18,7 @@ import yaml
 from prometheus_client import generate_latest
 
 from fr_exporter.collectors.exposition import expose
+from tests.support.cluster import CHART, render
 from tests.support.exporter import fetch
 from tests.support.rig import ROOT, free_port, process, program, wait_for
 
@@ -30,6 +33,19 @@ def rule_groups():
 def target(address, **labels):
     """With the labels that the chart's scrape adds. An empty value leaves one out."""
     return {"targets": [address], "labels": {"app": "fr-exporter", "namespace": "ml"} | labels}
+
+
+def dropped(series):
+    """Whether the chart's podMonitor.dropPerGroupSeries drops this series, or this line of a sidecar's exposition."""
+    return _dropped_names().fullmatch(re.split("[{ ]", series, maxsplit=1)[0]) is not None
+
+
+@functools.cache
+def _dropped_names():
+    (monitor,) = render(CHART, "--show-only=templates/podmonitor.yaml", "--set=podMonitor.dropPerGroupSeries=true")
+    (rule,) = monitor["spec"]["podMetricsEndpoints"][0]["metricRelabelings"]
+    assert (rule["action"], rule["sourceLabels"]) == ("drop", ["__name__"])
+    return re.compile(rule["regex"])
 
 
 def exposition(snapshot):

@@ -1,4 +1,4 @@
-# What the chart's PodMonitor does, for a Prometheus without the operator.
+# What the chart's PodMonitors do, for a Prometheus without the operator.
 scrape_configs:
   - job_name: fr-exporter
     scrape_interval: 5s
@@ -14,5 +14,7 @@ scrape_configs:
       - {source_labels: [__meta_kubernetes_pod_ip], regex: "([^:]+)", target_label: __address__, replacement: "$1:19870"}
       - {source_labels: [__meta_kubernetes_pod_ip], regex: "(.*:.*)", target_label: __address__, replacement: "[$1]:19870"}
       - {target_label: app, replacement: fr-exporter}
+      - {source_labels: [__meta_kubernetes_pod_label_fr_exporter_hub], target_label: hub}
+      - {source_labels: [__meta_kubernetes_pod_annotation_fr_exporter_page_url], target_label: page_url}
       - {source_labels: [__meta_kubernetes_namespace], target_label: namespace}
       - {source_labels: [__meta_kubernetes_pod_name], target_label: pod}

@@ -3,9 +3,13 @@ image:
   repository: fr-exporter
   # Defaults to the chart's appVersion.
   tag: ""
+  # sha256:..., which outranks the tag.
+  digest: ""
   pullPolicy: IfNotPresent
+  # Names of Secrets, added to our own pods and to injected ones. A pod can use only those in its own namespace.
+  pullSecrets: []
 
-# The rest of this block applies to every exporter: sidecars and the standalone one.
+# The rest of this block applies to every exporter: sidecars, hubs and the standalone one.
 port: 19870
 # Seconds without progress before a verdict.
 stallAfter: 10
@@ -23,6 +27,66 @@ securityContext:
     drop: [ALL]
   seccompProfile:
     type: RuntimeDefault
+# Leaves user and group ids for OpenShift to assign. By default, this is true where the cluster is OpenShift.
+openshift: null
+
+# A Secret with a Prometheus web configuration as `web.yml`, and the files that it names, for the sidecars and the
+# standalone exporter. Each job's namespace needs a copy. Where there is none, the job runs and its sidecar serves nothing.
+webConfigSecret: ""
+
+# The exporter that polls the sidecars and judges each job as a whole.
+hub:
+  # By default a release has one, unless it only lends its templates to a parent chart or runs a standalone exporter
+  # (podMonitor, prometheusRule, dashboards and injection are all off), or `env` limits the sidecars to metrics.
+  enabled: null
+  # The hub may list and watch the pods of these namespaces, and nothing else. Empty means all of them.
+  namespaces: []
+  # A label selector that narrows its pods further, such as `team=vision`.
+  selector: ""
+  # The address at which people reach its page, for the links in alerts. By default, that of its Service.
+  externalUrl: ""
+  # Several hubs in place of one. Each has its own `namespaces`, `selector` and `externalUrl`. Give all of a job's pods
+  # to the same hub.
+  shards: {}
+  #  vision: {namespaces: [vision]}
+  #  rest: {selector: "team!=vision"}
+  # A Secret with the hub's own web configuration as `web.yml`, and the files that it names.
+  webConfigSecret: ""
+  # A Secret with `client.yml`, in Prometheus's HTTP client format, for sidecars that have a web configuration.
+  sidecarsConfigSecret: ""
+  # How Prometheus gets past the hub's web configuration: `scheme`, `tlsConfig` and `basicAuth`, as under podMonitor.
+  monitor: {}
+  # Variables for hubs alone. These win over `env`.
+  env: {}
+  # Secrets whose keys become variables, for example FR_EXPORTER_NOTIFY.
+  envSecrets: []
+  # Where incidents are kept. Without a claim they outlast a restart of the container, but not the pod.
+  persistence:
+    enabled: false
+    size: 1Gi
+    # A local or block volume, for SQLite. By default, the cluster's default class.
+    storageClassName: ""
+  resources:
+    requests:
+      cpu: 250m
+      memory: 256Mi
+    limits:
+      memory: 4Gi
+  podSecurityContext:
+    fsGroup: 65532
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+
+networkPolicy:
+  # Lets only the peers in `from` reach the hubs.
+  enabled: false
+  # Prometheus, and whatever brings people to the page. By default, the pods of the release's namespace.
+  from:
+    - podSelector: {}
+  # Namespaces in which a policy of yours already isolates the training pods. Each gets a policy that lets the hubs and
+  # the peers above reach the sidecars. List no other: the first policy to select a pod cuts it off from its peers.
+  isolatedNamespaces: []
 
 # The sidecar, whether injected or included from this chart's templates.
 sidecar:
@@ -41,7 +105,7 @@ sidecar:
   # The probe is mounted at LIB/pythonXY.zip for each pair of these, a place that Python always searches. An injected
   # pod names another folder with the annotation fr-exporter/python-lib.
   pythonLibs: [/usr/lib, /usr/lib64, /usr/local/lib, /opt/conda/lib]
-  pythonVersions: ["3.10", "3.11", "3.12", "3.13", "3.14"]
+  pythonVersions: ["3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15", "3.15t"]
 
 # Adds the sidecar to pods labelled `fr-exporter/mode: inject`. Needs MutatingAdmissionPolicy.
 injection:
@@ -81,12 +145,20 @@ standalone:
   nodeSelector: {}
   tolerations: []
 
-# Scrapes every pod that has the label fr-exporter/mode, in every namespace.
+# Scrapes the hubs, and every pod that has the label fr-exporter/mode.
 podMonitor:
   enabled: true
   interval: 5s
   # kube-prometheus-stack selects by `release: ITS-RELEASE-NAME`.
   labels: {}
+  # Where to look for sidecars. Empty means every namespace.
+  namespaces: []
+  # For sidecars with a web configuration, as in a PodMonitor's endpoint.
+  scheme: http
+  tlsConfig: {}
+  basicAuth: {}
+  # With a hub: drops the sidecars' series by group, and most of their others (files/dropped-series.txt).
+  dropPerGroupSeries: false
 
 # Puts prometheus.io/scrape and prometheus.io/port on the pods, for a Prometheus without the operator.
 scrapeAnnotations: false
@@ -96,14 +168,29 @@ prometheusRule:
   interval: 5s
   # kube-prometheus-stack selects by `release: ITS-RELEASE-NAME`.
   labels: {}
+  # Labels for every alert, such as `team: training`.
+  alertLabels: {}
+  # The names of alerts to leave out.
+  disabled: []
+  # Your copy of docs/alerts.md, for each alert's runbook_url. By default, the copy that the exporter serves.
+  runbookUrl: ""
+  # The severity of CollectiveDesync by the culprit's kind or else its cause; critical for any that is not listed.
+  severity:
+    exception: warning
   # docs/alerts.md explains each alert.
   thresholds:
-    # An absent or unresponsive rank warns at once, and pages when peers have waited this much of their timeout.
+    # An absent or unresponsive rank warns at once. It pages when peers have waited this long, or this much of their
+    # timeout. The exporters are given these three too.
+    pageAfterSeconds: 240
     pageAtTimeoutFraction: 0.5
+    # The same for a rank that writes a checkpoint, pauses where it has before, or is late to start.
+    pageSlowAfterSeconds: 1800
     # How long a page outlives its evidence, unless the rank runs again.
     pageHoldSeconds: 300
     timeoutNearFraction: 0.8
     stalledFor: 30s
+    # How long all ranks may stand still at one place, with nobody waiting for anybody.
+    standstillSeconds: 600
     # Dumps older than this raise nothing.
     dumpMaxAgeSeconds: 600
     # The share of its time that a job loses to one rank.
@@ -119,6 +206,9 @@ prometheusRule:
     weightSyncStuckSeconds: 300
     exporterDownFor: 2m
     exporterBlindFor: 10m
+    # An exporter that has read nothing for this long is stuck, and the rules stop listening to such a hub.
+    feedStaleSeconds: 60
+    exporterStuckFor: 1m
 
 # ConfigMaps for Grafana's dashboard loader.
 dashboards:

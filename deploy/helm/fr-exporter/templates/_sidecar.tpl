@@ -18,6 +18,7 @@ and declares no port, which under hostNetwork would become a host port that the 
 {{- define "fr-exporter.initContainers" -}}
 {{- $sidecar := .chart.Values.sidecar }}
 {{- $settings := dict "FR_EXPORTER_LINGER" $sidecar.linger }}
+{{- if .chart.Values.webConfigSecret }}{{ $_ := set $settings "FR_EXPORTER_WEB_CONFIG_FILE" "/fr-exporter/web/web.yml" }}{{ end }}
 {{- if .dumpClaim }}{{ $_ := set $settings "FR_EXPORTER_LOCAL_RANKS_ONLY" "true" }}{{ end -}}
 - name: fr-exporter-probe
   command: [fr-exporter-pod, prepare]
@@ -40,6 +41,9 @@ and declares no port, which under hostNetwork would become a host port that the 
     {{- include "fr-exporter.serveEnv" (dict "chart" .chart "settings" $settings) | trim | nindent 4 }}
   volumeMounts:
     {{- include "fr-exporter.sharedMounts" . | nindent 4 }}
+    {{- if .chart.Values.webConfigSecret }}
+    - {name: fr-exporter-web, mountPath: /fr-exporter/web, readOnly: true}
+    {{- end }}
 {{- end }}
 
 {{- define "fr-exporter.trainerEnv" -}}
@@ -77,6 +81,11 @@ it would any other. Mounting the probe there leaves PYTHONPATH, which we cannot 
   {{- else }}
   emptyDir: {}
   {{- end }}
+{{- with .chart.Values.webConfigSecret }}
+{{- /* Optional, or a namespace without it could start no job. */}}
+- name: fr-exporter-web
+  secret: {secretName: {{ quote . }}, optional: true}
+{{- end }}
 {{- end }}
 
 {{/* The templates below are this chart's own. */}}

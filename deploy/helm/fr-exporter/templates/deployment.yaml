@@ -3,6 +3,7 @@
 {{- if not $standalone.dumpVolume }}{{ fail "standalone.dumpVolume must name the volume that holds the dumps" }}{{ end }}
 {{- /* Dumps outlive this pod, so it has nothing to linger for. */}}
 {{- $settings := dict "FR_EXPORTER_DUMP_DIR" "/dumps" "FR_EXPORTER_LINGER" "0" }}
+{{- if .Values.webConfigSecret }}{{ $_ := set $settings "FR_EXPORTER_WEB_CONFIG_FILE" "/fr-exporter/web/web.yml" }}{{ end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -28,7 +29,7 @@ spec:
       # A Service named fr-exporter would set FR_EXPORTER_* variables.
       enableServiceLinks: false
       securityContext: {{- toYaml $standalone.podSecurityContext | nindent 8 }}
-      imagePullSecrets: {{- toYaml $standalone.imagePullSecrets | nindent 8 }}
+      imagePullSecrets: {{- concat $standalone.imagePullSecrets (include "fr-exporter.pullSecrets" . | fromJsonArray) | default list | uniq | toYaml | nindent 8 }}
       nodeSelector: {{- toYaml $standalone.nodeSelector | nindent 8 }}
       tolerations: {{- toYaml $standalone.tolerations | nindent 8 }}
       containers:
@@ -37,17 +38,17 @@ spec:
           env: {{- include "fr-exporter.serveEnv" (dict "chart" . "settings" $settings) | trim | nindent 12 }}
           ports:
             - {name: http, containerPort: {{ int .Values.port }}}
-          livenessProbe:
-            httpGet: {path: /healthz, port: http}
-            timeoutSeconds: 5
-            failureThreshold: 6
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
-            timeoutSeconds: 5
+          {{- include "fr-exporter.probes" .Values.webConfigSecret | nindent 10 }}
           resources: {{- toYaml $standalone.resources | nindent 12 }}
           volumeMounts:
             - {name: dumps, mountPath: /dumps, subPath: {{ quote $standalone.subPath }}, readOnly: true}
+            {{- if .Values.webConfigSecret }}
+            - {name: web, mountPath: /fr-exporter/web, readOnly: true}
+            {{- end }}
       volumes:
+        {{- with .Values.webConfigSecret }}
+        - {name: web, secret: {secretName: {{ quote . }}}}
+        {{- end }}
         - name: dumps
           {{- toYaml $standalone.dumpVolume | nindent 10 }}
 {{- end }}

@@ -25,7 +25,7 @@ spec:
     - name: our-names-are-free
       expression: >-
         !(object.spec.containers + object.spec.?initContainers.orValue([]) + object.spec.?volumes.orValue([]))
-        .exists(item, item.name in ['fr-exporter', 'fr-exporter-probe', 'fr-exporter-stats', 'fr-exporter-dumps'])
+        .exists(item, item.name in ['fr-exporter', 'fr-exporter-probe', 'fr-exporter-stats', 'fr-exporter-dumps', 'fr-exporter-web'])
     - name: linux
       expression: >-
         object.spec.?os.name.orValue('linux') == 'linux'
@@ -120,6 +120,7 @@ spec:
   # - Our variables go first, so that the pod's can refer to them.
   # - envFrom may hold recorder settings that ours would outrank. The probe sees them, and sets what is missing.
   # - A mount inside another volume could fail, or leave a folder on it, so only the annotation puts one there.
+  # - On OpenShift we name no user, unless the pod may run as root and does: we would inherit that, and not start.
   mutations:
     - patchType: JSONPatch
       jsonPatch:
@@ -147,6 +148,15 @@ spec:
             + variables.mounts.filter(ours, (size(variables.namedMounts) == 0 || !ours.mountPath.endsWith('.zip'))
               && !c.?volumeMounts.orValue([]).exists(m, (ours.mountPath + '/').startsWith((m.mountPath + '/').replace('//', '/'))))
             + variables.namedMounts.filter(ours, !c.?volumeMounts.orValue([]).exists(m, m.mountPath == ours.mountPath))})
+          {{- with .Values.image.pullSecrets }}
+          + (has(object.spec.imagePullSecrets) ? [] : [JSONPatch{op: 'add', path: '/spec/imagePullSecrets', value: []}])
+          + {{ toJson . }}.filter(name, !object.spec.?imagePullSecrets.orValue([]).exists(secret, secret.?name.orValue('') == name))
+            .map(name, JSONPatch{op: 'add', path: '/spec/imagePullSecrets/-', value: {'name': name}})
+          {{- end }}
+          {{- if include "fr-exporter.openshift" . }}
+          + (object.spec.?securityContext.runAsUser.orValue(1) != 0 ? [] : [variables.slot, variables.slot + 1].map(at,
+            JSONPatch{op: 'add', path: '/spec/initContainers/%d/securityContext/runAsUser'.format([at]), value: 65532}))
+          {{- end }}
           {{- if .Values.scrapeAnnotations }}
           + (has(object.metadata.annotations) ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations', value: {}}])
           + (object.metadata.?annotations.orValue({}).exists(key, key.startsWith('prometheus.io/')) ? [] :

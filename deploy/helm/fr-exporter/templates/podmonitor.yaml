@@ -7,12 +7,18 @@ metadata:
   labels: {{- merge (dict) .Values.podMonitor.labels (include "fr-exporter.labels" . | fromYaml) | toYaml | nindent 4 }}
 spec:
   namespaceSelector:
+    {{- with .Values.podMonitor.namespaces }}
+    matchNames: {{ toJson . }}
+    {{- else }}
     any: true
+    {{- end }}
   selector:
     matchExpressions:
       - {key: fr-exporter/mode, operator: Exists}
+      - {key: fr-exporter/mode, operator: NotIn, values: [hub]}
   podMetricsEndpoints:
     - interval: {{ .Values.podMonitor.interval }}
+      {{- include "fr-exporter.scrapeAccess" .Values.podMonitor | nindent 6 }}
       # fr_rank_info has its own `pod` and `node`.
       honorLabels: true
       relabelings:
@@ -35,4 +41,11 @@ spec:
         - action: replace
           targetLabel: app
           replacement: fr-exporter
+      {{- if .Values.podMonitor.dropPerGroupSeries }}
+      {{- if not (include "fr-exporter.hubs" . | fromJsonArray) }}{{ fail "podMonitor.dropPerGroupSeries needs a hub: without one, the rules read those series" }}{{ end }}
+      metricRelabelings:
+        - action: drop
+          sourceLabels: [__name__]
+          regex: {{ .Files.Lines "files/dropped-series.txt" | compact | join "|" | quote }}
+      {{- end }}
 {{- end }}
