@@ -22,7 +22,7 @@ from tests.support.story import Story, verdict_on, world_of
 
 GOLDEN = Path(__file__).with_name("golden.prom")
 OPENMETRICS = "application/openmetrics-text; version=1.0.0"
-VARYING = re.compile(r"^fr_exporter_(build_info|cpu|resident|open_fds|collector_duration).*\n", re.MULTILINE)
+VARYING = re.compile(r"^fr_exporter_(build_info|cpu|resident|open_fds|collector_duration|feed_age).*\n", re.MULTILINE)
 
 
 def nccl_hang():
