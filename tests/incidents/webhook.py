@@ -1,8 +1,10 @@
 import contextlib
 import http.server
 import json
+import os
 import threading
 from dataclasses import dataclass, field
+from unittest import mock
 
 SECRET = "T0/B0/s3cr3t"
 
@@ -37,7 +39,8 @@ def webhook(*statuses):
         def log_message(self, *_):
             pass
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    direct = mock.patch.dict(os.environ, no_proxy="127.0.0.1")
+    with direct, http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         hook.url = f"http://127.0.0.1:{server.server_port}/{SECRET}"
         try:

@@ -70,7 +70,9 @@ class OwnJob:
         the job's may speak after it. Hence SIGKILL, which also leaves no handler the chance to exit with success."""
         self._ended = True
         try:
-            family = self._process.children(recursive=True)
+            # A container's first process inherits orphans, and so counts this exporter among its children.
+            ours = {psutil.Process(), *psutil.Process().children(recursive=True)}
+            family = [p for p in self._process.children(recursive=True) if p not in ours and p.pid != os.getppid()]
         except psutil.NoSuchProcess:
             return
         self._desk.archive.book.mark(incident.id, Step.END_HANG)
