@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Requeues the Slurm job that it runs in, without the culprit's node.
 
-Give it to the job's own exporter or hub, in a job submitted with --requeue:
+Give it to the job's hub, or on one node to its exporter, in a job submitted with --requeue:
 
-    export FR_EXPORTER_ON_HANG=/path/to/requeue_without_node.py
+    fr-exporter serve --sidecars ... --on-hang /path/to/requeue_without_node.py &
 """
 
 import json
