@@ -16,7 +16,8 @@ from fr_exporter.model.verdict import Activity, State
 from fr_exporter.monitor.case import Case
 from fr_exporter.monitor.docket import Docket
 from fr_exporter.monitor.merge import snapshot_of
-from fr_exporter.web.page import Query, served_page
+from fr_exporter.web.page import served_page
+from fr_exporter.web.query import Query
 from fr_exporter.web.report import report
 from tests.support.pods import seen_at
 from tests.support.story import Story, blamed, world_of
@@ -46,7 +47,7 @@ def observed(ranks):
 
 def shown_everywhere(job):
     snapshot = Snapshot(jobs=(job,))
-    assert "llama" in served_page(snapshot, Query(rank=2))
+    assert "llama" in served_page(snapshot, Query(rank="2"))
     assert all(sample.value for sample in samples(snapshot)[SUCCESS])
     return json.loads(json.dumps(report(snapshot)))["jobs"][0]
 

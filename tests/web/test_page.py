@@ -6,6 +6,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.browsing import url
 from tests.support.exporter import COMMAND, serve
 from tests.support.gloo import training
 from tests.support.live import STALL
@@ -13,10 +14,6 @@ from tests.support.records import run_script
 from tests.support.rig import shared
 from tests.support.simulation import simulate
 from tests.support.story import Story, write_dumps
-
-
-def url(exporter, query=""):
-    return f"http://{exporter.address}/{query}"
 
 
 def hung(size=4, absent=2):

@@ -17,7 +17,8 @@ from fr_exporter.story.folding import fold
 from fr_exporter.story.lag_map import lag_map
 from fr_exporter.story.stacks import stacks
 from fr_exporter.story.timeline import timelines
-from fr_exporter.web.page import Query, saved_page, served_page
+from fr_exporter.web.page import saved_page, served_page
+from fr_exporter.web.query import Query
 from tests.support.simulation import simulate
 from tests.support.story import Story, watched, world_of
 
@@ -141,7 +142,7 @@ def test_any_job_is_drawn_with_each_waiter_once_and_none_as_a_culprit(seed):
     for part in (*nodes, *(lane for timeline in timelines(cast) for lane in timeline.lanes)):
         assert part.role is not Role.CULPRIT or set(part.ranks) <= culprits
     snapshot = Snapshot(jobs=(job,))
-    assert f'class="card verdict {verdict.state.value}"' in served_page(snapshot, Query(rank=1))
+    assert f'class="card verdict {verdict.state.value}"' in served_page(snapshot, Query(rank="1"))
     first, *_ = terminal_story(snapshot)
     assert first[2][0] == verdict.state.value
 
@@ -150,7 +151,8 @@ def test_any_job_is_drawn_with_each_waiter_once_and_none_as_a_culprit(seed):
 def test_the_page_and_the_terminal_stay_small_at_16384_ranks(absent):
     snapshot = Snapshot(jobs=(mesh_without(absent, 16384),))
     assert {culprit.rank for culprit in snapshot.jobs[0].verdict.culprits} == absent
-    assert len(saved_page(snapshot)) < 200_000
+    assert len(served_page(snapshot, Query())) < 200_000
+    assert len(saved_page(snapshot)) < 300_000  # with every rank's row
     assert len(list(terminal_story(snapshot))) < 80
 
 

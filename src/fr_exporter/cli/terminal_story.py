@@ -9,10 +9,12 @@ from fr_exporter.story.cast import Cast, Role, counted
 from fr_exporter.story.chain import Chain, chain
 from fr_exporter.story.folding import named
 from fr_exporter.story.headline import advice, by_urgency, circumstances
+from fr_exporter.story.lanes import Step, Timeline
 from fr_exporter.story.sides import Comparison, comparisons
 from fr_exporter.story.stacks import stacks
 from fr_exporter.story.summary import summary
-from fr_exporter.story.timeline import Step, Timeline, timelines
+from fr_exporter.story.tense import past
+from fr_exporter.story.timeline import timelines
 
 MAX_STORIES = 8
 _MAX_REFUSED = 20
@@ -46,11 +48,13 @@ def story(snapshot: Snapshot) -> Iterator[Line]:
 def _details(job: Job) -> Iterator[Line]:
     cast = Cast(job)
     yield [(f"  {', '.join(circumstances(job))}. {advice(job)}".rstrip(), "dim")]
-    yield from _section("Who waits on whom", _tree(chain(cast)))
+    yield from _section(past("Who waits on whom", cast.over), _tree(chain(cast)))
     for comparison in comparisons(cast):
         yield from _section(f"Different arguments at {comparison.title}", _side_by_side(comparison))
     for timeline in timelines(cast):
-        yield from _section(f"Last collectives in {timeline.title}", _lanes(timeline))
+        yield from _section(
+            f"Last {'collectives in' if any(timeline.headings) else 'calls:'} {timeline.title}", _lanes(timeline)
+        )
     yield from _section("Stacks", _stacks(cast))
 
 
@@ -118,9 +122,9 @@ def _lanes(timeline: Timeline) -> Iterator[Line]:
 
 def _step(step: Step, style: str) -> Span:
     if step.state == "missing":
-        return "not called", style
-    what = f"{step.call.op} {step.place}".strip() if step.call else ""
-    if step.state in ("finished", "unknown"):
+        return f"{step.place} (not called)" if step.place else "not called", style
+    what = f"{step.call.op if step.call else ''} {step.place}".strip()
+    if step.state == "finished" or (step.state == "unknown" and not what):
         return what or step.state, "dim"
     return f"{what} ({step.state})" if what else step.state, style
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
+from functools import cached_property
 
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import Activity, Cause, Wait
-from fr_exporter.story.summary import own_frame
+from fr_exporter.story.certainty import Certainty
+from fr_exporter.story.frames import own_frame
+from fr_exporter.story.tense import have_ended
 
 _ENDED = {Activity.EXITED: "exited cleanly", Activity.FAILED: "ended with the job", Activity.DEAD: "died"}
 _PLURALS = {"waits": "wait", "is": "are", "was": "were", "has": "have"}
@@ -28,7 +31,8 @@ class Cast:
     def __init__(self, job: Job, focus: int | None = None) -> None:
         """`focus` is a rank that the reader asked for: it is never folded away or left out."""
         self.job, self.world, self.verdict = job, job.world, job.verdict
-        self.focus = focus if focus in job.world.ranks else None
+        self.focus = focus if focus is not None and 0 <= focus < job.world.size else None
+        self.over = have_ended(job.verdict)
         self.culprits = {culprit.rank: culprit for culprit in job.verdict.culprits}
         self.doubts = {number: doubt.reason for doubt in job.verdict.doubts for number in doubt.ranks}
         self._roles = dict.fromkeys(job.verdict.waiting, Role.WAITING)
@@ -36,6 +40,10 @@ class Cast:
         # A GPU's rank has many operations queued. The one that tells most is the widest that lacks a member.
         self.waits = sorted(job.verdict.waits, key=lambda wait: (not wait.awaited, -len(wait.waiters)))
         self.wait_of = {number: wait for wait in reversed(self.waits) for number in wait.waiters}
+
+    @cached_property
+    def certainty(self) -> Certainty:
+        return Certainty(self.job)
 
     def role(self, number: int) -> Role:
         return self._roles.get(number, Role.OTHER)
@@ -58,11 +66,15 @@ class Cast:
     def operation(self, wait: Wait) -> str:
         return wait.op if wait.sequence is None else f"{wait.op} #{wait.sequence}"
 
+    def ended(self, ranks: Iterable[int]) -> bool:
+        return self.over or have_ended(self.verdict, ranks)
+
     def doing(self, number: int) -> str:
         """Completes "rank 5 ...". The same text for ranks that are in the same place."""
         rank, activity = self.world.ranks.get(number), self.verdict.activity.get(number)
         if rank is None:
-            return "is out of sight"
+            reason = self.world.set_aside.get(number) or self.doubts.get(number)
+            return f"is out of sight: {reason}" if reason and "out of" not in reason else "is out of sight"
         if activity in _ENDED:
             return _ENDED[activity]
         if activity is Activity.PAUSED:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fr_exporter.model.verdict import Cause, Wait
 from fr_exporter.story.cast import Cast, Role, agreeing, counted
 from fr_exporter.story.summary import duration, own_frame
+from fr_exporter.story.tense import past
 
 MAX_LEVELS = 4
 MAX_NODES_A_LEVEL = 5
@@ -34,6 +35,10 @@ class Edge(NamedTuple):
 class Chain:
     nodes: tuple[Node, ...]
     edges: tuple[Edge, ...]
+
+    @property
+    def loops(self) -> bool:
+        return any(self.nodes[edge.waiter].level == self.nodes[edge.awaited].level == 0 for edge in self.edges)
 
 
 class _Link(NamedTuple):
@@ -85,9 +90,12 @@ def _links(cast: Cast) -> Iterator[_Link]:
         if not targets and wait.unseen:
             targets = [_UNSEEN]
         yield _Link(wait.waiters, targets or wait.waiters, bool(targets), wait)
+    dead = [number for number, culprit in cast.culprits.items() if culprit.cause is Cause.DEAD]
     for number in cast.verdict.waiting:
         if transfers := cast.world.ranks[number].transfers:
             yield _Link([number], [end for t in transfers for end in (t.source, t.destination)], False, None)
+        elif dead and number not in cast.wait_of and cast.ended([number]):
+            yield _Link([number], dead, False, None)
 
 
 def _holds_up(cast: Cast, number: int, wait: Wait, alone: bool) -> bool:
@@ -149,7 +157,7 @@ def _waiter_key(cast: Cast, number: int, link: _Link | None) -> Hashable:
     if link and link.wait:
         description = cast.world.groups[link.wait.group].description
         return link.direct, link.wait.op, description or len(cast.world.groups[link.wait.group].members or ())
-    return "transfer" if link else cast.doing(number)
+    return "transfer" if link and cast.world.ranks[number].transfers else cast.doing(number)
 
 
 def _root(cast: Cast, ranks: list[int]) -> Node:
@@ -158,12 +166,13 @@ def _root(cast: Cast, ranks: list[int]) -> Node:
         return Node(0, Role.OTHER, (), "", "may not have called it", "another pod's exporter sees them")
     if culprit := cast.culprits.get(first):
         alike = all(cast.culprits[number].evidence == culprit.evidence for number in ranks)
-        evidence = agreeing(culprit.evidence, ranks) if alike else f"such as rank {first}, which {culprit.evidence}"
+        evidence = past(culprit.evidence, culprit.cause is not Cause.DEAD and cast.ended(ranks))
+        evidence = agreeing(evidence, ranks) if alike else f"such as rank {first}, which {evidence}"
         frames = {own_frame(cast.world.ranks[number].stack) for number in ranks}
         where = f"in {frame}" if len(frames) == 1 and (frame := frames.pop()) else ""
         return Node(0, Role.CULPRIT, tuple(ranks), culprit.cause.value, evidence, where)
     if first in cast.doubts:
-        doing = cast.doing(first)
+        doing = cast.doing(first) if first in cast.world.ranks else "is out of sight"
         reason = "" if cast.doubts[first] in doing else cast.doubts[first]
         return Node(0, Role.SUSPECT, tuple(ranks), "suspect", agreeing(doing, ranks), reason)
     return Node(0, Role.OTHER, tuple(ranks), "", agreeing(cast.doing(first), ranks), "")
@@ -172,12 +181,14 @@ def _root(cast: Cast, ranks: list[int]) -> Node:
 def _waiters(cast: Cast, level: int, ranks: list[int], via: Mapping[int, _Link]) -> Node:
     waits = [wait for number in ranks if (wait := via[number].wait if number in via else cast.wait_of.get(number))]
     if not waits:
-        doing = "waits in a send or receive" if ranks[0] in via else cast.doing(ranks[0])
-        return Node(level, Role.WAITING, tuple(ranks), "", agreeing(doing, ranks), "")
+        sends = ranks[0] in via and cast.world.ranks[ranks[0]].transfers
+        doing = "waits in a send or receive" if sends else cast.doing(ranks[0])
+        return Node(level, Role.WAITING, tuple(ranks), "", agreeing(past(doing, cast.ended(ranks)), ranks), "")
     first, groups = waits[0], {wait.group for wait in waits}
     operation = cast.operation(first) if len({wait.sequence for wait in waits}) == 1 else first.op
     where = cast.kind(first.group)
     if len(groups) > 1:
         where = f"{cast.world.groups[first.group].description} ({counted(len(groups), 'group')})".strip()
-    verb = agreeing(f"{'timed out' if first.retired else 'waits'} in {operation}", ranks)
+    verb = "timed out" if first.retired else past("waits", cast.ended(ranks))
+    verb = agreeing(f"{verb} in {operation}", ranks)
     return Node(level, Role.WAITING, tuple(ranks), duration(max(wait.seconds for wait in waits)), verb, where)

@@ -7,6 +7,7 @@ from fr_exporter.model.verdict import Cause, State
 from fr_exporter.story.cast import counted
 from fr_exporter.story.folding import fold, named
 from fr_exporter.story.next_step import next_step
+from fr_exporter.story.tense import have_ended
 
 _URGENCY = (State.DESYNC, State.STALLED, State.NO_DATA, State.HEALTHY)
 _ADVICE = {
@@ -27,16 +28,31 @@ _SOURCES = {
 
 
 def by_urgency(jobs: Iterable[Job]) -> list[Job]:
-    return sorted(jobs, key=lambda job: (_URGENCY.index(job.verdict.state), -(job.started_at or 0.0)))
+    """A hang that goes on comes before one that is over."""
+    return sorted(
+        jobs,
+        key=lambda job: (not is_stuck(job), _URGENCY.index(job.verdict.state), -(job.started_at or 0.0)),
+    )
+
+
+def is_stuck(job: Job) -> bool:
+    return job.verdict.state in (State.DESYNC, State.STALLED) and not have_ended(job.verdict)
 
 
 def headline(job: Job) -> str:
     verdict = job.verdict
     if culprits := [culprit.rank for culprit in verdict.culprits]:
-        return f"{named(culprits).capitalize()} {'holds' if len(culprits) == 1 else 'hold'} up the job"
+        verb = "held" if have_ended(verdict) else "holds" if len(culprits) == 1 else "hold"
+        if have_ended(verdict) and all(culprit.cause is Cause.DEAD for culprit in verdict.culprits):
+            return f"{named(culprits).capitalize()} died and brought the job down"
+        return f"{named(culprits).capitalize()} {verb} up the job"
+    if verdict.standstill and not verdict.doubts:
+        return "The whole job stands still"
     if verdict.state in (State.DESYNC, State.STALLED):
         return f"No proven culprit; check {named(verdict.suspects)}" if verdict.doubts else "No culprit in sight"
-    return "Nothing is stuck" if verdict.state is State.HEALTHY else "Nothing to judge by"
+    if verdict.state is State.HEALTHY:
+        return "The job has ended" if have_ended(verdict) else "Nothing is stuck"
+    return "Nothing to judge by"
 
 
 def advice(job: Job) -> str:

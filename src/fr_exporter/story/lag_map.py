@@ -17,7 +17,7 @@ _SINGLED_OUT = 4
 class Cell(NamedTuple):
     """Ordered by how much it matters."""
 
-    lag: float  # UNKNOWN for a member that has no position, and is waited for
+    lag: float  # UNKNOWN for a member that may or may not be behind
     waiting: bool
     role: Role  # of the rank that it shows
 
@@ -28,14 +28,15 @@ class LagMap:
     rows: tuple[tuple[str, tuple[Cell | None, ...]], ...]  # None where no rank of the column has a position
     left_out: int  # rows
 
+    @property
+    def unknown(self) -> bool:
+        return any(cell and cell.lag == UNKNOWN for _, cells in self.rows for cell in cells)
+
 
 def lag_map(cast: Cast) -> LagMap | None:
+    """None where no rank is known to be behind or to wait, as while all run."""
     ranks, groups = cast.world.ranks, cast.world.groups
-    furthest: dict[str, int] = defaultdict(int)
-    for rank in ranks.values():
-        for label, position in rank.positions.items():
-            if position.enqueued > furthest[label]:
-                furthest[label] = position.enqueued
+    furthest = cast.certainty.furthest
     used = [label for label, sequence in furthest.items() if sequence]
     if not used:
         return None
@@ -54,12 +55,16 @@ def lag_map(cast: Cast) -> LagMap | None:
     rows: dict[str, list[Cell | None]] = {kind: [None] * (len(cuts) - 1) for kind in sorted(set(kinds.values()))}
     for index, (number, rank) in enumerate(ranks.items()):
         column, role = bisect_right(cuts, index) - 1, cast.role(number)
-        lags: list[tuple[str, float]] = [(g, furthest[g] - p.enqueued) for g, p in rank.positions.items()]
+        lags: list[tuple[str, float]] = [(g, furthest[g] - cast.certainty.called(rank, g)) for g in rank.positions]
+        if not cast.certainty.current(rank):
+            lags = [(label, min(lag, UNKNOWN)) for label, lag in lags]
         for label, lag in (*lags, *((label, UNKNOWN) for label in unplaced.get(number, ()))):
             if label in kinds:
                 row, cell = rows[kinds[label]], (lag, (label, number) in waits)
                 if (known := row[column]) is None or cell > known[:2]:
                     row[column] = Cell(*cell, role)
+    if not any(cell and (cell.lag > UNKNOWN or cell.waiting) for row in rows.values() for cell in row):
+        return None
     ordered = sorted(rows.items(), key=lambda row: not any(cell and (cell.lag or cell.waiting) for cell in row[1]))
     columns = [tuple(numbers[start:end]) for start, end in pairwise(cuts)]
     return LagMap(

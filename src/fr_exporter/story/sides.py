@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from fr_exporter.model.verdict import Mismatch
 from fr_exporter.story.cast import Cast, Role
+from fr_exporter.story.lanes import call_of
 from fr_exporter.story.summary import own_frame
-from fr_exporter.story.timeline import call_of
 
 MAX_MISMATCHES = 3
 MAX_SIDES = 4

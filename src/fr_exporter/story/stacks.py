@@ -3,7 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from fr_exporter.model.rank import Rank
 from fr_exporter.model.trace import Frame
+from fr_exporter.model.verdict import Activity
 from fr_exporter.story.cast import Cast, Role
 from fr_exporter.story.summary import own_frame
 
@@ -29,9 +31,7 @@ def stacks(cast: Cast) -> Stacks:
     alike: dict[tuple[Role, str, tuple[Frame, ...]], list[int]] = defaultdict(list)
     for number, rank in cast.world.ranks.items():
         if rank.stack:
-            alike[cast.role(number), "now in" if rank.sight.watched and not rank.end else "last in", rank.stack].append(
-                number
-            )
+            alike[cast.role(number), "now in" if _is_fresh(cast, rank) else "last in", rank.stack].append(number)
         elif rank.last_call:
             what = "unfinished call from" if rank.unfinished else "last call from"
             alike[cast.role(number), what, rank.last_call].append(number)
@@ -43,3 +43,10 @@ def stacks(cast: Cast) -> Stacks:
         ),
         sum(len(ranks) for _, ranks in ordered[MAX_STACKS:]),
     )
+
+
+def _is_fresh(cast: Cast, rank: Rank) -> bool:
+    outside = rank.probe.outside if rank.probe else None
+    if cast.verdict.activity.get(rank.rank) is Activity.SILENT:
+        return bool(outside and outside.frames and not outside.of_worker)
+    return rank.sight.watched and not rank.end

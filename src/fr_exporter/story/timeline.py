@@ -2,41 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from fr_exporter.model.rank import Rank
-from fr_exporter.model.trace import Call, EntryState
+from fr_exporter.model.trace import EntryState
 from fr_exporter.model.verdict import Cause
 from fr_exporter.story.cast import Cast, Role, agreeing
+from fr_exporter.story.lanes import AFTER, BEFORE, MAX_LANES, Lane, Step, Timeline, call_of
+from fr_exporter.story.tense import past
+from fr_exporter.story.transfers import transfers
 
 MAX_TIMELINES = 3
-MAX_LANES = 10
-_BEFORE, _AFTER = 3, 2
 _PEERS_TRIED = 16
-
-
-class Step(NamedTuple):
-    state: str  # finished, unfinished, called (and perhaps finished), different, missing or unknown
-    call: Call | None = None  # where the ring still holds it
-    place: str = ""  # its group and number, where the heading does not say
-
-
-@dataclass(frozen=True)
-class Lane:
-    role: Role
-    ranks: tuple[int, ...]
-    steps: tuple[Step, ...]
-    doing: str
-
-
-@dataclass(frozen=True)
-class Timeline:
-    title: str
-    headings: tuple[str, ...]
-    parting: int | None  # an index of headings
-    lanes: tuple[Lane, ...]
-    left_out: int = 0  # members in sight that have no lane
 
 
 def timelines(cast: Cast) -> list[Timeline]:
@@ -44,7 +20,8 @@ def timelines(cast: Cast) -> list[Timeline]:
     for label, sequence in _partings(cast) or _widest_group(cast):
         chosen.setdefault(label, sequence)
     found = [_order(cast), *(_in_group(cast, *place) for place in list(chosen.items())[:MAX_TIMELINES])]
-    return [timeline for timeline in found if timeline][:MAX_TIMELINES]
+    sent = [timeline] if (timeline := transfers(cast)) else []
+    return [timeline for timeline in found if timeline][: MAX_TIMELINES - len(sent)] + sent
 
 
 def _partings(cast: Cast) -> list[tuple[str, int]]:
@@ -59,8 +36,12 @@ def _partings(cast: Cast) -> list[tuple[str, int]]:
 
 
 def _widest_group(cast: Cast) -> list[tuple[str, None]]:
-    rank = next(iter(cast.world.ranks.values()), None) if cast.focus is None else cast.world.ranks[cast.focus]
-    used = [label for label, position in rank.positions.items() if position.enqueued] if rank else []
+    """Not where ranks wait in something else, since its last collective may be hours old and beside the point."""
+    ranks = cast.world.ranks
+    if not ranks or cast.waits or (cast.verdict.waiting and not cast.over):
+        return []
+    rank = ranks[cast.focus if cast.focus is not None and cast.focus in ranks else min(ranks)]
+    used = [label for label, position in rank.positions.items() if position.enqueued]
     return [(max(used, key=lambda label: len(cast.world.groups[label].members or ())), None)] if used else []
 
 
@@ -68,54 +49,62 @@ def _in_group(cast: Cast, label: str, parting: int | None) -> Timeline | None:
     waits = [wait for wait in cast.waits if (wait.group, wait.sequence) == (label, parting)] if parting else []
     awaited, waiters = {n for wait in waits for n in wait.awaited}, {n for wait in waits for n in wait.waiters}
     members = [rank for rank in cast.world.members_in_sight(label) if label in rank.positions or rank.rank in awaited]
-    furthest = max((rank.positions[label].enqueued for rank in members if label in rank.positions), default=0)
-    if not furthest:
+    furthest = cast.certainty.furthest[label]
+    if not furthest or not members:
         return None
-    last = max(min(parting + _AFTER, furthest), parting) if parting else furthest
-    sequences = range(max((parting or last - _AFTER) - _BEFORE, 1), last + 1)
+    last = max(min(parting + AFTER, furthest), parting) if parting else _last_known(cast, label, members)
+    sequences = range(max((parting or last - AFTER) - BEFORE, 1), last + 1)
     mismatch = next((m for m in cast.verdict.mismatches if (m.group, m.sequence) == (label, parting)), None)
     side = {number: index for index, (_, ranks) in enumerate(mismatch.sides if mismatch else ()) for number in ranks}
 
-    def step(rank: Rank, sequence: int) -> Step:
-        position = rank.positions.get(label)
-        if position is None or sequence > position.enqueued:
-            return Step("missing" if position or sequence >= (parting or 0) else "unknown")
-        call = call_of(rank, label, sequence)
+    def state(rank: Rank, sequence: int) -> str:
         if sequence == parting and mismatch and rank.rank in side and (side[rank.rank] or not mismatch.majority):
-            return Step("different", call)
+            return "different"
         if sequence == parting and rank.rank in waiters:  # gloo shows one that failed as finished
-            return Step("unfinished", call)
-        if position.completed is None:
-            return Step("called", call)
-        return Step("unfinished" if sequence > position.completed else "finished", call)
+            return "unfinished"
+        if label not in rank.positions and sequence < (parting or 0):
+            return "unknown"
+        return cast.certainty.state(rank, label, sequence)
 
     def doing(number: int) -> str:
-        return "waits here" if number in waiters and cast.wait_of[number].group == label else cast.doing(number)
-
-    def clip(sequence: int | None) -> int | None:
-        return None if sequence is None else max(min(sequence, last), sequences.start - 1)
+        if number in waiters and cast.wait_of[number].group == label:
+            return past("waits here", cast.ended([number]))
+        return cast.doing(number)
 
     alike: dict[Hashable, list[int]] = defaultdict(list)
     for rank in members:
-        number, position = rank.rank, rank.positions.get(label)
-        place = position and (clip(position.enqueued), clip(position.completed), side.get(number))
-        alike[number == cast.focus, cast.role(number), place, doing(number)].append(number)
+        number, states = rank.rank, tuple(state(rank, sequence) for sequence in sequences)
+        alike[number == cast.focus, cast.role(number), states, side.get(number), doing(number)].append(number)
     classes = sorted(alike.values(), key=lambda ranks: (ranks[0] != cast.focus, cast.role(ranks[0]), -len(ranks)))
     shown = classes[:MAX_LANES]
     if (largest := max(classes, key=len)) not in shown:
         shown[-1] = largest  # what most members did is what the rest are compared with
 
     def lane(ranks: list[int]) -> Lane:
-        steps = tuple(step(cast.world.ranks[ranks[0]], sequence) for sequence in sequences)
+        rank = cast.world.ranks[ranks[0]]
+        steps = tuple(Step(state(rank, sequence), call_of(rank, label, sequence)) for sequence in sequences)
         return Lane(cast.role(ranks[0]), tuple(ranks), steps, agreeing(doing(ranks[0]), ranks))
 
+    lanes = tuple(map(lane, shown))
+    if not parting and not any(step.call for lane in lanes for step in lane.steps):
+        return None
     return Timeline(
         cast.group_name(label),
         tuple(f"#{sequence}" for sequence in sequences),
         sequences.index(parting) if parting else None,
-        tuple(map(lane, shown)),
+        lanes,
         len(members) - sum(map(len, shown)),
     )
+
+
+def _last_known(cast: Cast, label: str, members: list[Rank]) -> int:
+    """Where the ranks run, the last collective that a sample names and that all were seen to call."""
+    moving = [rank for rank in members if rank.sight.watched and not cast.certainty.current(rank)]
+    if len(moving) < len(members):
+        return cast.certainty.furthest[label]
+    last = min(cast.certainty.called(rank, label) for rank in members)
+    trace = members[0].trace
+    return min([last, *(trace.sequence[trace.rows(label)[-1:]].tolist() if trace else ())])
 
 
 def _order(cast: Cast) -> Timeline | None:
@@ -133,7 +122,7 @@ def _order(cast: Cast) -> Timeline | None:
             pairs = enumerate(zip(own, theirs, strict=False))
             if parting := next((index for index, (a, b) in pairs if a.place != b.place), None):
                 own[parting] = own[parting]._replace(state="different")
-                shown = range(max(parting - _BEFORE, 0), min(parting + _AFTER + 1, max(len(own), len(theirs))))
+                shown = range(max(parting - BEFORE, 0), min(parting + AFTER + 1, max(len(own), len(theirs))))
                 lanes = tuple(
                     Lane(cast.role(n), (n,), tuple(steps[i] if i < len(steps) else Step("missing") for i in shown), "")
                     for n, steps in ((rank.rank, own), (peer.rank, theirs))
@@ -150,8 +139,3 @@ def _calls_from(cast: Cast, rank: Rank, label: str, sequence: int) -> Iterator[S
             if trace.sequence[row] and (group := trace.labels[trace.group[row]]) not in rank.background:
                 state = "finished" if trace.state[row] == EntryState.FINISHED else "unfinished"
                 yield Step(state, trace.calls[trace.call[row]], f"{cast.kind(group)} #{trace.sequence[row]}")
-
-
-def call_of(rank: Rank, label: str, sequence: int) -> Call | None:
-    row = rank.trace.row(label, sequence) if rank.trace else None
-    return rank.trace.calls[rank.trace.call[row]] if rank.trace and row is not None else None

@@ -11,6 +11,7 @@ from prometheus_client.exposition import choose_encoder, gzip_accepted
 
 from fr_exporter.collectors.exposition import expose
 from fr_exporter.model.snapshot import Snapshot
+from fr_exporter.web.query import Query
 from fr_exporter.web.report import report
 
 PROBES = ("/healthz", "/readyz")
@@ -78,7 +79,7 @@ class App:
         return Response(expose(self._source.snapshot, encode), content_type)
 
     def _page(self, request: Request) -> Response:
-        from fr_exporter.web.page import Query, served_page  # a sidecar that nobody visits need not hold Jinja
+        from fr_exporter.web.page import served_page  # a sidecar that nobody visits need not hold Jinja
 
         page = served_page(self._source.snapshot, Query.parse(request.query), ready=self._source.ready)
         return Response(page.encode(errors="replace"), "text/html; charset=utf-8")

@@ -4,79 +4,70 @@ import base64
 import functools
 import hashlib
 import time
+from collections import Counter
 from importlib import resources
-from typing import NamedTuple
-from urllib.parse import parse_qs, urlencode
 
 import jinja2
 
 from fr_exporter import __version__
 from fr_exporter.model.snapshot import Job, Snapshot
-from fr_exporter.model.text import clean
-from fr_exporter.story import (
-    cast,
-    chain,
-    folding,
-    glances,
-    headline,
-    incident,
-    lag_map,
-    sides,
-    stacks,
-    tables,
-    timeline,
-)
+from fr_exporter.story import cast, chain, folding, glances, headline, incident, lag_map, sides, stacks, tables, tense
 from fr_exporter.story.summary import summary
-from fr_exporter.web.diagram import diagram
+from fr_exporter.story.timeline import timelines
+from fr_exporter.web import markup
+from fr_exporter.web.query import Query, link, rank_number
 
-MAX_SAVED_STORIES = 8
-
-
-class Query(NamedTuple):
-    """The names are the metrics' labels, so that an alert can link here."""
-
-    training_job: str = ""
-    world: str = ""
-    rank: int | None = None
-    namespace: str = ""
-
-    def matches(self, job: Job) -> bool:
-        """Prometheus gives every job a namespace, also where the exporter knows of none."""
-        in_namespace = not job.namespace or self.namespace in ("", job.namespace)
-        return in_namespace and self.training_job in ("", job.name) and self.world in ("", job.label)
-
-    @classmethod
-    def parse(cls, text: str) -> "Query":
-        values = {name: found[0] for name, found in parse_qs(text).items()}
-        rank = values.get("rank", "").strip()
-        number = int(rank) if rank.isdecimal() and len(rank) < 10 else None
-        name, world, namespace = (clean(values.get(key, "")) for key in ("training_job", "world", "namespace"))
-        return cls(name, world, number, namespace)
+MAX_SAVED_STORIES = 64  # further jobs have their verdict alone
+_SCRIPTS = ("morph.js", "filter.js", "arrows.js", "refresh.js", "ranks.js")
 
 
 def served_page(snapshot: Snapshot, query: Query, *, ready: bool = True) -> str:
     """Every job's state, and the story of the one asked for, or else of the most urgent."""
     jobs = headline.by_urgency(snapshot.jobs)
-    matching = [job for job in jobs if query.matches(job)]
-    found = matching or (query.training_job in snapshot.records and not query.world)
-    lost = "" if found else f"{query.training_job} {query.world}".strip()
-    return _render(snapshot, matching[:1], query.rank, served=True, lost=lost, ready=ready)
+    query = query.narrowed(jobs)
+    job = query.choose(jobs)
+    found = job or (query.training_job in snapshot.records and not query.world)
+    name = "/".join(filter(None, (query.namespace, query.training_job)))
+    return _render(
+        snapshot,
+        jobs,
+        [job] if job else [],
+        query,
+        served=True,
+        lost="" if found else f"{name} {query.world}".strip(),
+        ready=ready,
+        stuck=[other for other in jobs if other is not job and _needs_a_look(other, job)],
+        newer=job and _newer_run(job, jobs),
+    )
 
 
 def saved_page(snapshot: Snapshot) -> str:
-    return _render(snapshot, headline.by_urgency(snapshot.jobs)[:MAX_SAVED_STORIES], None, served=False, ready=True)
+    jobs = headline.by_urgency(snapshot.jobs)
+    return _render(snapshot, jobs, jobs, Query(), served=False, lost="", ready=True, stuck=[], newer=None)
 
 
-def _render(snapshot: Snapshot, told: list[Job], focus: int | None, **flags: object) -> str:
-    named = {job.name for job in snapshot.jobs}
+def _needs_a_look(other: Job, told: Job | None) -> bool:
+    """Dumps stay hung for ever, so they are no news to somebody who is reading of a hang already."""
+    return headline.is_stuck(other) and (other.live or not (told and headline.is_stuck(told)))
+
+
+def _newer_run(job: Job, jobs: list[Job]) -> Job | None:
+    runs = (other for other in jobs if (other.name, other.namespace) == (job.name, job.namespace) and other.live)
+    going = (other for other in runs if not tense.have_ended(other.verdict))
+    return next(going, None) if tense.have_ended(job.verdict) else None
+
+
+def _render(snapshot: Snapshot, jobs: list[Job], told: list[Job], query: Query, **values: object) -> str:
     return template("page.html").render(
         snapshot=snapshot,
-        jobs=headline.by_urgency(snapshot.jobs),
+        jobs=jobs,
+        states=Counter(job.verdict.state.value for job in jobs),
         told=told,
-        focus=focus,
-        without_ranks=sorted(snapshot.records.keys() - named),
+        most_told=MAX_SAVED_STORIES,
+        query=query,
+        without_ranks=sorted(snapshot.records.keys() - {job.name for job in jobs}),
         now=time.time(),
-        **flags,
+        **values,
     )
 
 
@@ -95,7 +86,8 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     static = resources.files("fr_exporter.web") / "static"
-    style, script = ((static / name).read_text("utf-8") for name in ("page.css", "page.js"))
+    style = (static / "page.css").read_text("utf-8")
+    script = "".join((static / name).read_text("utf-8") for name in _SCRIPTS)
     environment.globals |= {
         "style": style,
         "script": script,
@@ -104,29 +96,28 @@ def _environment() -> jinja2.Environment:
         "img-src data:; base-uri 'none'; form-action 'self'",
         "version": __version__,
         "Cast": cast.Cast,
+        "Links": markup.Links,
         "advice": headline.advice,
+        "chain": chain.chain,
         "circumstances": headline.circumstances,
         "comparisons": sides.comparisons,
-        "diagram": lambda of: diagram(chain.chain(of)),
         "glances": glances.glances,
         "headline": headline.headline,
         "lag_map": lag_map.lag_map,
         "stacks": stacks.stacks,
         "summary": summary,
         "tables": tables.tables,
-        "timelines": timeline.timelines,
+        "timelines": timelines,
         "words": incident,
     }
     environment.filters |= {
         "counted": cast.counted,
         "fold": folding.fold,
+        "link": link,
         "named": folding.named,
-        "link": lambda job: (
-            "?"
-            + urlencode(
-                {"training_job": job.name, "world": job.label} | ({"namespace": job.namespace} if job.namespace else {})
-            )
-        ),
+        "packed": markup.packed,
+        "past": tense.past,
+        "rank_number": rank_number,
         "utc": lambda at: time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(at)),
     }
     return environment
