@@ -78,6 +78,11 @@ def reconfigured():
     hang(device)
 
 
+def unrecorded():
+    dist.init_process_group("fake", store=dist.FileStore(str(arguments.home / "store")), rank=RANK, world_size=2)
+    hang("cpu")
+
+
 def outside():
     """Its works have no result, so PyTorch retires each entry as it is issued."""
 

@@ -57,7 +57,7 @@ def test_a_mixed_group_is_read_whole_while_a_checkpoint_uses_its_other_half(torc
 @pytest.mark.parametrize("flags", [{"backend": "nccl-lazy"}, {"backend": "gloo", "cpu": True}], ids=["lazy", "gloo"])
 def test_backends_that_count_every_call_name_a_rank_that_never_sends(torch, tmp_path, flags):
     with watched(torch, tmp_path, workload="ring", **flags) as (exporter, job):
-        each_fault_is_named(exporter, job, "stuck", "killed")
+        each_fault_is_named(exporter, job, "stuck", "killed" if "cpu" in flags else "wrong_order")
 
 
 def test_lag_is_measured_with_no_setting_and_no_duration_is_the_delay_of_noticing(torch, tmp_path):
@@ -114,6 +114,11 @@ def test_a_shrunk_world_which_torch_does_not_record_is_never_healthy(torch, tmp_
     with scenario(torch, tmp_path, "shrunk") as (exporter, job):
         assert "shrink_group" in report_with(exporter, job, state="no_data", size=3, ranks_in_sight=3)["summary"]
         assert blamed(exporter) == set()
+
+
+def test_a_job_whose_only_backend_is_not_recorded_is_never_healthy(torch, tmp_path):
+    with scenario(torch, tmp_path, "unrecorded", ranks=2) as (exporter, job):
+        assert "does not record" in report_with(exporter, job, state="no_data", ranks_in_sight=2)["summary"]
 
 
 def test_on_a_backend_that_tells_nothing_of_completion_the_rank_is_a_suspect(torch, tmp_path):

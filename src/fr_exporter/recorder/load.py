@@ -63,6 +63,7 @@ def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
 
     seen_at = max(seen_at, taken_at)  # the probe touches the file for as long as the stall lasts
     positions = {label: position for part in parts for label, position in part.rank.positions.items()}
+    positions |= _one_queue([part for part in parts if part.recorder.on_device])
     never_called = {
         group.label: Position(0, 0)
         for declared_group, group in zip(identity.declared, identity.groups, strict=True)
@@ -141,6 +142,18 @@ def _separate_halves(documents: list[Document], identity: Identity, calls: dict[
         entries = (entry for document in hooked for entry in document.entries or ())
         mixed |= {entry["pg_id"] for entry in entries if entry["process_group"][0] in used_natively}
     return mixed
+
+
+def _one_queue(parts: list[Dump]) -> dict[str, Position]:
+    """Each of a device's recorders has an oldest collective, as with nccl-lazy, whose further groups are nccl2's.
+    These are the ones that have another before them."""
+    heads = sorted(
+        (position.pending.called_at or 0.0, label, position._replace(pending=position.pending._replace(oldest=False)))
+        for part in parts
+        for label, position in part.rank.positions.items()
+        if position.pending and position.pending.oldest
+    )
+    return {label: position for _, label, position in heads[1:]}
 
 
 def _merge(traces: list[Trace]) -> Trace | None:

@@ -137,6 +137,9 @@ class Groups:
             }
             problem = self._problem(group, backend)
             yield Part(backend, device if not problem and _is_numbered(group, device) else None, row, problem)
+        if seen == set(backends.SILENT) and group is self.default():  # such as a Python subclass; it is not idle
+            problem = f"torch {self._recorders.version} does not record the default group's backend"
+            yield Part(backends.find("", hooked=True), None, {"name": str(name)}, problem)
 
     def _problem(self, group: Any, backend: Backend) -> str:
         torch = f"torch {self._recorders.version}"
