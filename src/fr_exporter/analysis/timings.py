@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fr_exporter.analysis.aligned import Aligned, align
+from fr_exporter.analysis.stragglers import add_delays
 from fr_exporter.model.histogram import Histogram
 from fr_exporter.model.timings import Kind, Timings
 from fr_exporter.model.trace import EntryState
@@ -23,7 +24,15 @@ Floats = NDArray[np.float64]
 
 
 def accumulate(world: World, before: Timings) -> Timings:
-    """Adds the collectives in the world's traces that `before` has not counted."""
+    """Adds the collectives that `before` has not counted. A trace has the CPU's times, which say little of a GPU's
+    unless timing is on. So delays come from the probe's marks where there are any."""
+    totals, ranks = _from_traces(world, before), world.ranks.values()
+    if not any(r.arrivals for r in ranks) or any(r.trace and not np.isnan(r.trace.duration).all() for r in ranks):
+        return totals
+    return add_delays(world, replace(totals, delays=before.delays))
+
+
+def _from_traces(world: World, before: Timings) -> Timings:
     aligned = align([rank for rank in world.ranks.values() if rank.trace and rank.trace.gapless])
     if aligned is None:
         return before

@@ -2,15 +2,17 @@
 
 from fr_exporter.analysis import unseen
 from fr_exporter.analysis.activity import activities
-from fr_exporter.analysis.causes import absent, dead, deadlock, frozen, mismatch, unresponsive
+from fr_exporter.analysis.causes import absent, dead, deadlock, frozen, hung_gpu, mismatch, unresponsive
 from fr_exporter.analysis.findings import Findings
+from fr_exporter.analysis.meetings import with_lateness
 from fr_exporter.analysis.situation import Situation, situation_of
+from fr_exporter.analysis.standstill import find_standstill
 from fr_exporter.analysis.waits import find_waits
 from fr_exporter.model.verdict import Activity, Cause, State, Verdict
 from fr_exporter.model.world import World
 
 # The most direct evidence first, since the first finding against a rank stands.
-CAUSES = (dead, mismatch, frozen, unresponsive, absent, deadlock)
+CAUSES = (dead, mismatch, frozen, unresponsive, absent, hung_gpu, deadlock)
 
 
 def judge(world: World, stall_after: float) -> Verdict:
@@ -20,24 +22,30 @@ def judge(world: World, stall_after: float) -> Verdict:
     for cause in CAUSES:
         found.add(cause.find(situation, found))
 
+    waiting, standstill = situation.waiting | situation.lost_a_peer, None
     if found.proven or _stalls(situation, found):
         state = State.DESYNC if found.proven else State.STALLED
         found.add(unseen.in_a_hang(situation, found))
     else:
-        found.add(unseen.with_no_hang_in_sight(situation))
+        standstill, odd = find_standstill(situation) or (None, None)
+        found.add(filter(None, (odd, *unseen.with_no_hang_in_sight(situation))))
         state = State.NO_DATA if found.suspects or _has_no_times(situation) else State.HEALTHY
+        if standstill and odd:
+            state, waiting = State.STALLED, frozenset(standstill.ranks)
 
     # A dump can show a rank as absent that it cannot show as standing still.
     idle = (n for n, c in found.culprits.items() if c.cause is Cause.ABSENT and not world.ranks[n].sight.watched)
     return Verdict(
         state,
-        tuple(found.culprits[number] for number in sorted(found.culprits)),
+        tuple(with_lateness(world, found.culprits[number]) for number in sorted(found.culprits)),
         found.doubts(),
-        tuple(sorted((situation.waiting | situation.lost_a_peer) - found.ranks)),
+        tuple(sorted(waiting - found.ranks)),
         situation.waits,
         situation.mismatches,
         {**situation.activity, **dict.fromkeys(idle, Activity.IDLE)},
         _lag_seconds(situation),
+        hung_gpu.blind_spot(situation) if state is State.STALLED else "",
+        standstill,
     )
 
 

@@ -38,11 +38,12 @@ def _collective_waits(world: World, waiters: Collection[Rank]) -> Iterator[Wait]
             furthest = placed[-1][0] if placed else sequence
             uncertain = {rank.rank for rank in unknown if _may_have_called(world, rank, label, sequence, furthest)}
             behind = [number for _, number in placed[: bisect_left(placed, (sequence, -1))]]
-            calls = Counter(call.op for rank in ranks if (call := rank.pending[label].call))
+            heads = (rank.positions[label].pending for rank in ranks)
+            calls = Counter(head.call.op for head in heads if head and head.call)
             yield _wait(
                 label,
                 sequence,
-                calls.most_common(1)[0][0] if calls else "collective",
+                calls.most_common(1)[0][0] if calls else world.groups[label].counts or "collective",
                 ranks,
                 awaited=behind + [rank.rank for rank in unknown if rank.rank not in uncertain],
                 uncertain=uncertain,
@@ -52,6 +53,8 @@ def _collective_waits(world: World, waiters: Collection[Rank]) -> Iterator[Wait]
 
 def _may_have_called(world: World, rank: Rank, label: str, sequence: int, furthest: int) -> bool:
     """A member with no position in the group has not called it, unless some counter of its own could say so."""
+    if rank.setup and label.partition(":")[2].isdecimal() and all(group.label != label for group in rank.groups):
+        return False  # a probe lists its groups, and all members name a numbered one alike
     members = world.groups[label].members
     twins = [p.enqueued for other, p in rank.positions.items() if world.groups[other].members == members]
     return any(sequence <= counter <= furthest for counter in (*rank.unplaced, *twins))
@@ -177,5 +180,7 @@ def unseen_members(world: World, wait: Wait) -> set[int]:
 
 def describe(world: World, label: str, sequence: int | None, op: str) -> str:
     group = world.groups[label]
+    if group.is_meeting:
+        return f"new_group #{sequence}" if group.counts == "new_group" else group.counts
     name = f"{group.description} ({label})" if group.description else label
     return f"{op} in {name}" if sequence is None else f"{op} #{sequence} in {name}"

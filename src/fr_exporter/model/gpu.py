@@ -3,6 +3,8 @@
 from enum import Enum
 from typing import NamedTuple
 
+REPLAY = "replay"
+
 
 class Queue(Enum):
     """Where the GPU of a rank that stands still is."""
@@ -16,7 +18,7 @@ class Queue(Enum):
 
 class Gpu(NamedTuple):
     queue: Queue
-    seconds: float = 0.0  # for which that has been so
+    since: float = 0.0  # how long the rank had been idle when that became so
     blind: str = ""  # why the queue is unknown, and what would show it
 
 

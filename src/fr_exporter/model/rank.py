@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, NamedTuple
 
-from fr_exporter.model.gpu import Arrivals, Gpu
+from fr_exporter.model.gpu import REPLAY, Arrivals, Gpu
 from fr_exporter.model.hidden_wait import REASONS, HiddenWait
 from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.sight import Sight
@@ -19,6 +19,8 @@ else:  # one class at run time, so that a hub's decoder can be told how to read 
     Members.register(range)
     Members.register(tuple)
 
+INIT = "init_process_group"
+STARTING = "start-"  # begins the label under which ranks show until they have a world
 NEARLY_TIMED_OUT = 0.9  # the share of a timeout after which a wait is taken to have used it up
 
 
@@ -31,6 +33,10 @@ class Group(NamedTuple):
     inferred: bool = False  # `members` are those seen to use it, and there may be more
     dumps_alone: bool = False  # only a rank that times out writes a dump, so one that never called leaves none
     counts: str = ""  # where its positions are not of collectives: "replay", or a call such as "new_group"
+
+    @property
+    def is_meeting(self) -> bool:
+        return self.counts not in ("", REPLAY)
 
 
 class Pending(NamedTuple):
@@ -145,7 +151,7 @@ class Rank:
     gpu: Gpu | None = None  # read only while the rank stands still
     arrivals: Mapping[str, Arrivals] = field(default_factory=dict)  # by group label
     setup: Setup | None = None
-    still_seconds: float | None = None  # for which its stack has stayed at one place, or gone round a few
+    still_since: float = 0.0  # how long it had been idle when its stack was last seen somewhere new
     sight: Sight = field(kw_only=True)
 
     @property

@@ -17,3 +17,4 @@ class Timings:
     missed: int = 0  # collectives that left a ring before they could be
     compared_up_to: Mapping[str, int] = field(default_factory=dict)  # by group
     timed_up_to: Mapping[tuple[int, str], int] = field(default_factory=dict)  # by rank and group
+    arrived_up_to: Mapping[str, int] = field(default_factory=dict)  # by group, in the numbers of its marks

@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from typing import NamedTuple
 
+from fr_exporter.analysis.meetings import with_meetings
 from fr_exporter.analysis.timings import accumulate
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.observation import Observation
@@ -45,7 +46,10 @@ class Case:
             return job
         try:
             if before and _began_again(before, seen):
-                self._hang, self._timings = None, replace(self._timings, compared_up_to={}, timed_up_to={})
+                self._hang, self._timings = (
+                    None,
+                    replace(self._timings, compared_up_to={}, timed_up_to={}, arrived_up_to={}),
+                )
             unchanged = job and before and seen.world is before.world and not self.fault
             ruling = Ruling(job.world, job.verdict) if job and unchanged else self._rule(seen.world)
             if seen.samples != (before.samples if before else 0):
@@ -73,7 +77,7 @@ class Case:
     def _rule(self, world: World) -> Ruling:
         if world.gap is Gap.UNREACHABLE and not world.ranks:
             return blind(world, next(iter(world.set_aside.values()), "no sidecar reports it"))
-        fell_at = first_fall(world)
+        world, fell_at = with_meetings(world), first_fall(world)
         world = world if fell_at is None else with_ends_settled(world, fell_at)
         ruling = Ruling(world, judge(world, self._stall_after))
         if not any(rank.sight.watched for rank in world.ranks.values()):

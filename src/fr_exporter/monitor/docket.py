@@ -6,6 +6,7 @@ from fr_exporter.feeds.feed import View
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import State
 from fr_exporter.monitor.case import Case, blind
+from fr_exporter.monitor.latecomers import with_latecomers
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Docket:
         self._cases: dict[tuple[str, str, str], Case] = {}
 
     def judge(self, view: View) -> Judged:
+        view = replace(view, observations=with_latecomers(view.observations))
         self._cases = {s.key: self._cases.get(s.key) or Case(self._stall_after) for s in view.observations}
         jobs = tuple(self._cases[seen.key].update(seen) for seen in view.observations)
         return Judged(view, jobs, sum(bool(case.fault) for case in self._cases.values()))

@@ -18,7 +18,8 @@ class VerdictLog:
         before, self._logged = self._logged, {}
         for job in snapshot.jobs:
             verdict = job.verdict
-            self._logged[job.key] = (verdict.state, [(c.rank, c.cause) for c in verdict.culprits], verdict.suspects)
+            culprits = [(culprit.rank, culprit.cause) for culprit in verdict.culprits]
+            self._logged[job.key] = (verdict.state, culprits, verdict.suspects, verdict.standstill is None)
             if self._logged[job.key] != before.get(job.key):
                 log_verdict("verdict", job, snapshot)
 
@@ -35,5 +36,5 @@ def log_verdict(message: str, job: Job, snapshot: Snapshot) -> None:
         "waiting": len(verdict.waiting),
         "summary": summary(job, snapshot.records.get(job.name)),
     }
-    level = logging.WARNING if verdict.state in (State.DESYNC, State.STALLED) else logging.INFO
+    level = logging.WARNING if verdict.state in (State.DESYNC, State.STALLED) or verdict.standstill else logging.INFO
     log.log(level, message, extra={"fields": fields})

@@ -1,5 +1,5 @@
-"""Wakes the probe when the program makes a world. Until then there is no thread and no file, so launchers, loader
-workers and unrelated processes carry only an import hook."""
+"""Wakes the probe when a launcher's rank imports torch, or any program makes a world. Until then there is no thread and
+no file, so launchers, loader workers and unrelated processes carry only an import hook."""
 
 import sys
 from types import ModuleType
@@ -20,6 +20,7 @@ def attach() -> None:
         if not _armed:
             _armed = True
             when_imported("torch.distributed.distributed_c10d", _follow)
+        when_imported("torch.distributed.distributed_c10d", _report)
 
 
 def start() -> None:
@@ -34,3 +35,9 @@ def _follow(c10d: ModuleType) -> None:
     from fr_exporter.probe.torch.lifecycle import follow
 
     follow(c10d)
+
+
+def _report(c10d: ModuleType) -> None:
+    from fr_exporter.probe.torch.lifecycle import report_until_joined
+
+    report_until_joined()

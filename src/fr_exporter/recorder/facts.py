@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fr_exporter import backends
@@ -50,6 +50,7 @@ class Identity:
     timeouts: tuple[float | None, ...]
     background: frozenset[str]  # labels of the groups that the probe leaves out of its progress
     links: Mapping[tuple[str, int], str]  # backend and pg_id: name, where the backend tells
+    launch: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +66,7 @@ class Pulse:
     calls: Mapping[str, int]  # by "backend:name": the group's own sequence number
     waiting_seconds: float
     cpu_seconds: float
+    replays: Mapping[str, tuple[int, int | None]] = field(default_factory=dict)  # likewise: launched, and finished
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +77,7 @@ class Stack:
     names: tuple[str, ...]
     helpers: tuple[Frame, ...]  # the innermost frames of other threads that are inside torch.distributed
     worker: int = 0  # the pid of the DataLoader worker that it waits for
+    since: float = 0.0  # how long the rank had been idle when it was last seen somewhere new
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +108,7 @@ def read_identity(raw: Any) -> Identity:
         gpu_uuid=clean(str(raw.get("gpu_uuid") or "")),
         dump_path=str(raw.get("dump_path") or "").replace("\0", ""),
         started_at=amount(raw["started"]),
+        launch=clean(str(raw.get("launch") or "")),
         thread=str(raw.get("thread", "")),
         declared=declared,
         groups=groups,
@@ -140,6 +144,10 @@ def read_pulse(raw: Any) -> Pulse:
         calls={str(group): count(number) for group, number in raw["calls"].items()},
         waiting_seconds=amount(raw.get("waiting", 0)),
         cpu_seconds=amount(raw.get("cpu", 0)),
+        replays={
+            str(group): (count(launched), None if finished is None else count(finished))
+            for group, (launched, finished) in raw.get("replays", {}).items()
+        },
     )
 
 
@@ -151,6 +159,7 @@ def read_stack(raw: Any) -> Stack:
         tuple(map(str, raw["names"])),
         read_frames(raw.get("helpers", ())),
         count(raw.get("worker") or 0),
+        since=amount(raw.get("since", 0)),
     )
 
 

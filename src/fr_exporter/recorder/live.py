@@ -9,10 +9,11 @@ from fr_exporter.model.sight import Sight
 from fr_exporter.recorder.document import Status
 from fr_exporter.recorder.dump import Dump
 from fr_exporter.recorder.facts import Identity, Pulse, Stack
+from fr_exporter.recorder.gpu import Reading, with_gpu, with_replays
 from fr_exporter.recorder.groups import Declared
 from fr_exporter.recorder.hooked import position_from_calls
 from fr_exporter.recorder.links import pair_in_order
-from fr_exporter.recorder.stacks import hidden_wait
+from fr_exporter.recorder.stacks import asks_the_gpu, hidden_wait
 
 _IN_A_TRANSFER = (HiddenWait.TRANSFER, HiddenWait.HANDLE, HiddenWait.THREAD)
 _SETTLED_SECONDS = 0.5  # a call raises the group's number a moment before the recorder's
@@ -50,7 +51,14 @@ class Memory:
 
 
 def live_rank(
-    identity: Identity, pulse: Pulse, stack: Stack | None, memory: Memory, *, syncing: bool, now: float
+    identity: Identity,
+    pulse: Pulse,
+    stack: Stack | None,
+    memory: Memory,
+    *,
+    syncing: bool,
+    now: float,
+    gpu: Reading | None = None,
 ) -> Rank:
     sample = memory.sample
     trace = sample.rank.trace if sample else None
@@ -69,10 +77,13 @@ def live_rank(
 
     exact = sample if sample and sample.origin and sample.origin.progress == pulse.progress else None
     memory.follow(pulse)
-    rank = _place(rank, identity, pulse, memory, exact)
+    gpu = gpu if gpu and (gpu.epoch, gpu.progress) == (pulse.epoch, pulse.progress) else None
+    rank = with_replays(_place(rank, identity, pulse, memory, exact), identity, pulse, gpu)
     current = stack is not None and (stack.epoch, stack.progress) == (pulse.epoch, pulse.progress)
     if stack and current:
         rank = _waiting_for_communicator(with_stack(rank, stack), identity, pulse, memory)
+    if gpu:
+        rank = with_gpu(rank, pulse, gpu, exact=exact is not None)
     if syncing:
         rank = replace(rank, hidden_wait=HiddenWait.WEIGHT_SYNC)
     if rank.hidden_wait:
@@ -88,7 +99,7 @@ def live_rank(
 
 def _waiting_for_communicator(rank: Rank, identity: Identity, pulse: Pulse, memory: Memory) -> Rank:
     """A group's first NCCL collective waits for every member before the recorder hears of it."""
-    if rank.unfinished or not any(frame.file.endswith("distributed_c10d.py") for frame in rank.stack[:1]):
+    if rank.unfinished or not any("/torch/distributed/" in frame.file for frame in rank.stack[:1]):
         return rank
     linked = _link(identity, pulse, memory)
     if len(linked) < len(pulse.status):
@@ -109,11 +120,17 @@ def with_stack(rank: Rank, stack: Stack) -> Rank:
     reason = hidden_wait(
         stack.frames, stack.names, stack.helpers, partial=rank.partial, background_waits=background_waits
     )
+    if (
+        reason in (None, HiddenWait.GRAPH_REPLAY)
+        and any(group.on_device for group in rank.groups)
+        and asks_the_gpu(stack.frames, stack.names)
+    ):
+        reason = HiddenWait.GPU
     transfers = rank.transfers
     if transfers and reason not in _IN_A_TRANSFER:  # on the host, one stays unfinished until it is waited for
         on_device = {group.label for group in rank.groups if group.on_device}
         transfers = tuple(transfer for transfer in transfers if transfer.group in on_device)
-    return replace(rank, stack=stack.frames, hidden_wait=reason, transfers=transfers)
+    return replace(rank, stack=stack.frames, hidden_wait=reason, transfers=transfers, still_since=stack.since)
 
 
 def _place(rank: Rank, identity: Identity, pulse: Pulse, memory: Memory, exact: Dump | None) -> Rank:

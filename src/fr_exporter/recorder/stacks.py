@@ -12,6 +12,7 @@ _STORE_CALLS = {".get", ".multi_get", ".queue_pop"}
 _WAITING_MODULES = re.compile(r"torch/distributed/(distributed_c10d|rendezvous|elastic/utils/store|rpc/\w+)\.py$")
 _RAY = re.compile(r"/ray/(_private/worker|util/queue|util/collective/\w+)\.py$")
 _RAY_WAITS = {"get", "wait", "get_objects", "allreduce", "broadcast", "barrier", "send", "recv"}
+_READS_THE_GPU = {".item", ".tolist", ".cpu", ".synchronize", "._cuda_synchronize", "._accelerator_synchronizeDevice"}
 _THREADING = re.compile(r"/(threading|concurrent/futures/_base)\.py$")
 
 
@@ -52,3 +53,9 @@ def hidden_wait(
     if partial and not (sleeps or inner.standard):
         return HiddenWait.GRAPH_REPLAY
     return None
+
+
+def asks_the_gpu(frames: Sequence[Frame], names: Sequence[str]) -> bool:
+    """The line needs a result of the GPU's, or waits for a stream."""
+    sleeps = bool({".sleep", "sleep"}.intersection(names))
+    return bool(frames) and not frames[0].standard and not sleeps and not _READS_THE_GPU.isdisjoint(names)

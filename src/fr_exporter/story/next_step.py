@@ -21,6 +21,8 @@ def next_step(job: Job) -> str:
         return _for_no_data(job)
     if verdict.state is State.HEALTHY:
         return ""
+    if verdict.blind:
+        return "Look for Xid errors on the nodes of the ranks that wait, and then at the network between them."
     if len(world.ranks) < world.size and (job.live or world.gap is Gap.OUT_OF_SCOPE):
         return _find(job, "the other ranks")
     if job.source == "logs":

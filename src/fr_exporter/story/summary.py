@@ -1,12 +1,13 @@
 """The verdict in words: the same sentence in the log, the terminal and the page."""
 
-from fr_exporter.model.rank import Probe
+from fr_exporter.model.rank import STARTING, Probe
 from fr_exporter.model.records import Records
 from fr_exporter.model.snapshot import Job
-from fr_exporter.model.verdict import Activity, Cause, Culprit, State
+from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, State
 from fr_exporter.story.folding import named
 from fr_exporter.story.frames import below_own_frame, from_outside
 from fr_exporter.story.frames import own_frame as own_frame
+from fr_exporter.story.tense import have_ended, past
 
 _SHOWN = 3
 
@@ -20,7 +21,8 @@ def duration(seconds: float) -> str:
 
 def accusation(job: Job, culprit: Culprit) -> str:
     rank = job.world.ranks[culprit.rank]
-    text = f"rank {culprit.rank}{_place(rank.probe)} {culprit.evidence}"
+    evidence = past(culprit.evidence, bool(rank.end) and culprit.cause is not Cause.DEAD)
+    text = f"rank {culprit.rank}{_place(rank.probe)} {evidence}"
     outside = rank.probe.outside if rank.probe else None
     if culprit.cause is not Cause.DEAD and (frame := own_frame(rank.stack)):
         if outside and outside.frames and not outside.of_worker:
@@ -33,6 +35,13 @@ def accusation(job: Job, culprit: Culprit) -> str:
     elif frame := own_frame(rank.last_call):
         text += f"; its {'unfinished' if rank.unfinished else 'last'} call came from {frame}"
     return text + from_outside(outside)
+
+
+def _suspicion(job: Job, doubt: Doubt) -> str:
+    rank = job.world.ranks.get(doubt.ranks[0]) if job.verdict.standstill else None
+    frame = own_frame(rank.stack) if rank else None
+    where = f" (rank {doubt.ranks[0]} is in {frame})" if frame else ""
+    return f"{named(doubt.ranks)} cannot be ruled out: {doubt.reason}{where}"
 
 
 def _place(probe: Probe | None) -> str:
@@ -60,16 +69,29 @@ def summary(job: Job, records: Records | None = None) -> str:
     if len(verdict.culprits) > _SHOWN:
         parts.append(f"there is evidence against {named([c.rank for c in verdict.culprits[_SHOWN:]])} too")
     if not parts:
-        parts = [f"{named(doubt.ranks)} cannot be ruled out: {doubt.reason}" for doubt in verdict.doubts[:_SHOWN]]
+        parts = [_suspicion(job, doubt) for doubt in verdict.doubts[:_SHOWN]]
     if verdict.state in (State.DESYNC, State.STALLED):
         for sync in records.running_syncs[:1] if records else ():
             if sync.awaited:
                 parts.append(f"a weight sync is waiting for {', '.join(sync.awaited[:_SHOWN])}")
-        if count := len(verdict.waiting):
+        if (count := len(verdict.waiting)) and not verdict.standstill:
             them = "" if not verdict.culprits else " on it" if len(verdict.culprits) == 1 else " on them"
             unexplained = "" if parts else ", and nothing in sight explains it"
-            parts.append(f"{count} {'rank waits' if count == 1 else 'ranks wait'}{them}{unexplained}")
+            waits = f"{count} {'rank waits' if count == 1 else 'ranks wait'}{them}"
+            parts.append(past(waits, have_ended(verdict, verdict.waiting)) + unexplained)
+        parts += filter(None, (_standing(job), verdict.blind, "the job has ended" * have_ended(verdict)))
+    elif verdict.standstill:
+        parts.append(_standing(job))
     return "; ".join(parts) or _all_is_quiet(job)
+
+
+def _standing(job: Job) -> str:
+    if (still := job.verdict.standstill) is None:
+        return ""
+    who = "every rank" if len(still.ranks) == job.world.size else named(still.ranks)
+    where = f" in {frame}{below_own_frame(still.where)}" if (frame := own_frame(still.where)) else ""
+    verb = "have" if who.startswith("ranks") else "has"
+    return f"{who} {verb} stood still for {duration(still.seconds)}{where}"
 
 
 def _all_is_quiet(job: Job) -> str:
@@ -90,4 +112,6 @@ def _all_is_quiet(job: Job) -> str:
     if paused := [number for number, activity in job.verdict.activity.items() if activity is Activity.PAUSED]:
         probe = job.world.ranks[paused[0]].probe
         return f"{named(paused)} declared a pause ({probe.pause if probe else ''})"
+    if job.label.startswith(STARTING):
+        return f"its ranks are starting ({len(job.world.ranks)} of {job.world.size} in sight)"
     return f"no rank holds up another ({len(job.world.ranks)} of {job.world.size} in sight)"

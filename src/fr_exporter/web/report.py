@@ -30,6 +30,8 @@ def _job(job: Job, snapshot: Snapshot) -> dict[str, Any]:
         "suspects": list(verdict.suspects),
         "waiting": list(verdict.waiting),
         "doubts": [{"ranks": list(doubt.ranks), "reason": doubt.reason} for doubt in verdict.doubts],
+        "standstill": (still := verdict.standstill)
+        and {"seconds": still.seconds, "ranks": list(still.ranks), "now_in": _frame(own_frame(still.where))},
         "next_step": advice(job),
         "notes": list(job.world.notes),
         "source": job.source,
@@ -47,6 +49,7 @@ def _culprit(job: Job, culprit: Culprit) -> dict[str, Any]:
         "rank": culprit.rank,
         "cause": culprit.cause.value,
         "evidence": culprit.evidence,
+        "late_for": culprit.late_for or None,
         "group": culprit.group,
         "sequence": culprit.sequence,
         "host": (rank.probe.host or None) if rank.probe else None,

@@ -53,7 +53,8 @@ def _queue_waits(world: World, waits: Collection[Wait]) -> list[Wait]:
     narrowed = []
     for wait in waits:
         if wait.sequence and world.groups[wait.group].on_device:
-            heads = tuple(number for number in wait.waiters if world.ranks[number].pending[wait.group].oldest)
+            pending = ((number, world.ranks[number].positions[wait.group].pending) for number in wait.waiters)
+            heads = tuple(number for number, head in pending if head and head.oldest)
             members = {rank.rank for rank in world.members_in_sight(wait.group)}
             if heads:
                 narrowed.append(replace(wait, waiters=heads, awaited=tuple(sorted(members.difference(heads)))))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fr_exporter.analysis.findings import Finding, Findings
 from fr_exporter.analysis.situation import Situation
 from fr_exporter.analysis.waits import describe
+from fr_exporter.model.gpu import Queue
 from fr_exporter.model.rank import Rank
 from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Wait
 from fr_exporter.model.world import World
@@ -20,6 +21,9 @@ def find(situation: Situation, found: Findings) -> Iterator[Finding]:
         if wait.sequence is None or wait.awaited or wait.retired or not world.groups[wait.group].on_device:
             continue
         members = [rank for rank in world.members_in_sight(wait.group) if wait.group in rank.positions]
+        positions = [rank.positions[wait.group] for rank in members]
+        if not any(p.confirmed >= wait.sequence or (p.pending and p.pending.started is False) for p in positions):
+            continue
         # A peer that has moved since the waiters were last seen may have finished it together with them.
         last_seen = min(r.seen_at - r.sight.error for r in map(world.ranks.__getitem__, wait.waiters)) - _SKEW_SECONDS
         settled = [rank for rank in members if rank.seen_at + rank.sight.error - rank.idle_seconds < last_seen]
@@ -36,8 +40,8 @@ def find(situation: Situation, found: Findings) -> Iterator[Finding]:
             yield Doubt(ahead, f"shows {what} as finished, while most of the group waits in it")
             continue
         for number in wait.waiters:
-            rank = world.ranks[number]
-            pending = rank.pending[wait.group]
+            pending = world.ranks[number].positions[wait.group].pending
+            assert pending
             sequence = pending.first_synchronising
             if sequence is not None and sequence <= min(confirmed, called_by_all) and not lost_a_member:
                 op = wait.op if sequence == wait.sequence else "collective"
@@ -62,7 +66,9 @@ def _in_time(world: World, witness: Rank, wait: Wait) -> bool:
 
 def _not_started(wait: Wait, members: list[Rank]) -> set[int]:
     """With timing on: members that have it first in their queue and have not begun it, while all the others have.
-    One that has other work queued before it may be waiting there."""
+    One that has other work queued before it may be waiting there. Marks, where there are any, tell more."""
+    if all(rank.gpu and rank.gpu.queue is not Queue.UNKNOWN for rank in members):
+        return set()
     heads = {rank.rank: rank.positions[wait.group].pending for rank in members}
     late = {n for n, head in heads.items() if head and head.started is False and head.oldest}
     begun = {n for n, head in heads.items() if head and head.started and head.sequence == wait.sequence}

@@ -45,6 +45,7 @@ def _rank(sent: Any, groups: list[Group], target: Target, offset: float) -> Rank
     if sent.trace is not None:
         changed["trace"] = _trace(sent.trace, offset)
     if offset:
+        changed["arrivals"] = {label: own._replace(at=own.at + offset) for label, own in sent.arrivals.items()}
         changed["positions"] = {
             label: p._replace(pending=p.pending._replace(called_at=p.pending.called_at + offset))
             if p.pending and p.pending.called_at

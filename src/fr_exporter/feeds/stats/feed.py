@@ -11,6 +11,7 @@ from fr_exporter.feeds.dumps.scan import is_below
 from fr_exporter.feeds.feed import DEFAULT_NAME, View
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.feeds.stats.ledger import Ledger
+from fr_exporter.feeds.stats.starting import without_false_starts
 from fr_exporter.feeds.stats.tracked import Tracked
 from fr_exporter.feeds.stats.world import LiveWorld
 from fr_exporter.model.snapshot import Unreadable, Watched
@@ -47,7 +48,7 @@ class LiveFeed:
         now, clock = time.time(), time.monotonic()
         readable, problems = self._read(now, clock)
         usable = [tracked for path, tracked in self._tracked.items() if tracked.file and path not in problems]
-        worlds, superseded = self._sort(usable)
+        worlds, superseded = self._sort(without_false_starts(usable, now, self._settings.stall_after))
         if len(worlds) > (most := self._settings.max_jobs):
             worlds = dict(sorted(worlds.items(), key=lambda item: -max(map(_started, item[1])))[:most])
             problems[self._directory] = ("limit", f"holds more worlds than the limit of {most} (--max-jobs)")
@@ -60,6 +61,8 @@ class LiveFeed:
             for member in members:
                 if member.fetch_sample(self._decoder):
                     self._samples_read += 1
+                    self._worlds[key].note_sample(clock)
+                if member.has_new_arrivals:
                     self._worlds[key].note_sample(clock)
                 if member.sample_problem:
                     problems[member.path + " (sample)"] = (member.sample_problem.reason, member.sample_problem.detail)
@@ -130,7 +133,7 @@ class LiveFeed:
             return tracked.gone_since is not None and now - tracked.gone_since >= self._settings.keep_ended_seconds
 
         done = [tracked for tracked in superseded if tracked.gone_since is not None]
-        done += [t for t in self._tracked.values() if t.identity is None and t.gone_since is not None]
+        done += [t for t in self._tracked.values() if (t.identity is None or t.starting) and t.gone_since is not None]
         ended: Counter[str] = Counter()
         for (name, _), members in sorted(worlds.items(), key=lambda item: -max(map(_started, item[1]))):
             if all(member.gone_since is not None for member in members):
@@ -144,7 +147,11 @@ class LiveFeed:
 
     def _writer(self, tracked: Tracked) -> Writer:
         assert tracked.file
-        place = (tracked.identity.world, tracked.identity.rank) if tracked.identity else (None, None)
+        place = (
+            (tracked.identity.world, tracked.identity.rank)
+            if tracked.identity and not tracked.starting
+            else (None, None)
+        )
         return Writer(tracked.file, self._job(tracked), tracked.gone_since is None, *place)
 
     def _job(self, tracked: Tracked) -> str:

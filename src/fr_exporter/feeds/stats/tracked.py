@@ -16,9 +16,11 @@ from fr_exporter.model.rank import End, Ending, Probe, Rank, Usage
 from fr_exporter.model.text import clean
 from fr_exporter.recorder import facts
 from fr_exporter.recorder.dump import Dump
+from fr_exporter.recorder.gpu import Arrived, arrivals_of, read_arrived, read_reading
 from fr_exporter.recorder.live import Memory, live_rank
 from fr_exporter.recorder.records import MALFORMED, in_weight_sync
 from fr_exporter.recorder.refusal import Refused
+from fr_exporter.recorder.setup import Start, read_setup, read_start
 from fr_exporter.stats.layout import SAMPLE_SUFFIX, TERMINATED_SUFFIX
 from fr_exporter.stats.reader import Section, StatsError, StatsFile, read_stats
 
@@ -39,6 +41,9 @@ class Tracked:
         self.gone_since: float | None = None
         self.memory = Memory()
         self.sample_problem: Refused | None = None
+        self.has_new_arrivals = False
+        self._arrived: Arrived | None = None
+        self._start: Start | None = None
         self._decoded: dict[str, tuple[Section, Any]] = {}
         self._heard_at = 0.0  # on the monotonic clock, which a step of the wall clock cannot move
         self._locked_at = 0.0
@@ -54,12 +59,19 @@ class Tracked:
         self.file = file = read_stats(self.path, self.file)
         self.process = self._section("process", facts.read_process) or self.process
         identity, pulse = self._section("rank", facts.read_identity), self._section("pulse", facts.read_pulse)
+        self._start = None if identity and pulse else self._section("start", read_start)
+        if self._start:
+            identity, pulse = self._start.identity, self._start.pulse
         if identity and pulse and identity.epoch == pulse.epoch:
             if self.identity and self.identity.epoch != identity.epoch:
                 self.memory = Memory()
             self.identity, self.pulse = identity, pulse
         self._section("stack", facts.read_stack)  # so that `rank` cannot fail
         self._section("pause", facts.read_pause)
+        self._section("gpu", read_reading)
+        self._section("setup", read_setup)
+        arrived, self._arrived = self._arrived, self._section("arrivals", read_arrived)
+        self.has_new_arrivals = self._arrived is not arrived
         if self.pulse and self.pulse is not before:
             self._heard_at = clock if before else clock - max(now - self.pulse.at, 0.0)
             # Closing any descriptor of the file drops the lock, and then only silence says anything.
@@ -72,6 +84,11 @@ class Tracked:
         if clock - self._usage[0] >= _USAGE_SECONDS or self.silent_for(clock) > _HEARTBEAT_SLACK:
             self._usage = (clock, _usage(file.pid))
         self._outside.follow(self._out_of_the_probes_sight(clock), clock)
+
+    @property
+    def starting(self) -> bool:
+        """It has no world yet, and its identity is of its launch."""
+        return self._start is not None
 
     def silent_for(self, clock: float) -> float:
         return clock - self._heard_at
@@ -111,10 +128,11 @@ class Tracked:
         rank = live_rank(
             identity,
             pulse,
-            self._section("stack", facts.read_stack),
+            self._start.stack if self._start else self._section("stack", facts.read_stack),
             self.memory,
             syncing=in_weight_sync(self.file),
             now=now,
+            gpu=self._section("gpu", read_reading),
         )
         pause = self._section("pause", facts.read_pause)
         probe = Probe(
@@ -131,13 +149,16 @@ class Tracked:
             cpu_seconds=pulse.cpu_seconds,
             end=self.end,
             problem=pulse.problem,
+            launch=identity.launch,
             pid=self.process.pid or None,
             outside=self._outside.stack,
             usage=self._usage[1],
         )
         if probe.outside and probe.outside.frames and not probe.outside.of_worker:
             rank = replace(rank, stack=probe.outside.frames)
-        return replace(rank, probe=probe)
+        epoch, setup = (0, self._start.setup) if self._start else self._section("setup", read_setup) or (0, None)
+        arrivals = arrivals_of(identity, pulse, self._arrived)
+        return replace(rank, probe=probe, setup=setup if epoch == identity.epoch else None, arrivals=arrivals)
 
     def delete_siblings(self) -> None:
         for suffix in (SAMPLE_SUFFIX, SAMPLE_SUFFIX + ".tmp", TERMINATED_SUFFIX):

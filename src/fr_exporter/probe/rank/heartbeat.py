@@ -9,8 +9,11 @@ from typing import Any, NamedTuple
 from fr_exporter.probe.channel import Channel
 from fr_exporter.probe.pause import pauses
 from fr_exporter.probe.rank.counters import Counters
+from fr_exporter.probe.rank.gpu_watch import GpuWatch
+from fr_exporter.probe.rank.place import Place
 from fr_exporter.probe.rank.stack import read_stack
 from fr_exporter.probe.sources import event_cache
+from fr_exporter.probe.torch.meetings import Meetings
 
 TICK_SECONDS = 0.4
 STACK_SECONDS = 0.75  # without progress before the stack is read, and between readings
@@ -27,7 +30,15 @@ class Clock(NamedTuple):
 
 
 class Heartbeat:
-    def __init__(self, identity: dict[str, Any], counters: Counters, channel: Channel, clock: Clock) -> None:
+    def __init__(
+        self,
+        identity: dict[str, Any],
+        counters: Counters,
+        channel: Channel,
+        clock: Clock,
+        gpu: GpuWatch | None = None,
+        meetings: Meetings | None = None,
+    ) -> None:
         self.identity: dict[str, Any] = identity | counters.declared
         self.counters = counters
         self.progress = 1  # counts the changes that have been seen
@@ -35,6 +46,10 @@ class Heartbeat:
         self.stack: dict[str, Any] | None = None
         self.sampler_cpu = 0.0
         self._channel, self._clock = channel, clock
+        self._gpu, self._meetings = gpu, meetings
+        self._replays: object = {}
+        self._gpu_reading: tuple[int, object] = (0, None)
+        self._place = Place()
         self._lock = threading.RLock()  # the sampler publishes too
         self._busy = False
         self._marks: object = None  # of progress
@@ -51,6 +66,8 @@ class Heartbeat:
         with self._channel.guard("probe"):
             if (due or not self.counters.backends) and not self.counters.groups.creating:
                 self._read()
+        with self._channel.guard("gpu"):  # first: a rank whose stack is known and whose GPU is not looks absent
+            self._read_gpu()
         with self._channel.guard("stack"):
             self._read_stack()
         self._cpu = self._clock.thread_cpu()
@@ -86,7 +103,9 @@ class Heartbeat:
                 return
             if (identity := self.identity | counters.declared) != self.identity:
                 self.identity = identity
-            if (marks := (counters.marks, pauses.ended)) != self._marks:
+            self._replays = self._gpu.replay_counts() if self._gpu else {}
+            meetings = self._meetings and self._meetings.changes
+            if (marks := (counters.marks, pauses.ended, self._replays, meetings)) != self._marks:
                 self._progressed_at, self._marks = now, marks
                 self.progress += 1
             if counters.unfinished:
@@ -102,11 +121,24 @@ class Heartbeat:
                 status: Any = counters.status.get(backend.name, {})
                 event_cache.observe(backend, status, counters.calls_of(backend), counters.recorders.version)
 
+    def _read_gpu(self) -> None:
+        if (gpu := self._gpu) is None:
+            return
+        gpu.beat(self.progress, self.idle)
+        if gpu.uuid and gpu.uuid != self.identity.get("gpu_uuid"):
+            self.relabel({"gpu_uuid": gpu.uuid})
+        reading = gpu.reading(self.progress) if self.idle >= STACK_SECONDS else None
+        if reading and (self.progress, reading) != self._gpu_reading:
+            when = {"progress": self.progress, "since": self.idle if self.progress == self._gpu_reading[0] else 0.0}
+            self._channel.publish("gpu", reading | when | {"epoch": self.identity["epoch"]})
+            self._gpu_reading = (self.progress, reading)
+
     def _read_stack(self) -> None:
         if self.idle >= STACK_SECONDS and self._awake - self._stack_at >= STACK_SECONDS:
             self._stack_at = self._awake
             stack = read_stack(self.counters.callers.training)
             stack |= {"epoch": self.identity["epoch"], "progress": self.progress}
+            stack["since"] = self._place.since(stack["frames"], self.progress, self.idle)
             if stack != self.stack:
                 self._channel.publish("stack", stack)
                 self.stack = stack
@@ -140,6 +172,7 @@ class Heartbeat:
             "status": status,
             "calls": calls,
             "waiting": self._waiting,
-            "cpu": self._cpu + self.sampler_cpu,
+            "cpu": self._cpu + self.sampler_cpu + (self._gpu.cpu if self._gpu else 0.0),
+            "replays": self._replays,
         }
         self._channel.publish("pulse", pulse)

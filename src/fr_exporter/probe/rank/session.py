@@ -1,4 +1,4 @@
-"""The two threads of one rank in one world: the heartbeat's, and the sampler's for whatever can block."""
+"""The threads of one rank in one world: the heartbeat's, and one each for samples and the GPU, which can block."""
 
 import sys
 import threading
@@ -6,16 +6,20 @@ from typing import Any
 
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.rank.counters import Counters
+from fr_exporter.probe.rank.gpu_watch import GpuWatch
 from fr_exporter.probe.rank.heartbeat import TICK_SECONDS, Clock, Heartbeat
 from fr_exporter.probe.rank.sampler import Sampler
 from fr_exporter.probe.threads import UnlistedThread
+from fr_exporter.probe.torch.meetings import Meetings
 
 _JOIN_SECONDS = 2.0
 
 
 class Session:
     def __init__(self, identity: dict[str, Any], counters: Counters) -> None:
-        self.heartbeat = Heartbeat(identity, counters, channel, Clock())
+        self.gpu = GpuWatch(counters.groups, identity)
+        self.meetings = Meetings(counters.groups, identity["epoch"])
+        self.heartbeat = Heartbeat(identity, counters, channel, Clock(), self.gpu, self.meetings)
         self._sampler = Sampler(self.heartbeat)
         self._heart = UnlistedThread(self._beat)
         self._stop = threading.Event()
@@ -24,7 +28,12 @@ class Session:
     def threads(self) -> list[UnlistedThread]:
         return [self._heart, self._sampler.thread]
 
-    def begin(self) -> None:
+    def begin(self, *, in_use: bool) -> None:
+        """`in_use` says that the job has had the world's groups for a while."""
+        with channel.guard("probe"):
+            self.meetings.publish()
+        with channel.guard("gpu"):
+            self.gpu.begin(in_use=in_use)
         self.heartbeat.publish()
         for thread in self.threads:
             thread.start()
@@ -37,6 +46,8 @@ class Session:
             self._stop.set()
             if self._heart.join(_JOIN_SECONDS):
                 self.heartbeat.finish()
+            with channel.guard("gpu"):
+                self.gpu.stop()
             self._sampler.stop(resolved=not failure and sys.exc_info()[1] is None)
 
     def _beat(self) -> None:

@@ -42,6 +42,9 @@ class Groups:
         group = self._c10d._world.default_pg
         return None if isinstance(group, int) else group
 
+    def named(self) -> list[tuple[Any, str]]:
+        return [(group, str(name)) for group, name in self._c10d._world.pg_names.items() if not isinstance(group, int)]
+
     def store(self, group: Any) -> Any:
         """A shrunk group becomes the default before the tables know it."""
         known = self._c10d._world.pg_map.get(group)
@@ -88,7 +91,7 @@ class Groups:
             if isinstance(group, int) or key in self._unplaced:
                 continue
             if (parts := self._parts.get(key)) is None:
-                if not (members := self._members(group)):
+                if not (members := self.members(group)):
                     continue
                 parts = list(self._split(group, name, members))
             known[key] = parts
@@ -109,7 +112,7 @@ class Groups:
     def _find(self, name: str) -> Backend:
         return backends.find(name, name not in getattr(self._c10d, "_FR_SELF_RECORDING_BACKENDS", (name,)))
 
-    def _members(self, group: Any) -> list[int]:
+    def members(self, group: Any) -> list[int]:
         """After a shrink or a reconfiguration, the table still has the default group's ranks of before."""
         if group is self.default():
             return list(range(group.size()))
@@ -131,7 +134,7 @@ class Groups:
                 "hooked": backend.hooked,
                 "name": str(name),
                 "desc": str(getattr(group, "group_desc", ""))[:64],
-                "members": _runs(members),
+                "members": as_runs(members),
                 "timeout": _timeout(instance),
                 "id": self._hook_ids.get(id(group)) if backend.hooked else getattr(instance, "uid", None),
             }
@@ -203,7 +206,7 @@ def _timeout(instance: Any) -> float | None:
         return None
 
 
-def _runs(ranks: list[int]) -> list[list[int]]:
+def as_runs(ranks: list[int]) -> list[list[int]]:
     """[first, count, step] for each evenly spaced run, so that a large group takes a few bytes."""
     runs: list[list[int]] = []
     for rank in ranks:

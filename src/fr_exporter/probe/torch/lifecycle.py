@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 from fr_exporter.backends import Backend
 from fr_exporter.probe.channel import channel
-from fr_exporter.probe.rank import sigterm
+from fr_exporter.probe.rank import sigterm, startup
 from fr_exporter.probe.rank.counters import Counters
 from fr_exporter.probe.rank.failure import describe_failure
 from fr_exporter.probe.rank.session import Session
 from fr_exporter.probe.threads import UnlistedThread
+from fr_exporter.probe.torch import callsites
 from fr_exporter.probe.torch.groups import Groups
 from fr_exporter.probe.torch.identity import describe
 from fr_exporter.probe.torch.label import Agreement, Label, derived
@@ -48,9 +49,11 @@ class _State:
 
     def reset(self) -> None:
         """A forked child has no heartbeat thread, and is no rank unless it makes a world of its own."""
+        _inherited.append(self.session)  # freeing its events would call CUDA, which a forked child cannot
         _State.__init__(self)
 
 
+_inherited: list[Session | None] = []
 _state = _State()
 os.register_at_fork(after_in_child=_state.reset)
 
@@ -72,7 +75,19 @@ def follow(c10d: ModuleType) -> None:
         UnlistedThread(lambda: _keep_looking(torch)).start()
     torch.groups.watch_creation()
     _watch_reconfiguration(torch, getattr(c10d, "ProcessGroup", None))
-    _reconcile(torch, False)
+    with channel.guard("hook"):
+        callsites.watch_groups(c10d, _current)
+        callsites.watch_graphs(_current)
+    _reconcile(torch, False, in_use=True)
+
+
+def report_until_joined() -> None:
+    if not _state.epoch:
+        startup.begin()
+
+
+def _current() -> Session | None:
+    return None if _state.left or _state.exited else _state.session
 
 
 def _watch_reconfiguration(torch: _Torch, group_class: Any) -> None:
@@ -86,7 +101,7 @@ def _watch_reconfiguration(torch: _Torch, group_class: Any) -> None:
                     _leave(False)
                 torch.groups.reconfigured(group)
                 if is_world:  # every member is given the same id and handles
-                    _begin(torch, group, derived(opts.uuid, sorted(opts.handles)), {}, reconfigured=True)
+                    _begin(torch, group, derived(opts.uuid, sorted(opts.handles)), {}, True, reconfigured=True)
             return work
 
         group_class.reconfigure = reconfigure
@@ -95,10 +110,10 @@ def _watch_reconfiguration(torch: _Torch, group_class: Any) -> None:
 def _keep_looking(torch: _Torch) -> None:
     while not _state.exited:
         time.sleep(_LOOK_SECONDS)
-        _reconcile(torch, False)
+        _reconcile(torch, False, in_use=True)
 
 
-def _reconcile(torch: _Torch, failing: bool) -> None:
+def _reconcile(torch: _Torch, failing: bool, in_use: bool = False) -> None:
     with channel.guard("probe"), _state.lock:
         group = torch.groups.default()
         group_id = None if group is None else id(group)
@@ -110,16 +125,18 @@ def _reconcile(torch: _Torch, failing: bool) -> None:
             torch.groups.forget()
             place = (torch.groups.store(group), int(group.rank()), int(group.size()))
             agreement = _state.agreement = Agreement(*place, first_world=_state.epoch == 0)
-            session = _begin(torch, group, agreement.reach(), _left_over(torch))
+            session = _begin(torch, group, agreement.reach(), _left_over(torch), in_use)
             agreement.follow(lambda label: session.heartbeat.relabel(label.fields))
 
 
-def _begin(torch: _Torch, group: Any, label: Label, earlier: Status, **more: object) -> Session:
+def _begin(torch: _Torch, group: Any, label: Label, earlier: Status, in_use: bool, **more: object) -> Session:
     _state.epoch += 1
     counters = Counters(torch.recorders, torch.groups, channel, earlier)
-    _state.session, _state.left = Session(describe(group, _state.epoch) | label.fields | more, counters), None
+    identity: dict[str, Any] = describe(group, _state.epoch) | label.fields | more
+    identity |= startup.joined(identity["rank"], identity["size"])
+    _state.session, _state.left = Session(identity, counters), None
     _arm_exit()
-    _state.session.begin()
+    _state.session.begin(in_use=in_use)
     sigterm.mark_on_arrival()
     return _state.session
 

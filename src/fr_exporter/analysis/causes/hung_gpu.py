@@ -1,0 +1,72 @@
+"""The GPU that has not reached what its peers' are waiting in, as the probe's marks show."""
+
+from collections.abc import Iterator
+
+from fr_exporter.analysis.findings import Finding, Findings
+from fr_exporter.analysis.situation import Situation
+from fr_exporter.analysis.waits import describe
+from fr_exporter.model.gpu import REPLAY, Queue
+from fr_exporter.model.rank import Rank
+from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt
+
+_LATE = (Queue.BEFORE, Queue.STUCK)
+_READY = (Queue.INSIDE, Queue.CLEAR)
+_STILL = (Activity.WAITING, Activity.BLOCKED)
+_IN_DOUBT = "its GPU has not reached what others wait in: it is hung, or waits where the recorder cannot see"
+
+
+def find(situation: Situation, found: Findings) -> Iterator[Finding]:
+    """A kernel of DeepEP or symmetric memory that waits for another rank looks like one that hangs. So a GPU is
+    blamed only where there is nobody left for it to wait for: every other rank is seen to wait in something else."""
+    if found.proven or not situation.waiting:
+        return
+    world, activity = situation.world, situation.activity
+    late = [r for n, r in world.ranks.items() if r.gpu and r.gpu.queue in _LATE and activity[n] in _STILL]
+    if not late:
+        return
+    ready = [r for n, r in world.ranks.items() if r.gpu and r.gpu.queue in _READY and activity[n] is Activity.WAITING]
+    exited = sum(doing is Activity.EXITED for doing in activity.values())
+    alone = len(late) == 1 and len(ready) + exited == world.size - 1
+    if alone and _seen_together(situation, [*late, *ready]) and (culprit := _accuse(situation, late[0], ready)):
+        yield culprit
+    elif ready:
+        yield Doubt(tuple(rank.rank for rank in late), _IN_DOUBT)
+
+
+def _seen_together(situation: Situation, ranks: list[Rank]) -> bool:
+    """All GPUs may be in one long kernel, and some a moment behind."""
+    settled = max(r.seen_at + r.sight.error - r.idle_seconds + r.gpu.since for r in ranks if r.gpu)
+    return min(rank.sight.earliest for rank in ranks) - settled >= situation.stall_after / 2
+
+
+def _accuse(situation: Situation, rank: Rank, ready: list[Rank]) -> Culprit | None:
+    """For what a peer is waiting in with it."""
+    world, number = situation.world, rank.rank
+    others = {other.rank for other in ready}
+    held = []
+    for wait in situation.lasting:
+        if wait.sequence and not others.isdisjoint(wait.waiters) and number in (*wait.waiters, *wait.awaited):
+            head = world.ranks[next(n for n in wait.waiters if n in others)].positions[wait.group].pending
+            held.append((bool(head and head.oldest), wait.group, wait.sequence, wait.op))
+    for other in ready:
+        for transfer in (t for t in other.transfers if number in (t.source, t.destination)):
+            op = f"its side of rank {other.rank}'s {'send' if transfer.source == other.rank else 'recv'}"
+            held.append((not transfer.queued, transfer.group, 0, op))
+    if not held:
+        return None
+    _, label, sequence, op = max(held, key=lambda candidate: candidate[0])
+    evidence = f"has a GPU that has not reached {describe(world, label, sequence or None, op)}, unlike its peers"
+    return Culprit(number, Cause.FROZEN, evidence, label, sequence or None)
+
+
+def blind_spot(situation: Situation) -> str:
+    """For a stall with no culprit: what the marks leave open."""
+    world = situation.world
+    gpus = [gpu for number in sorted(situation.waiting) if (gpu := world.ranks[number].gpu)]
+    if why := next((gpu.blind for gpu in gpus if gpu.blind), None):
+        return f"a hung GPU cannot be told from a waiting one: {why}"
+    if gpus and all(gpu.queue is Queue.BEFORE for gpu in gpus):
+        return "no GPU has reached what its rank waits in, so all are in a kernel that the recorder cannot see"
+    if any(world.groups[wait.group].counts == REPLAY and not wait.awaited for wait in situation.lasting):
+        return "inside a CUDA graph a hung GPU cannot be told from a waiting one; a run without graphs would show it"
+    return ""

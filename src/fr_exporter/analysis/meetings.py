@@ -1,0 +1,49 @@
+"""Waits in the calls that make or destroy a group, as positions like any other."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from fr_exporter.model.rank import INIT, Group, Meeting, Pending, Position, Rank
+from fr_exporter.model.verdict import Cause, Culprit
+from fr_exporter.model.world import World
+
+
+def with_meetings(world: World) -> World:
+    """Only those that a member in sight has not entered. With all inside, a large group takes minutes by right."""
+    inside: dict[tuple[Meeting, int], set[int]] = defaultdict(set)
+    for number, rank in world.ranks.items():
+        if rank.setup and (meeting := rank.setup.inside) and not rank.end:
+            inside[meeting, rank.setup.entered.get(meeting.series, 1)].add(number)
+    groups: dict[str, Group] = {}
+    added: dict[int, dict[str, Position]] = defaultdict(dict)
+    for (meeting, sequence), waiters in inside.items():
+        members = [world.ranks[number] for number in meeting.members if number in world.ranks]
+        entered = {rank.rank: _entered(rank, meeting, sequence) for rank in members}
+        if min(entered.values(), default=sequence) < sequence:
+            label = f"setup:{meeting.series}:{sequence}:{meeting.members[0]}"
+            groups[label] = Group(label, meeting.call, meeting.members, on_device=False, counts=meeting.call)
+            waiting = Position(sequence, sequence - 1, pending=Pending(sequence))
+            for number, calls in entered.items():
+                added[number][label] = waiting if number in waiters else Position(calls, calls)
+    if not groups:
+        return world
+    ranks = {n: replace(r, positions={**r.positions, **added[n]}) if n in added else r for n, r in world.ranks.items()}
+    return replace(world, ranks=ranks, groups={**world.groups, **groups})
+
+
+def _entered(rank: Rank, meeting: Meeting, sequence: int) -> int:
+    """A rank that does not count them may have."""
+    return min(rank.setup.entered.get(meeting.series, 0), sequence) if rank.setup else sequence
+
+
+def with_lateness(world: World, culprit: Culprit) -> Culprit:
+    rank, group = world.ranks[culprit.rank], world.groups.get(culprit.group or "")
+    if rank.setup is None or group is None or culprit.cause not in (Cause.ABSENT, Cause.UNRESPONSIVE):
+        return culprit
+    if rank.setup.starting:
+        return replace(culprit, late_for=INIT)
+    if group.is_meeting:
+        return replace(culprit, late_for=group.counts)
+    # Where communicators are made on first use, its peers have gone on to the new group's first collective.
+    unmade = not group.counts and all(own.label != group.label for own in rank.groups)
+    return replace(culprit, late_for="new_group") if unmade else culprit

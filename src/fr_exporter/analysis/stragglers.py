@@ -1,0 +1,102 @@
+"""The waiting that each rank caused, from when its GPU reached each collective."""
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fr_exporter.model.gpu import Arrivals
+from fr_exporter.model.rank import Rank
+from fr_exporter.model.timings import Timings
+from fr_exporter.model.world import World
+
+_NOISE = 1.4  # three standard deviations of the difference of two arrivals, in units of their resolution
+_FEWEST_BLOCKS = 4
+
+
+class _Lateness(NamedTuple):
+    """Of one group's members in sight."""
+
+    ranks: list[int]
+    shares: list[float]  # of the time that the others waited for it; 0 where that is within the noise
+    seconds: list[float]  # likewise, over the collectives that had not been counted
+    waits_for_last: list[bool]
+    last: int
+    up_to: int
+
+
+def add_delays(world: World, before: Timings) -> Timings:
+    """A rank that arrives after the middle one of its group is charged the difference, in the group where that is
+    most. But not if it waits, in any group, for a rank that is about as late: then it only passes the delay on."""
+    members: dict[str, list[Rank]] = defaultdict(list)
+    for rank in world.ranks.values():
+        for label in rank.arrivals.keys() & world.groups.keys():
+            members[label].append(rank)
+    measured = {
+        label: found
+        for label, ranks in members.items()
+        if (found := _compare(label, ranks, before.arrived_up_to.get(label, 0)))
+    }
+    whole = {label for label, ranks in members.items() if len(ranks) == len(world.groups[label].members or ())}
+    shares: dict[int, float] = defaultdict(float)
+    charges: dict[int, float] = {}
+    for label, found in measured.items():
+        for number, share, seconds in zip(found.ranks, found.shares, found.seconds, strict=True):
+            shares[number] = max(shares[number], share)
+            if whole.issuperset(world.ranks[number].arrivals.keys() - {label}):  # or it may have waited out of sight
+                charges[number] = max(charges.get(number, 0.0), seconds)
+    for found in measured.values():
+        for number, waits in zip(found.ranks, found.waits_for_last, strict=True):
+            if waits and number in charges and shares[found.last] >= shares[number] / 2:
+                charges[number] = 0.0
+    return replace(
+        before,
+        delays={**before.delays, **{n: before.delays.get(n, 0.0) + charge for n, charge in charges.items()}},
+        arrived_up_to={**before.arrived_up_to, **{label: found.up_to for label, found in measured.items()}},
+    )
+
+
+def _compare(label: str, ranks: list[Rank], counted: int) -> _Lateness | None:
+    arrivals = [rank.arrivals[label] for rank in ranks]
+    stride = max(own.stride for own in arrivals)
+    if len(ranks) < 2 or any(own.stride < 1 or stride % own.stride for own in arrivals):
+        return None
+    first = max(-(-own.first * own.stride // stride) for own in arrivals)
+    end = min((own.first + len(own.times)) * own.stride // stride for own in arrivals)
+    fresh = end - max(first, -(-counted // stride))
+    if end - first < _FEWEST_BLOCKS or fresh < 1:
+        return None
+    times = np.array([_blocks(own, stride, first, end) + (own.at - arrivals[0].at) for own in arrivals])
+    span = float(np.ptp(times.max(axis=0))) * (end - first) / (end - first - 1)
+    if not 0 < span < math.inf:
+        return None
+
+    calls, resolution = (end - first) * stride, max(max(own.resolution for own in arrivals), 1e-6)
+    noise = _NOISE * resolution / math.sqrt(max(min(calls, span / resolution), 1.0))
+    if len({rank.sight for rank in ranks}) > 1:  # on different hosts' clocks
+        noise += 2 * max(rank.sight.error for rank in ranks)
+    means = times.mean(axis=1)
+    late, lately = _behind(means), _behind(times[:, -fresh:].mean(axis=1))
+    seconds = np.clip(lately * fresh * stride, 0.0, span) * (late > noise)
+    return _Lateness(
+        [rank.rank for rank in ranks],
+        (np.minimum(late * calls / span, 1.0) * (late > noise)).tolist(),
+        seconds.tolist(),
+        (means.max() - means > noise).tolist(),
+        ranks[int(means.argmax())].rank,
+        end * stride,
+    )
+
+
+def _blocks(own: Arrivals, stride: int, first: int, end: int) -> NDArray[np.float64]:
+    merged = stride // own.stride
+    times = np.array(own.times[first * merged - own.first : end * merged - own.first])
+    return np.asarray(times.reshape(-1, merged).mean(axis=1))
+
+
+def _behind(times: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The middle one; in a group of two, the earlier."""
+    return np.asarray(times - np.sort(times)[(len(times) - 1) // 2])

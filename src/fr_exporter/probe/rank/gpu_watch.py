@@ -1,0 +1,193 @@
+"""Reads the marks. It has a thread of its own, since a CUDA call can block, and the heartbeat only looks at what that
+thread has found."""
+
+import math
+import os
+import random
+import threading
+import time
+from bisect import bisect_left
+from collections import defaultdict, deque
+from typing import Any, NamedTuple
+
+from fr_exporter.probe.channel import channel
+from fr_exporter.probe.rank.arrivals import Arrivals
+from fr_exporter.probe.threads import UnlistedThread
+from fr_exporter.probe.torch import cuda
+from fr_exporter.probe.torch.groups import Groups
+from fr_exporter.probe.torch.marks import Mark, Marks, others_are_calling
+from fr_exporter.probe.torch.replays import Replays
+
+SWITCH = "FR_EXPORTER_GPU_MARKS"
+LOOK_SECONDS = 0.05
+_SLOW_LOOK_SECONDS = 0.4  # while there are no marks
+_PUBLISH_SECONDS = 4.0
+_FRESH_SECONDS = 2.0
+_WORKING_SECONDS = 3.0  # a default stream that gets through what it held in this time is working
+_JOIN_SECONDS = 1.0
+_MOST_LANES = 32
+
+
+class _Stream(NamedTuple):
+    """The default stream, during one stall."""
+
+    progress: int
+    state: str  # idle, working or stuck
+    marked_at: float = 0.0
+    event: int = 0
+
+
+class GpuWatch:
+    def __init__(self, groups: Groups, identity: dict[str, Any]) -> None:
+        self.on = os.environ.get(SWITCH, "").strip().lower() not in ("off", "0", "false")
+        self.marks = Marks()
+        self.replays = Replays(groups, self.marks)
+        self.uuid = ""
+        self.cpu = 0.0
+        self.thread = UnlistedThread(self._run)
+        self._epoch, self._local_rank = identity["epoch"], identity.get("local_rank")
+        self._started = False
+        self._stop = threading.Event()
+        self._dice = random.Random()  # the module's own is the job's, which may have seeded it
+        self._device: int | None = None
+        self._runtime: cuda.Runtime | None = None
+        self._blind = False  # CUDA cannot be asked
+        self._stalled_at: int | None = None  # the heartbeat's progress
+        self._stream: _Stream | None = None
+        self._queue: deque[Mark] = deque()  # in the order of the calls, from the first that is not reached
+        self._unreached: dict[int, list[Mark]] = defaultdict(list)  # by stream
+        self._first: Mark | None = None
+        self._finished: dict[str, int] = {}  # replays, by lane
+        self._arrivals: dict[str, Arrivals] = defaultdict(Arrivals)
+        self._looked_at = time.monotonic()
+        self._publish_at: float | None = None
+        self._groups = groups
+
+    def begin(self, *, in_use: bool) -> None:
+        """On the thread that made the world, or that attached the probe to it."""
+        if self.on and self.marks.can_hook:
+            if in_use and others_are_calling():
+                self.marks.fail(RuntimeError("another thread was in torch.distributed when the probe was attached"))
+            for group, name in self._groups.named():
+                self.marks.attach(group, name)
+
+    def beat(self, progress: int, idle: float) -> None:
+        self._stalled_at = progress if idle else None
+        if not self._started and cuda.is_started():
+            self._started = True
+            self.thread.start()
+
+    def stop(self) -> None:
+        self._stop.set()
+        self.thread.join(_JOIN_SECONDS)
+        self.marks.problem = self.marks.problem or "off"
+        self.marks.detach()  # a group that outlives the interpreter could not let go of a Python function
+
+    def replay_counts(self) -> dict[str, tuple[int, int | None]]:
+        """By group: how many were launched, and how many have finished where that can be known."""
+        marked = {} if self._blind else self.replays.marked
+        return {
+            key: (count, self._finished.get(lane.name, 0) if marked.get(lane.name, 0) == count else None)
+            for key, lane in self.replays.lanes.items()
+            for count in (lane.count,)
+        }
+
+    def reading(self, progress: int) -> dict[str, Any] | None:
+        """For a rank that stands still. None for one that has no GPU."""
+        if not self._started:
+            return None
+        if not self.on or self._blind or self._device is None:
+            return {"marks": "failed" if self.on else "off", "stream": "unknown"}
+        marks, first, stream = self.marks, self._first, self._stream
+        known = marks.complete_since < math.inf and marks.can_hook
+        stale = first is not None and time.monotonic() - self._looked_at > _FRESH_SECONDS
+        return {
+            "marks": marks.problem
+            or ("old" if not marks.can_hook else "blocked" if stale else "on" if known else "busy"),
+            "complete_since": marks.complete_since if known else None,
+            "unreached": first and {"called_at": first.called_at, "ends": first.ends},
+            "stream": stream.state if stream and stream.progress == progress else "unread",
+        }
+
+    def _run(self) -> None:
+        pause = 0.0
+        while not self._stop.wait(pause):
+            try:
+                self._look()
+            except Exception as error:
+                self._blind = True
+                self.marks.fail(error)
+                return
+            self.cpu = time.thread_time()
+            marking = self.marks.device is not None and not self.marks.problem
+            # Unevenly, or a step whose length is a multiple of the pause would always be seen equally late.
+            pause = LOOK_SECONDS * self._dice.uniform(0.5, 1.5) if marking else _SLOW_LOOK_SECONDS
+
+    def _look(self) -> None:
+        self._find_device()
+        if self._runtime:
+            self._read_marks(self._runtime)
+            if (progress := self._stalled_at) is not None and not self.marks.capturing:
+                self._read_stream(self._runtime, progress)
+        if self._publish_at and time.time() >= self._publish_at:
+            self._publish_at = None
+            with channel.guard("gpu"):
+                self._publish_arrivals()
+
+    def _find_device(self) -> None:
+        device = self.marks.device
+        if device is None and (self._device is None or self._stalled_at is not None):
+            device = cuda.device_in_use(self._local_rank)
+        if device is not None and device != self._device:
+            self.uuid = cuda.uuid_of(device)
+            self._runtime = cuda.Runtime(device) if self.on else None
+            self._device = device
+
+    def _read_marks(self, runtime: cuda.Runtime) -> None:
+        while self.marks.unread and len(self._queue) < self.marks.MOST_HELD:
+            self._queue.append(mark := self.marks.unread.popleft())
+            self._unreached[mark.stream].append(mark)
+        before, self._looked_at = self._looked_at, time.monotonic()
+        for marks in filter(None, self._unreached.values()):
+            count = len(marks)
+            if not runtime.reached(marks[-1].event.cuda_event):  # a stream runs in order
+                count = bisect_left(marks, True, hi=count - 1, key=lambda m: not runtime.reached(m.event.cuda_event))
+            for number, mark in enumerate(marks[:count], 1):
+                mark.reached_at = before + (self._looked_at - before) * number / (count + 1)
+            del marks[:count]
+        while self._queue and self._queue[0].reached_at is not None:
+            self._retire(self._queue.popleft())
+        self._first = self._queue[0] if self._queue else None
+
+    def _retire(self, mark: Mark) -> None:
+        self.marks.spare.append(mark.event)
+        for lane, number in mark.places:
+            if mark.ends:
+                self._finished[lane.name] = number
+            elif lane.name in self._arrivals or len(self._arrivals) < _MOST_LANES:
+                self._arrivals[lane.name].add(number, mark.reached_at or 0.0)
+        if self._publish_at is None:  # at the same instants on all ranks, as samples are taken
+            self._publish_at = (time.time() // _PUBLISH_SECONDS + 1) * _PUBLISH_SECONDS
+
+    def _read_stream(self, runtime: cuda.Runtime, progress: int) -> None:
+        """A busy stream may be hung or hard at work. Whether it gets past an event of ours tells which."""
+        now, known = time.monotonic(), self._stream if self._stream and self._stream.progress == progress else None
+        if known and known.event and not runtime.reached(known.event):
+            if now - known.marked_at >= _WORKING_SECONDS:
+                self._stream = known._replace(state="stuck")
+        elif known and now - known.marked_at < _SLOW_LOOK_SECONDS:
+            return
+        elif not runtime.has_work():
+            self._stream = _Stream(progress, "idle", now)
+        elif self._first:  # it tells more, and recording can block on a full queue
+            self._stream = _Stream(progress, "stuck", now)
+        else:
+            self._stream = _Stream(progress, "stuck", now)
+            state = "working" if known and (known.event or known.state == "idle") else "stuck"
+            self._stream = _Stream(progress, state, now, runtime.mark_the_end())
+
+    def _publish_arrivals(self) -> None:
+        now, wall = time.monotonic(), time.time()
+        lanes = {name: blocks for name, own in self._arrivals.items() if (blocks := own.published(now))}
+        facts = {"epoch": self._epoch, "at": wall, "resolution": LOOK_SECONDS, "transfers": self.marks.has_transfers}
+        channel.publish("arrivals", facts | {"groups": lanes})

@@ -1,0 +1,64 @@
+"""Which GPU is this rank's, and questions to it from a thread of the probe's own.
+
+torch's `Event.query` keeps the GIL, so a driver that blocks would silence the whole process. And a query from another
+thread breaks a graph's capture, unless that thread has relaxed its capture mode, which torch cannot do. So these go
+straight to the CUDA runtime that torch has loaded.
+"""
+
+import ctypes
+import sys
+
+_NOT_READY = 600
+_RELAXED = 2
+_UNTIMED = 2
+
+
+def is_started() -> bool:
+    cuda = sys.modules.get("torch.cuda")
+    return cuda is not None and bool(cuda.is_initialized())
+
+
+def device_in_use(local_rank: int | None) -> int | None:
+    """The current device is per thread, so go by which have a context. A stray one on the first GPU is common."""
+    torch = sys.modules["torch"]
+    used = [index for index in range(torch.cuda.device_count()) if torch._C._cuda_hasPrimaryContext(index)]
+    return used[0] if len(used) == 1 else local_rank if local_rank in used else None
+
+
+def uuid_of(device: int) -> str:
+    uuid = str(getattr(sys.modules["torch"].cuda.get_device_properties(device), "uuid", ""))
+    return uuid and f"GPU-{uuid}"  # as DCGM spells it
+
+
+class Runtime:
+    """For the thread that made it, and a device that has a context already. Any call may block."""
+
+    def __init__(self, device: int) -> None:
+        self.device = device
+        self._library = ctypes.CDLL(None)
+        self._event = ctypes.c_void_p()
+        self._call("cudaThreadExchangeStreamCaptureMode", ctypes.byref(ctypes.c_int(_RELAXED)))
+        self._call("cudaSetDevice", device)  # or the first query would make a context on device 0
+
+    def reached(self, event: int) -> bool:
+        return self._call("cudaEventQuery", ctypes.c_void_p(event))
+
+    def has_work(self) -> bool:
+        """Of the default stream, which is the one that can never be capturing."""
+        status = ctypes.c_int()
+        beside_a_capture = self._library.cudaStreamIsCapturing(None, ctypes.byref(status)) or status.value
+        return not beside_a_capture and not self._call("cudaStreamQuery", None)
+
+    def mark_the_end(self) -> int:
+        """An event behind all that the default stream holds."""
+        if not self._event:
+            self._call("cudaEventCreateWithFlags", ctypes.byref(self._event), _UNTIMED)
+        self._call("cudaEventRecord", self._event, None)
+        return self._event.value or 0
+
+    def _call(self, name: str, *arguments: object) -> bool:
+        """False for "not ready"."""
+        code = getattr(self._library, name)(*arguments)
+        if code not in (0, _NOT_READY):
+            raise RuntimeError(f"{name} gave CUDA error {code}")
+        return not code

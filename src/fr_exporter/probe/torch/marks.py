@@ -1,0 +1,165 @@
+"""Marks: an untimed event on the stream just before each collective, which tells later whether the GPU has got there.
+
+This runs on the job's own threads, inside its collectives. It records and counts, and never waits or asks.
+"""
+
+import functools
+import math
+import sys
+import time
+import weakref
+from collections import deque
+from threading import get_ident
+from types import FrameType
+from typing import Any
+
+from fr_exporter.probe.channel import channel
+from fr_exporter.probe.rank.allowance import Allowance
+from fr_exporter.probe.rank.stack import stacks
+from fr_exporter.probe.torch.wrapping import hide_from_compiler
+
+_HOOK_ID = -(1 << 62)  # hooks run in the order of their ids, and a mark must be older than the recorder's entry
+_ENTRY_SECONDS = 3e-6  # what it takes torch to call into Python, which no clock in here can see
+_RETRY_SECONDS = 1.0
+_CALLING = ("/torch/distributed/", "/torch/autograd/")
+
+
+class Lane:
+    """One group's collectives, numbered alike on every member."""
+
+    def __init__(self, name: str, mixed: bool = False) -> None:
+        self.name = name
+        self.mixed = mixed  # the group has a backend for the CPU as well
+        self.count = 0
+        self.task = -1  # the backward pass that made the last call, if that was asynchronous
+        self.threads: set[int] = set()
+
+
+class Mark:
+    __slots__ = ("called_at", "ends", "event", "places", "reached_at", "stream")
+
+    def __init__(self, event: Any, stream: int, places: tuple[tuple[Lane, int], ...], ends: bool) -> None:
+        self.event, self.stream, self.places = event, stream, places
+        self.ends = ends  # it follows a graph's replay, whereas all others precede something
+        self.called_at = time.time()  # on the recorder's clock
+        self.reached_at: float | None = None
+
+
+class Marks:
+    MOST_HELD = 4096
+
+    def __init__(self) -> None:
+        torch = self._torch = sys.modules["torch"]
+        self.device: int | None = None
+        self.unread: deque[Mark] = deque()
+        self.spare: list[Any] = []  # events that have been reached
+        self.complete_since = 0.0  # every call from this time on has a mark
+        self.capturing = False
+        self.has_transfers = False
+        self.problem = ""  # "busy", "failed" or "off", once there are no more marks
+        self._allowance = Allowance(time.perf_counter())
+        self._streams: dict[int, Any] = {}
+        self._hooked: weakref.WeakKeyDictionary[Any, Lane] = weakref.WeakKeyDictionary()
+        self._retry_at = 0.0
+        names = getattr(getattr(torch._C._distributed_c10d, "HookOpName", None), "__members__", {})
+        self._transfers = {names[name].value for name in ("SEND", "RECV") if name in names}
+        self._unrecorded = {names[name].value for name in ("SPLIT", "NEW_WINDOW", "RECONFIGURE") if name in names}
+        self.can_hook = bool(names)
+
+    def attach(self, group: Any, name: str) -> None:
+        """Only where no thread can be calling the group: torch walks its hooks without a lock."""
+        devices = {device.type for device in group._device_types}
+        if self.can_hook and "cuda" in devices and not self.problem and group not in self._hooked:
+            hide_from_compiler(self._before_call)
+            lane = self._hooked[group] = Lane(name, len(devices) > 1)
+            group.register_pre_hook(_HOOK_ID, functools.partial(self._before_call, lane))
+
+    def detach(self, only: Any = None) -> None:
+        """Never from inside the hook. A group that another living thread has called keeps a hook that does nothing."""
+        if self._hooked and not others_are_calling():
+            others = stacks().keys()
+            for group, lane in list(self._hooked.items()):
+                if (only is None or group is only) and lane.threads.isdisjoint(others):
+                    group.unregister_pre_hook(_HOOK_ID)
+                    del self._hooked[group]
+
+    def put(self, places: tuple[tuple[Lane, int], ...], ends: bool = False) -> bool:
+        """Whether it has left a mark on the current stream."""
+        if self.device is None or self.problem or self._allowance.resting or len(self.unread) >= self.MOST_HELD:
+            self.complete_since = math.inf
+            return False
+        torch = self._torch
+        raw = torch._C._cuda_getCurrentRawStream(self.device)
+        if raw and torch._C._cuda_isCurrentStreamCapturing():  # by something else than CUDAGraph
+            return False
+        if (stream := self._streams.get(raw)) is None:
+            stream = self._streams[raw] = torch.cuda.current_stream(self.device)
+        mark = Mark(self.spare.pop() if self.spare else torch._C._CudaEventBase(), raw, places, ends)
+        mark.event.record(stream)
+        self.unread.append(mark)
+        self.complete_since = min(self.complete_since, mark.called_at)
+        return True
+
+    def charge(self, began: float) -> None:
+        now = time.perf_counter()
+        self._allowance.spend(now - began + _ENTRY_SECONDS, now)
+        if self._allowance.overdrawn:
+            self.problem = "busy"
+
+    def fail(self, error: Exception) -> None:
+        self.problem, self.complete_since = "failed", math.inf
+        channel.drop("gpu", error)
+
+    def _before_call(self, lane: Lane, call: Any) -> None:
+        try:
+            began = time.perf_counter()
+            lane.threads.add(get_ident())
+            if self.problem:
+                self.complete_since = math.inf
+                self._leave_soon(began)
+            elif not self.capturing:
+                self._mark_call(lane, call)
+                self.charge(began)
+        except Exception as error:
+            self.fail(error)
+
+    def _mark_call(self, lane: Lane, call: Any) -> None:
+        op = call.name.value
+        counted = op not in self._transfers
+        if op in self._unrecorded:
+            return
+        if lane.mixed or self.device is None:
+            tensors = call.input_tensors or call.output_tensors
+            if tensors and not tensors[0].is_cuda:
+                return
+            if tensors and self.device is None:
+                self.device = tensors[0].get_device()
+            counted = counted and (bool(tensors) or not lane.mixed)  # a barrier may be a background thread's
+        if not counted:
+            self.has_transfers |= op in self._transfers
+            self.put(())
+            return
+        # Of DDP's buckets only the last holds the step up, so they share one number.
+        task = self._torch._C._current_graph_task_id() if call.async_op else -1
+        lane.count += task < 0 or task != lane.task
+        lane.task = task
+        self.put(((lane, lane.count),))
+
+    def _leave_soon(self, now: float) -> None:
+        """A hook cannot remove itself. A profile function gets this thread's attention once the call has returned."""
+        if now >= self._retry_at and sys.getprofile() is None:
+            self._retry_at = now + _RETRY_SECONDS
+            sys.setprofile(self._leave_if_outside)
+
+    def _leave_if_outside(self, frame: FrameType | None, event: str, argument: object) -> None:
+        while frame and frame.f_code is not Marks._before_call.__code__:
+            frame = frame.f_back
+        if frame is None:
+            sys.setprofile(None)
+            with channel.guard("gpu"):
+                self.detach()
+
+
+def others_are_calling() -> bool:
+    """Whether another thread may be inside a collective, or waits for a backward pass that may be."""
+    return any(place in stack[0][0].co_filename for stack in stacks().values() for place in _CALLING)

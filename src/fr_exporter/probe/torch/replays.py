@@ -1,0 +1,59 @@
+"""Counts the replays of CUDA graphs that hold collectives, of which the recorder sees nothing."""
+
+import sys
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from fr_exporter.probe.torch.groups import Groups
+from fr_exporter.probe.torch.marks import Lane, Marks
+
+
+class Replays:
+    """The methods are called by the job's own threads, each with what to do once torch's method has returned."""
+
+    def __init__(self, groups: Groups, marks: Marks) -> None:
+        self.lanes: dict[str, Lane] = {}  # by the group's key; replaced and never changed
+        self.marked: dict[str, int] = {}  # by lane: the last replay that has a mark at its end
+        self._groups, self._marks = groups, marks
+        self._graphs: weakref.WeakKeyDictionary[Any, tuple[Lane, ...]] = weakref.WeakKeyDictionary()
+        self._before: dict[str, int] | None = None
+
+    def begin_capture(self, graph: Any) -> None:
+        self._graphs.pop(graph, None)
+        self._before = self._numbers()
+        self._marks.capturing = True
+
+    def end_capture(self, graph: Any) -> None:
+        """A captured collective raises its group's number, on every backend, and with or without a hook."""
+        before, self._before, self._marks.capturing = self._before, None, False
+        if before is not None and (keys := [key for key, n in self._numbers().items() if n > before.get(key, 0)]):
+            self.lanes = {key: Lane(f"graph:{key}") for key in keys} | self.lanes
+            self._graphs[graph] = tuple(self.lanes[key] for key in keys)
+
+    def replay(self, graph: Any, *, marking: bool) -> Callable[[], None] | None:
+        if not (lanes := self._graphs.get(graph)) or self._marks.capturing:
+            return None
+        for lane in lanes:
+            lane.count += 1
+        if not marking:
+            return None
+        if self._marks.device is None:
+            self._marks.device = sys.modules["torch"].cuda.current_device()
+        places = tuple((lane, lane.count) for lane in lanes)
+        self._put(places, ends=False)
+        return lambda: self._put(places, ends=True)
+
+    def _put(self, places: tuple[tuple[Lane, int], ...], ends: bool) -> None:
+        began = time.perf_counter()
+        try:
+            if self._marks.put(places, ends) and ends:
+                self.marked = self.marked | {lane.name: count for lane, count in places}
+            self._marks.charge(began)
+        except Exception as error:
+            self._marks.fail(error)
+
+    def _numbers(self) -> dict[str, int]:
+        parts, calls = self._groups.read()
+        return {part.key: calls[part.key] for part in parts if part.backend.on_device and part.key in calls}

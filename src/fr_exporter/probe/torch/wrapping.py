@@ -1,0 +1,44 @@
+"""Stands beside the job's own calls into torch."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from fr_exporter.probe.channel import channel
+
+After = Callable[[], None] | None
+
+
+def hide_from_compiler(function: Callable[..., Any]) -> None:
+    """torch.compile takes up every frame that is entered below a compiled function, even from C++."""
+    frames = getattr(getattr(sys.modules["torch"]._C, "_dynamo", None), "eval_frame", None)
+    if frames and hasattr(frames, "set_code_exec_strategy"):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+def around(owner: Any, name: str, before: Callable[..., After]) -> None:
+    """`before` gets the call's arguments, and may return what to do once it has returned or raised. Neither can make
+    the call fail."""
+    if not callable(original := getattr(owner, name, None)):
+        return
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        after = None
+        try:
+            after = before(*args, **kwargs)
+        except Exception as error:
+            channel.drop("hook", error)
+        try:
+            return original(*args, **kwargs)
+        finally:
+            if after:
+                with channel.guard("hook"):
+                    after()
+
+    with contextlib.suppress(AttributeError, TypeError):  # a compiler that we do not know may then see the wrapper
+        hide_from_compiler(wrapper)
+    setattr(owner, name, wrapper)

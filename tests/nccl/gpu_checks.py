@@ -1,0 +1,119 @@
+"""The checks on gpu_job.py, for any release, by one exporter or through a hub."""
+
+import contextlib
+from pathlib import Path
+
+from tests.hub.test_serving import hub_of
+from tests.support.exporter import serve
+from tests.support.live import STALL, ever_blamed
+from tests.support.rig import wait_for
+
+JOB = Path(__file__).with_name("gpu_job.py")
+STUCK_LINE = next(n for n, line in enumerate(JOB.read_text().splitlines(), 1) if "the stuck line" in line)
+
+
+@contextlib.contextmanager
+def watched(torch, home, *, hub=False, holds=(), **flags):
+    """Through a hub, rank 2 has a sidecar to itself. No exporter may ever blame another rank."""
+    (home / "job").mkdir(parents=True)
+    for call in holds:
+        (home / f"job/hold-{call}").touch()
+    with contextlib.ExitStack() as stack:
+        if hub:
+            exporters = [stack.enter_context(serve(home / pod, *STALL, "--pod", pod)) for pod in "ab"]
+            exporters.append(stack.enter_context(hub_of(home, *(sidecar.address for sidecar in exporters))))
+            flags["per_rank"] = lambda rank: {"FR_EXPORTER_STATS_DIR": home / "ab"[rank == 2] / "stats"}
+        else:
+            exporters = [stack.enter_context(serve(home, *STALL))]
+        job = stack.enter_context(torch.job(home, script=JOB, **flags))
+        yield exporters[-1], job
+        for exporter in exporters:
+            assert {rank for rank, _ in ever_blamed(exporter)} <= {2}, exporter.log()
+            assert not [line for line in exporter.log() if line["level"] == "error"]
+        assert "fr-exporter:" not in job.output()
+
+
+def report_with(exporter, job, condition, what):
+    return wait_for(
+        lambda: next(filter(condition, exporter.report()["jobs"]), None),
+        lambda: f"{what}; the exporter says {exporter.report()} and the job {job.output()}",
+        60,
+    )
+
+
+def named(exporter, job, cause, late_for=None):
+    def is_named(report):
+        return [(c["rank"], c["cause"], c["late_for"]) for c in report["culprits"]] == [(2, cause, late_for)]
+
+    report = report_with(exporter, job, is_named, f"rank 2 to be {cause}")
+    assert b"ank 2" in exporter.get("/")
+    if cause == "absent":
+        assert report["culprits"][0]["now_in"]["line"] == STUCK_LINE
+    return report
+
+
+def recovers(exporter, job):
+    job.advance()
+    report_with(exporter, job, lambda report: report["state"] == "healthy" and not report["standstill"], "health")
+
+
+def late_rank_is_named(exporter, job, *calls):
+    for call in calls:
+        named(exporter, job, "absent", call)
+        assert exporter.scrape().value("fr_rank_late", rank=2, call=call) == 1
+        (job.home / f"hold-{call}").unlink()
+
+
+def stuck_rank_is_named(exporter, job):
+    job.fault("stuck")
+    report = named(exporter, job, "absent")
+    job.release()
+    recovers(exporter, job)
+    return report
+
+
+def hung_gpu_is_named(exporter, job, fault="gpu"):
+    job.fault(fault)
+    report = named(exporter, job, "frozen")
+    assert (report["waiting"], report["suspects"]) == ([0, 1, 3], [])
+    assert "network" not in report["next_step"]
+    return report
+
+
+def standstill_is_reported(exporter, job):
+    job.advance()
+    (job.home / "all-stuck").touch()
+    report = report_with(
+        exporter, job, lambda own: len((own["standstill"] or {}).get("ranks", ())) == 4, "a standstill"
+    )
+    assert (report["state"], report["suspects"]) == ("healthy", [])
+    assert "every rank has stood still for" in report["summary"]
+    assert exporter.scrape().value("fr_world_standstill_seconds", where=f"wait_while (gpu_job.py:{STUCK_LINE})") >= 2
+    (job.home / "all-stuck").unlink()
+    recovers(exporter, job)
+
+
+def odd_stack_is_suspected(exporter, job):
+    (job.home / "all-unseen").touch()
+    report = report_with(exporter, job, lambda own: own["suspects"] and len(own["waiting"]) == 3, "a suspect")
+    assert (report["state"], report["suspects"], report["culprits"]) == ("stalled", [2], [])
+    assert f"gpu_job.py:{STUCK_LINE}" in report["summary"]
+    (job.home / "all-unseen").unlink()
+    recovers(exporter, job)
+
+
+def delays(exporter):
+    scrape = exporter.scrape()
+    return [scrape.value("fr_straggler_delay_seconds_total", rank=rank) for rank in range(4)]
+
+
+def straggler_stands_out(exporter, job, fault):
+    """Returns its share of the delay."""
+    job.wait_for(lambda: None not in delays(exporter), "every rank to be measured")
+    before = delays(exporter)
+    job.fault(fault)
+    wait_for(lambda: delays(exporter)[2] > before[2] + 3, lambda: f"rank 2 to delay the others: {delays(exporter)}", 90)
+    added = [now - then for now, then in zip(delays(exporter), before, strict=True)]
+    assert added[2] >= 0.9 * sum(added), added
+    job.release()
+    return added[2] / sum(added)

@@ -1,0 +1,73 @@
+"""Hung and slow GPUs, graphs and start-up in every shape, on one release: `make test-torch VERSION=2.16.0`."""
+
+import os
+
+import pytest
+
+from tests.nccl import gpu_checks as checks
+from tests.support.nogpu import LATEST, machine
+
+pytestmark = pytest.mark.timeout(300, func_only=True)
+either_way = pytest.mark.parametrize("hub", [False, True], ids=["alone", "hub"])
+
+
+@pytest.fixture(scope="module")
+def torch():
+    with machine(os.environ.get("NOGPU_TORCH", LATEST)) as started:
+        yield started
+
+
+@either_way
+@pytest.mark.parametrize("workload", ["plain", "ddp", "two_groups", "fsdp", "pipeline", "ring", "graph"])
+def test_a_stuck_rank_and_then_a_hung_gpu_are_named(torch, tmp_path, workload, hub):
+    with checks.watched(torch, tmp_path, hub=hub, workload=workload, read_every=3) as (exporter, job):
+        if workload == "graph":
+            checks.stuck_rank_is_named(exporter, job)
+        checks.hung_gpu_is_named(exporter, job)
+
+
+def test_a_hung_gpu_is_named_in_a_pipeline_with_timing_on(torch, tmp_path):
+    with checks.watched(torch, tmp_path, workload="pipeline", variables={"TORCH_NCCL_ENABLE_TIMING": 1}) as watched:
+        checks.hung_gpu_is_named(*watched)
+
+
+def test_a_hung_gpu_is_named_though_its_rank_never_gets_to_call(torch, tmp_path):
+    with checks.watched(torch, tmp_path) as watched:
+        checks.hung_gpu_is_named(*watched, "gpu_then_read")
+
+
+@either_way
+@pytest.mark.parametrize("bind", [False, True], ids=["lazy", "bound"])
+def test_a_rank_that_is_late_for_each_call_of_set_up_is_named(torch, tmp_path, bind, hub):
+    calls = ("init_process_group", "new_group", *["split_group"] * bind)
+    with checks.watched(torch, tmp_path, hub=hub, holds=calls, **{"bind": True} if bind else {}) as (exporter, job):
+        checks.late_rank_is_named(exporter, job, *calls)
+        checks.recovers(exporter, job)
+
+
+@either_way
+def test_a_standstill_is_reported_and_an_odd_stack_suspected(torch, tmp_path, hub):
+    with checks.watched(torch, tmp_path, hub=hub) as watched:
+        checks.standstill_is_reported(*watched)
+        checks.odd_stack_is_suspected(*watched)
+
+
+@either_way
+@pytest.mark.parametrize("fault", ["slow_gpu", "slow"])
+@pytest.mark.parametrize("workload", ["ddp", "two_groups"])
+def test_no_rank_stands_out_until_one_is_slow(torch, tmp_path, workload, fault, hub):
+    read_every = 1 if fault == "slow" else 20
+    with checks.watched(torch, tmp_path, hub=hub, workload=workload, read_every=read_every) as (exporter, job):
+        job.wait_for(lambda: None not in checks.delays(exporter), "every rank to be measured")
+        before = checks.delays(exporter)
+        job.advance(300)  # 6 s of the GPU's time
+        even = [now - then for now, then in zip(checks.delays(exporter), before, strict=True)]
+        assert max(even) < 0.6, even
+        print(even, checks.straggler_stands_out(exporter, job, fault))
+
+
+def test_without_marks_the_verdict_says_what_it_cannot_see(torch, tmp_path):
+    with checks.watched(torch, tmp_path, variables={"FR_EXPORTER_GPU_MARKS": "off"}) as (exporter, job):
+        job.fault("gpu")
+        report = checks.report_with(exporter, job, lambda own: "GPU_MARKS is off" in own["summary"], "the reason")
+        assert (report["state"], report["culprits"]) == ("stalled", [])
