@@ -105,7 +105,8 @@ def test_an_ascii_locale_still_gets_the_story(tmp_path):
     assert "rank 1 waits in" in done.stdout
 
 
-def test_an_empty_directory_says_what_is_looked_for(tmp_path):
+def test_a_directory_of_other_files_says_what_is_looked_for(tmp_path):
+    (tmp_path / "recorder.pkl").touch()
     done = piped(tmp_path)
     assert done.returncode == 2
     assert f"no dump in {tmp_path}" in done.stdout

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fr_exporter.analysis.findings import Findings
 from fr_exporter.analysis.situation import Situation
 from fr_exporter.analysis.waits import unseen_members
+from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.sight import Gap
 from fr_exporter.model.verdict import Activity, Doubt
 from fr_exporter.model.world import World
@@ -21,6 +22,7 @@ _LEFT_NO_DUMP = (
     "only a rank that times out writes one"
 )
 _STILL = (Activity.IDLE, Activity.SILENT, Activity.FAILED, Activity.EXITED)
+_OF_THE_SOURCE = (HiddenWait.UNLOGGED_GROUP, HiddenWait.UNRECORDED_FINISH)
 
 
 def in_a_hang(situation: Situation, found: Findings) -> Iterator[Doubt]:
@@ -40,10 +42,11 @@ def in_a_hang(situation: Situation, found: Findings) -> Iterator[Doubt]:
     waiting = situation.waiting | situation.lost_a_peer
     placed = {n for wait in situation.waits if not world.groups[wait.group].inferred for n in wait.waiters}
     if unexplained and waiting - placed:
-        still = (n for n, r in world.ranks.items() if situation.activity[n] in _STILL and not r.unfinished)
+        quiet = (n for n, r in world.ranks.items() if not r.unfinished)
+        still = (n for n in quiet if situation.activity[n] in _STILL or world.ranks[n].hidden_wait in _OF_THE_SOURCE)
         reason = "waits in nothing, while others wait where the recorder cannot say for whom"
         yield Doubt(tuple(number for number in still if number not in waiting), reason)
-        if world.gap is Gap.UNREACHABLE:
+        if world.gap is not Gap.OUT_OF_SCOPE:
             yield from _each(world, _missing(world))
 
 
@@ -52,8 +55,23 @@ def with_no_hang_in_sight(situation: Situation) -> Iterator[Doubt]:
     world, doing = situation.world, set(situation.activity.values())
     if len(world.set_aside) > len(world.ranks):
         yield from _each(world, set(world.set_aside))
-    if world.gap is not Gap.OUT_OF_SCOPE and Activity.RUNNING not in doing and doing != {Activity.EXITED}:
+    few = world.gap is Gap.MISSING and 2 * len(world.ranks) <= world.size  # a dump shows no rank getting on
+    if world.gap is not Gap.OUT_OF_SCOPE and (few or Activity.RUNNING not in doing) and doing != {Activity.EXITED}:
         yield from _each(world, _missing(world))
+
+
+def too_little(world: World, stall_after: float) -> str:
+    """Why a world in which nothing is amiss cannot be called healthy. Empty where it can."""
+    if world.gap is Gap.UNLOGGED:
+        return "the log shows a failure, but no rank that waits for another"
+    if world.gap is Gap.MISSING and not world.sized and len(world.ranks) == 1:
+        return (
+            f"there is only the dump of rank {next(iter(world.ranks))}, which does not say how many ranks the job has"
+        )
+    unrecorded = (rank for rank in world.ranks.values() if rank.hidden_wait is HiddenWait.UNRECORDED_FINISH)
+    if any(rank.idle_seconds >= stall_after for rank in unrecorded):
+        return "no rank is seen to be a call behind another, but torchcomms does not record whether a call finished"
+    return ""
 
 
 def _missing(world: World) -> set[int]:

@@ -17,8 +17,10 @@ CAUSES = (dead, mismatch, frozen, unresponsive, absent, hung_gpu, deadlock)
 
 def judge(world: World, stall_after: float) -> Verdict:
     if all(rank.probe and rank.probe.recorder != "on" for rank in world.ranks.values()):
-        return Verdict(State.NO_DATA, activity=activities(world, stall_after))
-    situation, found = situation_of(world, stall_after), Findings()
+        return Verdict(
+            State.NO_DATA, activity=activities(world, stall_after), blind=unseen.too_little(world, stall_after)
+        )
+    situation, found, blind = situation_of(world, stall_after), Findings(), ""
     for cause in CAUSES:
         found.add(cause.find(situation, found))
 
@@ -29,7 +31,8 @@ def judge(world: World, stall_after: float) -> Verdict:
     else:
         standstill, odd = find_standstill(situation) or (None, None)
         found.add(filter(None, (odd, *unseen.with_no_hang_in_sight(situation))))
-        state = State.NO_DATA if found.suspects or _has_no_times(situation) else State.HEALTHY
+        blind = unseen.too_little(world, stall_after)
+        state = State.NO_DATA if blind or found.suspects or _has_no_times(situation) else State.HEALTHY
         if standstill and odd:
             state, waiting = State.STALLED, frozenset(standstill.ranks)
 
@@ -44,7 +47,7 @@ def judge(world: World, stall_after: float) -> Verdict:
         situation.mismatches,
         {**situation.activity, **dict.fromkeys(idle, Activity.IDLE)},
         _lag_seconds(situation),
-        hung_gpu.blind_spot(situation) if state is State.STALLED else "",
+        hung_gpu.blind_spot(situation) if state is State.STALLED else blind,
         standstill,
     )
 

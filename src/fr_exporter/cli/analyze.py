@@ -6,42 +6,71 @@ import json
 import logging
 import os
 import time
+from dataclasses import replace
 
 from fr_exporter.cli import reading, terminal
-from fr_exporter.cli.flags import Parser, UsageError
-from fr_exporter.feeds.dumps.feed import read_once
+from fr_exporter.cli.flags import Parser, UsageError, count
+from fr_exporter.feeds.dumps.intake import STANDARD_INPUT
+from fr_exporter.feeds.dumps.once import Reading, read_once
 from fr_exporter.feeds.settings import Root
 from fr_exporter.model.snapshot import Snapshot
 from fr_exporter.model.verdict import State
 from fr_exporter.monitor.merge import judge_once
+from fr_exporter.recorder.refusal import Limits
+from fr_exporter.story.next_step import RECORD
 from fr_exporter.web.report import report
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("directory", metavar="DIR", help="of dumps, or of folders of dumps")
+    parser.add_argument(
+        "paths", nargs="+", metavar="PATH", help="folders, dumps, job logs, tar and zip archives; - is standard input"
+    )
     parser.flag("--json", action="store_true", help="print the document of /api/v1/jobs")
     parser.flag("--html", metavar="FILE", help="also write the page as one file, for a ticket")
+    parser.flag(
+        "--max-archive-mb", type=count, metavar="N", default=Limits.archive_mb, help="the most that one may expand to"
+    )
     reading.add_flags(parser)
 
 
 def main(args: argparse.Namespace) -> int:
-    if not os.path.isdir(args.directory):
-        problem = "is not a directory" if os.path.exists(args.directory) else "does not exist"
-        raise UsageError(f"{args.directory!r} {problem}; give the folder that holds the dumps")
+    for path in args.paths:
+        if path != STANDARD_INPUT and not os.path.exists(path):
+            raise UsageError(f"{path!r} does not exist; give the job's dumps, its log, or an archive of them")
     logging.getLogger("fr_exporter").setLevel(logging.ERROR)  # the report itself lists what was refused
     gc.disable()  # nothing is freed before the end, and the collector would walk every rank again and again
-    settings = reading.settings_from(args, (Root(os.path.abspath(args.directory)),))
+    folders = dict.fromkeys(os.path.abspath(path) for path in args.paths if os.path.isdir(path))
+    settings = reading.settings_from(args, tuple(map(Root, folders)))
+    settings = replace(settings, limits=replace(settings.limits, archive_mb=args.max_archive_mb))
     with terminal.progress_bar("Reading dumps") as progress:
-        snapshot = judge_once(read_once(settings, progress), settings, time.time())
+        read = read_once(args.paths, settings, progress)
+    snapshot = judge_once(read.view, settings, time.time())
+    if not snapshot.jobs:
+        snapshot = replace(snapshot, note=_what_is_missing(read))
     if args.html:
         _save_page(snapshot, args.html)
     if args.json:
-        print(json.dumps(report(snapshot), indent=2))
+        print(json.dumps(report(snapshot) | ({} if snapshot.jobs else {"next_step": snapshot.note}), indent=2))
     else:
         from fr_exporter.cli.terminal_story import story
 
-        terminal.show(story(snapshot))
-    return _exit_status(snapshot)
+        terminal.show(story(snapshot, args.paths))
+    return _exit_status(snapshot, read)
+
+
+def _what_is_missing(read: Reading) -> str:
+    if not read.whole:
+        return "Mend what could not be read, or fetch it again."
+    if read.logs:
+        silent = (
+            "No log here has a timeout or an error of PyTorch's. They go to standard error, once the timeout is up."
+        )
+        return f"{silent} {RECORD}"
+    if read.other_files:
+        return (
+            "A dump's name ends in its rank, as in rank_5. For other names, see --dump-pattern. Or give the job's log."
+        )
+    return f"There are no files. A job dumps only when it times out, on each host's own disk; try its log. {RECORD}"
 
 
 def _save_page(snapshot: Snapshot, path: str) -> None:
@@ -55,6 +84,6 @@ def _save_page(snapshot: Snapshot, path: str) -> None:
         raise UsageError(f"--html: cannot write {path!r}: {error.strerror}") from None
 
 
-def _exit_status(snapshot: Snapshot) -> int:
+def _exit_status(snapshot: Snapshot, read: Reading) -> int:
     states = {job.verdict.state for job in snapshot.jobs}
-    return 1 if states & {State.DESYNC, State.STALLED} else 0 if State.HEALTHY in states else 2
+    return 1 if states & {State.DESYNC, State.STALLED} else 0 if states == {State.HEALTHY} and read.whole else 2

@@ -23,6 +23,15 @@ def add_flags(parser: Parser) -> None:
     parser.flag(
         "--dump-pattern", type=_pattern, metavar="REGEX", help="read only paths that match; (?P<rank>...) is the rank"
     )
+    parser.flag(
+        "--folders",
+        choices=("auto", "join", "apart"),
+        default="auto",
+        help="whether folders are one world; auto joins those whose ranks, groups and times fit together",
+    )
+    parser.flag(
+        "--world-size", type=_world_size, metavar="N", help="the job's ranks, where its dumps or logs do not say"
+    )
     parser.flag("--max-dump-mb", type=count, metavar="N", default=Limits.dump_mb, help="the largest dump to read")
     parser.flag("--max-entries", type=count, metavar="N", default=Limits.entries, help="the most entries in a dump")
     parser.flag("--max-groups", type=count, metavar="N", default=Limits.groups, help="the most groups of one rank")
@@ -57,6 +66,8 @@ def settings_from(args: argparse.Namespace, roots: tuple[Root, ...]) -> Settings
             decode_memory_mb=args.decode_memory_mb or memory,
             decode_seconds=args.decode_seconds,
         ),
+        folders=args.folders,
+        world_size=args.world_size or 0,
         max_jobs=args.max_jobs,
         decode_workers=workers,
     )
@@ -66,6 +77,12 @@ def _positive(text: str) -> float:
     if not 0 < (value := seconds(text)) <= 1e7:
         raise argparse.ArgumentTypeError(f"expected more than 0 seconds and at most 10,000,000, not {text!r}")
     return value
+
+
+def _world_size(text: str) -> int:
+    if count(text) > Limits.ranks:
+        raise argparse.ArgumentTypeError(f"expected at most {Limits.ranks} ranks, not {text!r}")
+    return int(text)
 
 
 def _pattern(text: str) -> re.Pattern[str]:

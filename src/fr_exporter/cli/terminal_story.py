@@ -23,7 +23,7 @@ _STATES = {State.DESYNC: "bold red", State.STALLED: "bold yellow", State.HEALTHY
 _ROLES = {Role.CULPRIT: "bold red", Role.SUSPECT: "bold yellow", Role.WAITING: "blue", Role.OTHER: ""}
 
 
-def story(snapshot: Snapshot) -> Iterator[Line]:
+def story(snapshot: Snapshot, paths: Sequence[str] = ()) -> Iterator[Line]:
     for index, job in enumerate(by_urgency(snapshot.jobs)):
         state = job.verdict.state
         name = job.name if job.name == job.label else f"{job.name} {job.label}"
@@ -35,8 +35,9 @@ def story(snapshot: Snapshot) -> Iterator[Line]:
             yield from _details(job)
             yield []
     if not snapshot.jobs:
-        yield [("no_data", "bold"), (f": no dump in {', '.join(place.path for place in snapshot.watched)}", "")]
-        yield [("  A dump's name ends in its rank, as in rank_5. For other names, see --dump-pattern.", "dim")]
+        shown = ", ".join(paths[:3]) + (", ..." if len(paths) > 3 else "")
+        yield [("no_data", "bold"), (f": no dump in {shown}, and no failure in a log", "")]
+        yield [(f"  {snapshot.note}", "dim")]
     if snapshot.unreadable:
         yield [(f"Could not read {counted(len(snapshot.unreadable), 'file')}", "bold")]
         for file in snapshot.unreadable[:_MAX_REFUSED]:

@@ -5,20 +5,24 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
+from fr_exporter import backends
 from fr_exporter.backends import NCCL, Backend
 from fr_exporter.model.rank import Group, Position, Rank
 from fr_exporter.model.world import World
+from fr_exporter.recorder.copies import with_believable_times
 from fr_exporter.recorder.dump import Dump
 from fr_exporter.recorder.gaps import close_gaps
 from fr_exporter.recorder.groups import DEFAULT, compact, on_backend
+from fr_exporter.recorder.torchcomms import match_up
 
 _CLOCK_SLACK = 5.0  # between hosts' clocks and a file server's
 _QUICKEST_RESTART = 120.0  # entries closer than this may differ by a host's clock alone
 _LONGEST_TIMEOUT = 1800.0  # where the format has none
 
 
-def assemble(dumps: Collection[Dump], unreadable: Mapping[int, str]) -> World:
+def assemble(dumps: Collection[Dump], unreadable: Mapping[int, str], given_size: int = 0) -> World:
     """`dumps` has one per rank. `unreadable` gives the reason for each rank whose file was refused."""
+    dumps, notes = with_believable_times(dumps)
     set_aside = {rank: f"its dump is unreadable ({reason})" for rank, reason in unreadable.items()}
     set_aside |= {
         d.rank.rank: "its recorder is off, or it has created no communicator" for d in dumps if not d.recording
@@ -27,23 +31,38 @@ def assemble(dumps: Collection[Dump], unreadable: Mapping[int, str]) -> World:
     set_aside |= dict.fromkeys(left_over, "its dump is older than the others', or from an earlier attempt")
     usable = sorted((d for d in dumps if d.recording and d.rank.rank not in left_over), key=lambda d: d.rank.rank)
 
-    backend = next((dump.recorder for dump in usable if dump.recorder.name), NCCL)
+    # A snapshot has any number of recorders, and labels each one's groups itself.
+    backend = next((d.recorder for d in usable if d.recorder.name and not d.origin), None) or _in_snapshots(usable)
     usable = close_gaps([written_by(dump, backend) for dump in usable])
-    seen = [dump.rank.rank for dump in usable]
-    size = max((dump.size for dump in usable), default=0)
-    if not backend.states_members or not size:
-        size = max(size, 1 + max([*seen, *set_aside], default=-1))
+    usable = match_up(usable)
+    stated = max((dump.size for dump in usable if dump.recorder.states_members), default=0) or given_size
+    size = stated or _least_size(usable, set_aside)
+    size = max(size, 1 + usable[-1].rank.rank if usable else 0)
     groups = merge_groups((dump.rank for dump in usable), size)
-    if not backend.states_members and (whole := _round_up(size, groups, seen)) != size:
+    seen = [dump.rank.rank for dump in usable]
+    if not (stated or backend.states_members) and (whole := _round_up(size, groups, seen)) != size:
         size, groups = whole, merge_groups((dump.rank for dump in usable), whole)
 
     with_p2p = frozenset().union(*(dump.with_p2p for dump in usable))
     incomparable = {label for label, group in groups.items() if not group.comparable}
     ranks = {dump.rank.rank: _correct(dump, with_p2p, incomparable) for dump in usable}
-    world = World(
-        size, ranks, groups, set_aside={r: why for r, why in set_aside.items() if r not in ranks and r < size}
-    )
-    return place_at_zero(world, {dump.rank.rank for dump in usable if dump.complete})
+    set_aside = {rank: why for rank, why in set_aside.items() if rank not in ranks and rank < size}
+    world = World(size, ranks, groups, set_aside=set_aside, sized=bool(stated), notes=notes)
+    snapshots = any(dump.origin for dump in usable)  # beside those, a dump shows only one of the rank's recorders
+    return place_at_zero(world, {dump.rank.rank for dump in usable if dump.complete and not snapshots})
+
+
+def _in_snapshots(dumps: list[Dump]) -> Backend:
+    groups = (group for dump in dumps if dump.origin for group in dump.rank.groups if group.on_device)
+    return next((backends.find(group.label.partition(":")[0]) for group in groups), NCCL)
+
+
+def _least_size(dumps: list[Dump], set_aside: Collection[int]) -> int:
+    """A job that never used its default group, or that runs on gloo, states no size. Its other groups may show more
+    ranks than its files do."""
+    members = {group.members for dump in dumps for group in dump.rank.groups if group.members}
+    highest = (own[-1] if isinstance(own, range) else max(own) for own in members)
+    return max([1 + max([*set_aside, *highest], default=-1), *(dump.size for dump in dumps)])
 
 
 def merge_groups(ranks: Iterable[Rank], size: int) -> dict[str, Group]:

@@ -33,7 +33,12 @@ _ONE_DTYPE = _EVEN | {"all_gather", "reduce_scatter", "all_to_all", "all_to_all_
 @functools.lru_cache(maxsize=1 << 14)
 def call_from_key(key: bytes) -> Call:
     """From the marshalled fields: our own bytes, and the cheapest hashable form of lists."""
-    name, inputs, outputs, dtypes = marshal.loads(key)
+    return call_of(*marshal.loads(key))
+
+
+def call_of(
+    name: str, inputs: Sequence[Sequence[int]], outputs: Sequence[Sequence[int]], dtypes: Sequence[str]
+) -> Call:
     op = name.rpartition(":")[2]
     if transfer := _TRANSFER.match(op):
         op, peer = transfer[1], int(transfer[2]) if transfer[2] else None

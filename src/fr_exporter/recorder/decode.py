@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import re
 from typing import Any, NoReturn
 
 from fr_exporter.recorder.refusal import Refused
@@ -10,6 +11,10 @@ from fr_exporter.recorder.refusal import Refused
 _WRAPPINGS = 3
 _BYTE_ORDER_MARKS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")
 SNIFF_BYTES = 512
+_KEYS = re.compile(
+    rb'"(comm_lib_version|entries|pg_config|pg_status|nccl_version|record_id|fr_exporter_snapshot)\\?"\s*:'
+)
+_CUT_WORD = re.compile(r"|-|t(r(u)?)?|f(a(l(s)?)?)?|n(u(l)?)?|[.eE][+-]?|\\?u?[0-9a-fA-F]{0,4}")
 
 
 class _DataOnly(pickle.Unpickler):
@@ -26,6 +31,11 @@ def looks_like_dump(head: bytes) -> bool:
     for mark in _BYTE_ORDER_MARKS:
         text = text.removeprefix(mark)
     return _empty(head) or head[0] == 0x80 or head[:1] in b"(}]c" or text.lstrip()[:1] in (b"{", b"[", b'"')
+
+
+def is_surely_a_dump(head: bytes) -> bool:
+    """For a file that may as well be a log, whose lines can begin with a bracket or be JSON too."""
+    return head[:1] == b"\x80" or (looks_like_dump(head) and bool(_KEYS.search(head.replace(b"\0", b""))))
 
 
 def _empty(data: bytes | bytearray) -> bool:
@@ -69,8 +79,15 @@ def _parse_json(data: bytes | bytearray) -> Any:
     except RecursionError:
         raise Refused("limit", "nested deeper than the limit of about 1,000 levels") from None
     except json.JSONDecodeError as error:
-        if error.msg.startswith("Unterminated") or error.pos >= len(text) - len("false"):
+        if error.msg.startswith("Unterminated") or _CUT_WORD.fullmatch(text, error.pos):
             raise Refused("truncated", f"the JSON stops after {len(data)} bytes") from None
+        if (
+            text[: error.pos + 1].rstrip("]}").rstrip().endswith(",")
+            and text[error.pos :].lstrip(", \t\r\n")[:1] in "]}"
+        ):
+            raise Refused(
+                "corrupt", f"not valid JSON: a trailing comma at line {error.lineno}, column {error.colno}"
+            ) from None
         raise Refused("corrupt", f"not valid JSON: {error}") from None
     except ValueError as error:
         raise Refused("corrupt", f"not valid JSON: {error}") from None

@@ -13,6 +13,7 @@ from fr_exporter.recorder.refusal import Limits, Refused
 Entry = dict[str, Any]
 _LARGEST = 1 << 63
 UNNAMED = backends.NCCL._replace(name="")  # where nothing says which recorder wrote it
+TORCHCOMMS = Backend("torchcomms", True, True, "", "")  # outside PyTorch, so that no probe reads it
 
 
 class Status(NamedTuple):
@@ -50,7 +51,7 @@ def read_document(raw: object, limits: Limits, backend: Backend | None = None) -
     check_groups(max(len(config), len(status)), limits)
     if "seq_id" in (entries or [{}])[0] or any(isinstance(group, list) for group in config.values()):
         return _from_legacy(entries or [], config)
-    backend = backend or _backend(entries, config)
+    backend = backend or (TORCHCOMMS if _by_torchcomms(raw) else _backend(entries, config))
     counters = {int(pg_id): _status(own) for pg_id, own in status.items()}
     return Document(
         entries,
@@ -58,6 +59,14 @@ def read_document(raw: object, limits: Limits, backend: Backend | None = None) -
         {pg_id: own.from_one() for pg_id, own in counters.items()} if backend.hooked else counters,
         backend,
     )
+
+
+def _by_torchcomms(raw: dict[Any, Any]) -> bool:
+    """It names its entries as NCCL does. But it keeps no counters, and retires what is still `scheduled`."""
+    entries, config = raw.get("entries"), raw.get("pg_config")
+    if raw.get("pg_status") != {} or not entries or not config or "" in config:
+        return False
+    return bool(entries[0].get("state") == "scheduled" and entries[0].get("retired"))
 
 
 def _backend(entries: list[Entry] | None, config: dict[Any, Any]) -> Backend:
@@ -86,7 +95,9 @@ def _has_entries(raw: dict[Any, Any]) -> bool:
 
 
 def _members(ranks: Any) -> Members | None:
-    return parse_members(ranks) if isinstance(ranks, str) else compact(ranks or ())
+    if isinstance(ranks, str):
+        return parse_members(ranks if ranks.startswith("[") else f"[{ranks}]")  # torchcomms writes no brackets
+    return compact(ranks or ())
 
 
 def _status(counters: dict[str, Any]) -> Status:

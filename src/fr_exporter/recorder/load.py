@@ -13,7 +13,7 @@ from fr_exporter.model.sight import Sight
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Trace
 from fr_exporter.recorder.decode import decode
-from fr_exporter.recorder.document import Document, read_document
+from fr_exporter.recorder.document import TORCHCOMMS, Document, read_document
 from fr_exporter.recorder.dump import Dump, Origin
 from fr_exporter.recorder.facts import Identity, read_identity, read_pause, read_stack
 from fr_exporter.recorder.hooked import unshare
@@ -21,6 +21,7 @@ from fr_exporter.recorder.live import with_stack
 from fr_exporter.recorder.ranks import read_dump
 from fr_exporter.recorder.records import amount, count
 from fr_exporter.recorder.refusal import Limits, Refused
+from fr_exporter.recorder.torchcomms import read_torchcomms
 from fr_exporter.stats.layout import SNAPSHOT_KEY, SNAPSHOT_VERSION
 
 _SNAPSHOT = backends.NCCL._replace(name="probe")  # has any number of recorders, and states its members
@@ -36,7 +37,10 @@ def load(data: bytes, rank: int, seen_at: float, limits: Limits) -> Dump:
             raise Refused(
                 "limit", f"the number in its name is over the limit of {limits.ranks} ranks; see --dump-pattern"
             )
-        return read_dump(read_document(raw, limits), rank, seen_at, limits)
+        document = read_document(raw, limits)
+        if document.backend is TORCHCOMMS:
+            return read_torchcomms(document, rank, seen_at)
+        return read_dump(document, rank, seen_at, limits)
     except RecursionError:
         raise Refused("limit", "nested deeper than the limit of about 1,000 levels") from None
     except KeyError as error:
@@ -47,7 +51,9 @@ def load(data: bytes, rank: int, seen_at: float, limits: Limits) -> Dump:
 
 def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
     if raw[SNAPSHOT_KEY] != SNAPSHOT_VERSION:
-        raise ValueError(f"snapshot version {raw[SNAPSHOT_KEY]}; this release reads version {SNAPSHOT_VERSION}")
+        if type(version := raw[SNAPSHOT_KEY]) is not int:
+            raise TypeError(f"the snapshot's version is {version!r}, and not a whole number")
+        raise Refused("malformed", f"snapshot version {version}; this release reads version {SNAPSHOT_VERSION}")
     identity, taken_at = read_identity(raw["rank"]), amount(raw["at"])
     calls = {str(key): count(number) for key, number in raw.get("calls", {}).items()}
     documents = _documents(raw, identity, limits)

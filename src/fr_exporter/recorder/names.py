@@ -1,9 +1,22 @@
 """A dump holds no rank: it is in the file's name."""
 
+import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
+from fr_exporter.recorder.compression import SUFFIX
+
+_COMPRESSED = re.compile(rf"{SUFFIX}$", re.IGNORECASE)
 _EXTENSION = re.compile(r"(\.(pkl|pickle|json|bin|dump|trace|fr))+$", re.IGNORECASE)
+# PyTorch appends the rank to whatever it is given: to `trace_rank_3.log` too.
+_AFTER_AN_EXTENSION = re.compile(
+    r"(.*\.(?:log|txt|out|pkl|pickle|json|bin|dump|trace|fr)[_-]?)([0-9]{1,9})", re.IGNORECASE
+)
+_LOG = re.compile(
+    rf"(^(std(out|err)|(worker)?log|slurm)([^a-z].*)?|\.(log|out|err|txt|std(out|err)|[oe][0-9]+)([._-][0-9-]+)?){SUFFIX}$",
+    re.IGNORECASE,
+)
 # In `rank5_gpu1` the last number is no rank; in `trace_rank_4711_5`, with a job id in the prefix, it is.
 _NAMED_RANK = re.compile(r"(?<!local)(?<!local[_-])rank[_=-]?([0-9]+)(?=$|[_.-]?[a-z])", re.IGNORECASE)
 _STAMPED_RANK = re.compile(r"rank[_=-]?([0-9]{1,7})[_.-][0-9]{8}", re.IGNORECASE)  # a date or time follows
@@ -19,6 +32,7 @@ class DumpName:
     prefix: str  # what the files of one job share
     rank: int
     telling: bool  # the name alone says that it is meant as a dump
+    digits: str = ""  # as written, where they end the name: a prefix's own may run into the rank's
 
 
 @dataclass(frozen=True)
@@ -34,17 +48,48 @@ class Naming:
             if not match or not re.fullmatch("[0-9]{1,9}", match["rank"] or ""):
                 return None
             return DumpName(relative[: match.start("rank")].rpartition("/")[0], "", int(match["rank"]), True)
+        name = _COMPRESSED.sub("", name, count=1)
         stem = _EXTENSION.sub("", name)
         if self.prefix:
             digits = stem.removeprefix(self.prefix)
             matches = stem.startswith(self.prefix) and re.fullmatch("[0-9]{1,9}", digits)
             return DumpName(folder, self.prefix, int(digits), True) if matches else None
-        if name.startswith(".") or (stem == name and _OTHER_EXTENSION.search(name)):
+        if name.startswith("."):
+            return None
+        if (match := _AFTER_AN_EXTENSION.fullmatch(stem)) and _TELLING.search(match[1]):
+            # The files of one job must share a prefix. Rotated logs have such names too, so none is telling.
+            prefix = _NAMED_RANK.sub(lambda own: "rank" if own[1] == match[2] else own[0], match[1])
+            return DumpName(folder, prefix, int(match[2]), False)
+        if stem == name and _OTHER_EXTENSION.search(name):
             return None
         if match := _NAMED_RANK.search(stem) or _STAMPED_RANK.search(stem) or _LAST_NUMBER.search(stem):
-            prefix = stem[: match.start(1)]
-            return DumpName(folder, prefix, int(match[1]), bool(_TELLING.search(prefix)))
+            prefix, digits = stem[: match.start(1)], match[1] if match.end() == len(stem) else ""
+            return DumpName(folder, prefix, int(match[1]), bool(_TELLING.search(prefix)), digits)
         above, _, parent = folder.rpartition("/")
         if match := _RANK_FOLDER.fullmatch(parent):  # TORCH_FR_DUMP_DYNAMIC_FILE_NAME: `rank_5/trace`
             return DumpName(above, stem, int(match[1]), bool(_TELLING.search(stem)))
         return None
+
+
+def untangle(numbers: Collection[str], size: int) -> dict[str, int]:
+    """The ranks of a job of `size`, where the prefix ended in a number: the job's, as in `trace_47110` and
+    `trace_47111`, or the rank's own, as in `rank_00` and `rank_11`. Empty where they are nothing of the kind."""
+    readings = [{text: text[len(text) // 2 :] for text in numbers if text == 2 * text[len(text) // 2 :]}]
+    shared = len(os.path.commonprefix(list(numbers)))  # noqa: RUF071 (digits, not paths)
+    readings += [{text: text[length:] for text in numbers} for length in range(shared, 0, -1)]
+    for reading in readings:
+        if len(reading) == len(numbers) > 1 and all(r and r == str(int(r)) and int(r) < size for r in reading.values()):
+            return {text: int(rank) for text, rank in reading.items()}
+    return {}
+
+
+def is_named_like_a_log(path: str) -> bool:
+    return bool(_LOG.search(path.rpartition("/")[2]))
+
+
+def rank_of_log(path: str) -> int | None:
+    """Only where the name says that it is one. torchrun's own log folders are numbered by local rank."""
+    match = _NAMED_RANK.search(path.rpartition("/")[2]) or _RANK_FOLDER.fullmatch(
+        os.path.basename(os.path.dirname(path))
+    )
+    return int(match[1]) if match and len(match[1]) < 7 else None

@@ -18,8 +18,12 @@ class Limits:
     """Each is above what real jobs bring. docs/limits.md lists them with their flags."""
 
     dump_mb: int = 512
+    archive_mb: int = 16_384
     entries: int = 2_500_000
     groups: int = 1024
     ranks: int = 1 << 20
     decode_memory_mb: int = 4096
     decode_seconds: float = 60.0
+
+    def too_large(self) -> Refused:
+        return Refused("limit", f"over the limit of {self.dump_mb} MB (--max-dump-mb)")

@@ -1,5 +1,6 @@
 """What to do next where there is no culprit: how to get the evidence that is missing."""
 
+from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.sight import Gap
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import Cause, Doubt, State
@@ -25,6 +26,8 @@ def next_step(job: Job) -> str:
         return "Look for Xid errors on the nodes of the ranks that wait, and then at the network between them."
     if len(world.ranks) < world.size and (job.live or world.gap is Gap.OUT_OF_SCOPE):
         return _find(job, "the other ranks")
+    if not world.sized and not job.live:
+        return f"Nothing here states the job's size, so its last ranks may be missing: give --world-size. {_WATCH}"
     if job.source == "logs":
         return f"The log does not say whom they wait for; dumps would. {RECORD}"
     return "No rank is seen to be missing. Look at the network between those that wait."
@@ -74,6 +77,8 @@ def _for_no_data(job: Job) -> str:
         return "Add the logs of the other ranks and of the launcher, and any dumps."
     if not world.ranks:
         return f"Look for whole copies of these dumps, or add the job's log. {RECORD}"
+    if any(rank.hidden_wait is HiddenWait.UNRECORDED_FINISH for rank in world.ranks.values()):
+        return "If the job did hang, look for Xid errors and link faults, and read its log."
     if not any(rank.trace for rank in world.ranks.values()):
         return "These dumps have no entries. Add the job's log, or dump with entries, which carry the times."
     return "Add the other ranks' dumps, since each host writes to its own disk, or the job's log."

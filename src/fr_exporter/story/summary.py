@@ -2,6 +2,7 @@
 
 from fr_exporter.model.rank import STARTING, Probe
 from fr_exporter.model.records import Records
+from fr_exporter.model.sight import Gap
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, State
 from fr_exporter.story.folding import named
@@ -114,4 +115,7 @@ def _all_is_quiet(job: Job) -> str:
         return f"{named(paused)} declared a pause ({probe.pause if probe else ''})"
     if job.label.startswith(STARTING):
         return f"its ranks are starting ({len(job.world.ranks)} of {job.world.size} in sight)"
-    return f"no rank holds up another ({len(job.world.ranks)} of {job.world.size} in sight)"
+    world = job.world
+    own_pod = world.gap is Gap.OUT_OF_SCOPE and len(world.ranks) < world.size
+    seen = f"{len(world.ranks)} of {'' if world.sized else 'at least '}{world.size} in sight"
+    return f"no rank holds up another ({seen}{'; this exporter is meant to see only its own pod' * own_pod})"

@@ -10,6 +10,7 @@ import sys
 from multiprocessing.connection import Connection
 
 from fr_exporter.files import NotRegular, open_regular
+from fr_exporter.recorder.compression import expand, is_compressed
 from fr_exporter.recorder.decode import SNIFF_BYTES, looks_like_dump
 from fr_exporter.recorder.dump import Dump
 from fr_exporter.recorder.load import load
@@ -23,7 +24,7 @@ def read_file(source: str | bytes, rank: int, seen_at: float, limits: Limits) ->
     """`source` is a path, or the bytes themselves."""
     try:
         data = source if isinstance(source, bytes) else _read(source, limits)
-        return load(data, rank, seen_at, limits)
+        return load(_expanded(data, limits) if is_compressed(data) else data, rank, seen_at, limits)
     except Refused as refusal:
         return Refused(refusal.reason, refusal.detail)  # without the traceback, which holds the file's contents
     except MemoryError:
@@ -36,11 +37,20 @@ def read_file(source: str | bytes, rank: int, seen_at: float, limits: Limits) ->
 
 def _read(path: str, limits: Limits) -> bytes:
     with open_regular(path) as file:
-        if not looks_like_dump(os.pread(file.fileno(), SNIFF_BYTES, 0)):
+        head = os.pread(file.fileno(), SNIFF_BYTES, 0)
+        if not (is_compressed(head) or looks_like_dump(head)):
             raise Refused("not_a_dump", "neither a pickle nor JSON")
         if os.fstat(file.fileno()).st_size > limits.dump_mb << 20:
-            raise Refused("limit", f"over the limit of {limits.dump_mb} MB (--max-dump-mb)")
+            raise limits.too_large()
         return file.readall()
+
+
+def _expanded(data: bytes, limits: Limits) -> bytes:
+    if not looks_like_dump(expand(data, SNIFF_BYTES)):
+        raise Refused("not_a_dump", "neither a pickle nor JSON")
+    if len(data := expand(data, (limits.dump_mb << 20) + 1)) > limits.dump_mb << 20:
+        raise limits.too_large()
+    return data
 
 
 def _memory_limit(limits: Limits) -> str:

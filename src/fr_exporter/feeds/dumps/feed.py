@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 from fr_exporter.feeds.decoding.decoder import Decoder
 from fr_exporter.feeds.decoding.pool import Pool
-from fr_exporter.feeds.dumps.files import DumpFiles, Progress
+from fr_exporter.feeds.dumps.files import DumpFiles
 from fr_exporter.feeds.dumps.scan import Scanner
 from fr_exporter.feeds.dumps.worlds import DumpWorlds
 from fr_exporter.feeds.feed import View
@@ -15,19 +15,18 @@ from fr_exporter.model.snapshot import Unreadable, Watched
 from fr_exporter.model.text import clean
 
 _HALF_WRITTEN_SECONDS = 10.0
-_ONCE_HALF_WRITTEN_SECONDS = 1.0
 _TICK_SECONDS = 0.5
 _GATHER_SECONDS = 0.05
 _QUIET_SECONDS = 1.0
 _TIMINGS_AT_LATEST_SECONDS = 30.0
 
 
-class _Directories:
+class Directories:
     def __init__(self, settings: Settings, pool: Pool, patience: float) -> None:
         self.settings = settings
         self.decoder = Decoder(pool, settings.decode_workers)
         self.scanner = Scanner(settings.naming)
-        self.files = DumpFiles(self.decoder, patience)
+        self.files = DumpFiles(self.decoder, patience, settings.limits.ranks)
         self.worlds = DumpWorlds(settings)
 
     def view(self) -> View:
@@ -43,20 +42,6 @@ class _Directories:
         )
 
 
-def read_once(settings: Settings, progress: Progress | None = None) -> View:
-    directories = _Directories(settings, Pool(settings.limits), _ONCE_HALF_WRITTEN_SECONDS)
-    try:
-        directories.files.refresh(directories.scanner.walk(settings.roots), time.time(), progress)
-        deadline = time.monotonic() + _HALF_WRITTEN_SECONDS
-        while directories.files.unsettled and time.monotonic() < deadline:
-            time.sleep(_ONCE_HALF_WRITTEN_SECONDS / 4)
-            directories.files.refresh(directories.scanner.walk(settings.roots), time.time())
-    finally:
-        directories.decoder.close()
-    directories.worlds.update(directories.files.files.values())
-    return directories.view()
-
-
 class DumpFeed:
     name = "dumps"
 
@@ -66,7 +51,7 @@ class DumpFeed:
 
         self._settings = settings
         self._local_dumps = local_dumps
-        self._directories = _Directories(settings, pool, _HALF_WRITTEN_SECONDS)
+        self._directories = Directories(settings, pool, _HALF_WRITTEN_SECONDS)
         self._watcher = Watcher(() if settings.local_ranks_only else settings.roots, settings.naming)
         self._last: View | None = None
         self._scanned_at = -float("inf")

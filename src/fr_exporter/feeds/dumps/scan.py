@@ -32,18 +32,19 @@ class Scanner:
         self._parse = functools.lru_cache(maxsize=1 << 16)(naming.parse)
         self.problems: dict[str, tuple[str, str]] = {}  # path: reason and detail, as of the last walk
 
-    def walk(self, roots: Iterable[Root]) -> dict[str, Found]:
+    def walk(self, roots: Iterable[Root], others: list[str] | None = None) -> dict[str, Found]:
+        """`others` gets the paths that are not named like dumps."""
         self.problems = {}
         visited: set[tuple[int, int]] = set()  # ends symlink loops, and reads a folder that is linked twice once
-        return {os.path.join(root.path, f.relative): f for root in roots for f in self._walk(root, visited)}
+        return {os.path.join(root.path, f.relative): f for root in roots for f in self._walk(root, visited, others)}
 
     def look_up(self, roots: Iterable[Root], paths: Iterable[str]) -> dict[str, Found]:
         """These files alone, without listing a volume that thousands of other ranks write to."""
         below = ((root, path) for root in roots for path in paths if is_below(path, root))
-        found = {path: self._file(root, os.path.relpath(path, root.path)) for root, path in below}
+        found = {path: self.file(root, os.path.relpath(path, root.path)) for root, path in below}
         return {path: file for path, file in found.items() if file}
 
-    def _walk(self, root: Root, visited: set[tuple[int, int]]) -> Iterator[Found]:
+    def _walk(self, root: Root, visited: set[tuple[int, int]], others: list[str] | None) -> Iterator[Found]:
         folders, names = [""], 0
         for folder in folders:
             try:
@@ -61,15 +62,17 @@ class Scanner:
                         if _is_folder(entry):
                             if folder.count("/") < MAX_DEPTH and not entry.name.startswith("."):
                                 folders.append(f"{folder}{entry.name}/")
-                        elif found := self._file(root, folder + entry.name):
+                        elif found := self.file(root, folder + entry.name):
                             yield found
+                        elif others is not None and not entry.name.startswith("."):
+                            others.append(entry.path)
             except FileNotFoundError:
                 continue  # it may appear later
             except OSError as error:
                 if folder != "lost+found/":
                     self.problems[os.path.join(root.path, folder)] = ("io_error", error.strerror or str(error))
 
-    def _file(self, root: Root, relative: str) -> Found | None:
+    def file(self, root: Root, relative: str) -> Found | None:
         name = self._parse(relative)
         if name is None:
             return None
