@@ -2,13 +2,21 @@
 
 import json
 import zlib
+from dataclasses import replace
 
 import pytest
+from prometheus_client.exposition import choose_encoder
 
 from fr_exporter.incidents import archive
 from fr_exporter.incidents.record import document
 from fr_exporter.model.incident import Outcome
 from fr_exporter.model.snapshot import Job
+from fr_exporter.collectors.exposition import expose
+from fr_exporter.model.rank import STARTING
+from fr_exporter.model.verdict import State
+from tests.hub.test_silence import HALVES, NOW, ranks_at
+from tests.support.exporter import Scrape
+from tests.support.pods import TestHub, deal
 from tests.incidents.scene import Run, Scene, fallen
 from tests.support.story import Story, verdict_on, world_of
 
@@ -72,6 +80,30 @@ def test_no_other_run_counts_as_a_restart(later):
     scene, run = hung_for_a_minute()
     scene.show(T + 63, run.hung(T, T + 63, ends=fallen(T + 61)))
     assert outcomes(scene.show(T + 9001, later.running(T + 9001))) == ["ended"]
+
+
+@pytest.mark.parametrize(("joined_at", "outcome"), [(T + 61, "resumed"), (T + 99, "restarted")])
+def test_a_late_start_has_resumed_when_its_ranks_join_their_world(joined_at, outcome):
+    scene, _ = hung_for_a_minute(label=f"{STARTING}1")
+    assert outcomes(scene.show(T + 61).show(joined_at, Run(joined_at).running(joined_at))) == [outcome]
+
+
+def test_a_stall_that_nothing_dates_is_still_one_incident():
+    (job,) = Scene(T).show(T, Run(T - 99).running(T)).desk.snapshot.jobs
+    scene, stalled = Scene(T), replace(job, verdict=replace(job.verdict, state=State.STALLED))
+    for now in (T, T + 5, T + 10):
+        scene.show_jobs(now, stalled)
+    assert scene.incident.seconds == 10
+
+
+def test_a_hubs_series_and_records_have_the_jobs_namespace():
+    hub = TestHub(deal(ranks_at(NOW + 250, hung=True), 4, HALVES, namespace="vision"))
+    scene = Scene(NOW).show_jobs(NOW + 250, hub.job(NOW + 250))
+    scrape = Scrape(expose(scene.desk.snapshot, choose_encoder("")[0]).decode())
+    labels = {"namespace": "vision", "scope": "job"}
+    assert scrape.value("fr_rank_page_due", rank=2, kind="hang", **labels) == 1
+    assert scrape.value("fr_incidents_total", cause="absent", **labels) == 1
+    assert (scene.incident.namespace, scene.incident.culprits[0].pod) == ("vision", "pod-1")
 
 
 def test_a_run_with_the_same_label_is_a_restart_and_its_hang_is_another():

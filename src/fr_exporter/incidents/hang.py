@@ -14,6 +14,7 @@ _DUMPS_SETTLE_SECONDS = 60.0  # a dying job's dumps arrive one by one
 @dataclass(frozen=True, slots=True)
 class Hang:
     began: float
+    dated: bool  # False where nothing says when it began, so that `began` is only the latest it can have
     seen: float  # the latest moment at which it is known to have gone on
     waited: float  # the longest wait, which stops growing when the ranks fall
     timeout: float
@@ -32,10 +33,12 @@ def hang_of(job: Job, now: float) -> Hang | None:
     lost_at = min((end.latest for end in falls if end.how is Ending.LOST_PEER), default=math.inf)
     cancelled_at = min((end.latest for end in falls if end.how is Ending.TERMINATED), default=math.inf)
     seen, over = _last_seen(job, now)
-    waits = [(wait.since, wait.seconds) for wait in verdict.waits] or _waits_out_of_sight(job)
+    waits = _waits(job)
+    beginnings = [since for since, _ in waits] + ([first_fall.latest] if first_fall else [])
     waiters = (ranks[number] for number in verdict.waiting if number in ranks)
     return Hang(
-        began=min([seen, *(since for since, _ in waits), *([first_fall.latest] if first_fall else [])]),
+        began=min([seen, *beginnings]),
+        dated=bool(beginnings),
         seen=seen,
         waited=max((seconds for _, seconds in waits), default=0.0),
         timeout=min(filter(None, (rank.timeout for rank in waiters)), default=DEFAULT_TIMEOUT),
@@ -73,7 +76,13 @@ def _last_seen(job: Job, now: float) -> tuple[float, bool]:
     return written, now - written >= _DUMPS_SETTLE_SECONDS
 
 
-def _waits_out_of_sight(job: Job) -> list[tuple[float, float]]:
-    """Ranks can wait in no collective, as in a gloo receive."""
-    waiters = (job.world.ranks[number] for number in job.verdict.waiting if number in job.world.ranks)
-    return [(r.seen_at - r.idle_seconds, r.idle_seconds) for r in waiters if math.isfinite(r.idle_seconds)]
+def _waits(job: Job) -> list[tuple[float, float]]:
+    """Since when, and for how long. Ranks can also wait in no collective, as in a gloo receive or the store."""
+    verdict, ranks = job.verdict, job.world.ranks
+    waits = [(wait.since, wait.seconds) for wait in verdict.waits]
+    if not waits and (standstill := verdict.standstill):
+        waits = [(max(rank.seen_at for rank in ranks.values()) - standstill.seconds, standstill.seconds)]
+    if not waits:
+        waiters = (ranks[number] for number in verdict.waiting if number in ranks)
+        waits = [(rank.seen_at - rank.idle_seconds, rank.idle_seconds) for rank in waiters]
+    return [(since, seconds) for since, seconds in waits if math.isfinite(since)]

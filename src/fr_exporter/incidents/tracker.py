@@ -9,6 +9,7 @@ from fr_exporter.incidents.hang import Hang, ended_at, hang_of
 from fr_exporter.incidents.record import brought_up_to_date, pages
 from fr_exporter.incidents.triage import Thresholds, Triage
 from fr_exporter.model.incident import Assessment, Incident, Outcome, WorldKey
+from fr_exporter.model.rank import STARTING
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.verdict import Activity, State
 
@@ -88,7 +89,7 @@ class Tracker:
         replaced = self._was_replaced(incident, incident.seen)
         if job and _ran_anew(incident, job):
             self._close(incident, incident.seen, Outcome.RESTARTED)
-        elif (moves and not falls) or doing == {Activity.EXITED}:
+        elif (moves and not falls) or doing == {Activity.EXITED} or _has_started(incident, jobs, missed_for):
             self._close(incident, incident.seen, Outcome.RESUMED)
         elif (job and ended_at(job)) or missed_for >= (_REPLACED_SECONDS if replaced else OUT_OF_SIGHT_SECONDS):
             end = max((job and ended_at(job)) or 0.0, incident.seen)
@@ -118,10 +119,21 @@ class Tracker:
 def _is_the_same(incident: Incident, job: Job, hang: Hang) -> bool:
     if _ran_anew(incident, job):
         return False
+    if not hang.dated:
+        return incident.outcome is not Outcome.RESUMED
     if incident.outcome is Outcome.RESUMED:  # the next wait may begin at once, but not before this one was seen
         return hang.began < incident.began + _SLACK
     # When ranks fall, their waits go, and with them the time at which all this began.
     return hang.began <= incident.seen - _SLACK or hang.began < incident.began + _SLACK or _fell_in(incident, hang)
+
+
+def _has_started(incident: Incident, jobs: dict[WorldKey, Job], missed_for: float) -> bool:
+    """Ranks that are starting show under a label of their own, which they leave for their world's."""
+    if not incident.world.startswith(STARTING) or missed_for >= _REPLACED_SECONDS:
+        return False
+    if job := jobs.get(incident.key):
+        return job.verdict.state is State.HEALTHY
+    return any((j.name, j.namespace) == incident.owner and j.live and not ended_at(j) for j in jobs.values())
 
 
 def _fell_in(incident: Incident, hang: Hang) -> bool:
