@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.measure import Targets
+from fr_exporter.feeds.feed import View
 from fr_exporter.incidents.store import NAME
 from fr_exporter.model.snapshot import Snapshot
 from fr_exporter.monitor.docket import Docket
-from fr_exporter.feeds.feed import View
 from tests.incidents.scene import Run, Scene
 
 RANKS = 16_384

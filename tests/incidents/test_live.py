@@ -89,7 +89,7 @@ def test_a_hang_is_one_incident_across_a_killed_exporter_and_its_page_outlives_t
         page = visit(f"http://{later.address}/incident?{alerts_link}")
         expect(page.locator("#record h1")).to_contain_text("The job resumed after")
         expect(page.locator("#record .about b")).to_have_text(NAME)
-        expect(page.get_by_text("Rank 2 holds up the job")).to_be_visible()
+        expect(page.locator(".story")).to_contain_text("never called all_reduce")
         page = visit(f"http://{later.address}/incidents")
         expect(page.locator("#by-node tbody tr")).to_contain_text("gpu-017")
         expect(page.locator("#by-job tbody tr")).to_contain_text(NAME)

@@ -7,17 +7,17 @@ from dataclasses import replace
 import pytest
 from prometheus_client.exposition import choose_encoder
 
+from fr_exporter.collectors.exposition import expose
 from fr_exporter.incidents import archive
 from fr_exporter.incidents.record import document
 from fr_exporter.model.incident import Outcome
-from fr_exporter.model.snapshot import Job
-from fr_exporter.collectors.exposition import expose
 from fr_exporter.model.rank import STARTING
+from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import State
 from tests.hub.test_silence import HALVES, NOW, ranks_at
+from tests.incidents.scene import Run, Scene, fallen
 from tests.support.exporter import Scrape
 from tests.support.pods import TestHub, deal
-from tests.incidents.scene import Run, Scene, fallen
 from tests.support.story import Story, verdict_on, world_of
 
 T = 2_000_000_000.0
@@ -133,7 +133,7 @@ def test_a_culprit_that_goes_out_of_sight_stays_on_record_with_its_evidence():
     scene, run = hung_for_a_minute()
     scene.show(T + 200, run.hung(T, T + 200, in_sight=[0, 1]))
     assert [culprit.rank for culprit in scene.incident.culprits] == [2]
-    assert "Rank 2 holds up the job" in scene.desk.archive.evidence(scene.incident.id)
+    assert "never called all_reduce #4" in scene.desk.archive.evidence(scene.incident.id)
 
 
 def test_a_pod_that_only_sees_its_own_ranks_wait_counts_nothing():
