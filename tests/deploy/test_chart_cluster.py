@@ -91,7 +91,7 @@ def test_the_chart_installs(values, kube):
         if item["kind"] == "Deployment":
             admitted = kube.admit(from_template(item["spec"]["template"]), "restricted")
             given, mounted = variables(admitted, "fr-exporter"), mounts(admitted, "fr-exporter")
-            for path in (value for key, value in given.items() if key.endswith(("_DIR", "_FILE"))):
+            for path in (value for key, value in given.items() if key.endswith(("_DIR", "_FILE", "_ON_HANG"))):
                 (mount,) = [mount for folder, mount in mounted.items() if path.startswith(folder)]
                 assert mount.get("readOnly", False) == (path != given.get("FR_EXPORTER_STATE_DIR"))
 

@@ -52,14 +52,14 @@ def outcome(tmp_path_factory):
             if (pod := f"{run}-{side}") != "old-a"  # that pod has gone
         }
 
-        def start(run, **flags):
+        def start(run, timeout=100, **flags):
             def variables(rank):
                 pod = home / f"{run}-{RUNS[run][1][rank]}"
                 return {"FR_EXPORTER_STATS_DIR": pod / "stats", "FR_EXPORTER_DUMP_DIR": pod / "dumps"}
 
             attempt = {"FR_EXPORTER_ATTEMPT": int(run == "new")}
             return stack.enter_context(
-                training(home / run, per_rank=variables, variables=attempt, timeout=100, step_seconds=0.2, **flags)
+                training(home / run, per_rank=variables, variables=attempt, timeout=timeout, step_seconds=0.2, **flags)
             )
 
         sidecars = [
@@ -73,17 +73,18 @@ def outcome(tmp_path_factory):
         lingering = wait_for(lambda: exporters["old-b"].scrape().culprits(), "the old pod's own verdict")
         for rank in range(4):
             os.kill(old.pid(rank), signal.SIGKILL)
-        wait_for(lambda: not exporters["old-b"].scrape().select("fr_world_ranks", state="idle"), "the old ranks' end")
-        wait_for(
-            lambda: not exporters["old-b"].scrape().select("fr_world_ranks", state="waiting"), "the old ranks' end"
-        )
+
+        def old_states():
+            return {sample.labels["state"] for sample in exporters["old-b"].scrape().select("fr_world_ranks")}
+
+        wait_for(lambda: old_states() <= {"dead", "failed"}, old_states)
         receiver = stack.enter_context(alertmanager(home))
         targets = [target(exporter.address, pod=pod) for pod, exporter in exporters.items()]
         targets.append(target(hub.address, namespace="monitoring", pod="hub", hub="main"))
         server = stack.enter_context(prometheus(home, targets, alertmanager=receiver.address))
         hung = {run: start(run, fault="loader") for run in ("halves", "apart")}
         start("killed", fault="kill")
-        deadlock = start("deadlock", fault="wrong_order")
+        deadlock = start("deadlock", fault="wrong_order", timeout=600)  # it is never released
 
         def paged(status):
             return {alert["labels"]["training_job"]: alert["at"] for alert in receiver.received(status, ON_CALL)}
@@ -140,7 +141,8 @@ def test_a_killed_rank_is_paged_and_the_ranks_that_fall_after_it_are_not(outcome
 
 
 def test_a_hub_pages_once_for_a_deadlock_across_pods_with_the_line_and_links_that_open(outcome):
-    (alert,) = about(outcome, "deadlock")
+    alert, *others = about(outcome, "deadlock")
+    assert others == []
     names = ("alertname", "namespace", "rank", "cause", "pod", "node")
     assert tuple(map(alert["labels"].get, names)) == ("CollectiveDesync", "ml", "2", "deadlock", "deadlock-b", "node-b")
     assert "train.py" in alert["annotations"]["summary"]
@@ -159,7 +161,7 @@ def test_a_healthy_run_delivers_nothing(outcome):
     }
 
 
-def test_an_old_attempts_lingering_pod_delivers_nothing(outcome):
+def test_the_lingering_pod_of_an_attempt_that_has_ended_delivers_nothing(outcome):
     assert outcome.own_verdicts["old-b"] == {2: "absent"}
     assert outcome.ranks_seen["restarted"] == 4
     assert about(outcome, "restarted") == []

@@ -60,6 +60,8 @@ hub:
   env: {}
   # Secrets whose keys become variables, for example FR_EXPORTER_NOTIFY.
   envSecrets: []
+  # A ConfigMap whose keys become programs in /scripts, for FR_EXPORTER_ON_HANG.
+  scriptsConfigMap: ""
   # Where incidents are kept. Without a claim they outlast a restart of the container, but not the pod.
   persistence:
     enabled: false

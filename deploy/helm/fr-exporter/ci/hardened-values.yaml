@@ -12,6 +12,8 @@ hub:
   webConfigSecret: hub-web
   sidecarsConfigSecret: hub-client
   envSecrets: [hub-notify]
+  scriptsConfigMap: on-hang
+  env: {FR_EXPORTER_ON_HANG: /scripts/cordon_node.py}
   persistence:
     enabled: true
   monitor: &access

@@ -62,6 +62,9 @@ spec:
             {{- if $hub.sidecarsConfigSecret }}
             - {name: sidecars, mountPath: /fr-exporter/sidecars, readOnly: true}
             {{- end }}
+            {{- if $hub.scriptsConfigMap }}
+            - {name: scripts, mountPath: /scripts, readOnly: true}
+            {{- end }}
       volumes:
         - name: state
           {{- if $hub.persistence.enabled }}
@@ -69,6 +72,9 @@ spec:
           {{- else }}
           emptyDir: {}
           {{- end }}
+        {{- with $hub.scriptsConfigMap }}
+        - {name: scripts, configMap: {name: {{ quote . }}, defaultMode: 0555}}
+        {{- end }}
         {{- with $hub.webConfigSecret }}
         - {name: web, secret: {secretName: {{ quote . }}}}
         {{- end }}
