@@ -42,8 +42,9 @@ def cycles_a_second() -> float:
 
 
 def time_steps(tensor: torch.Tensor, cycles: float, collectives: int, steps: int) -> dict[str, float]:
+    """The first half is not counted: the hook may spend more in a job's first seconds, and thins out afterwards."""
     whole, issuing = [], []
-    for _ in range(steps + 2):
+    for _ in range(2 * steps):
         began = time.perf_counter()
         for _ in range(collectives):
             torch.cuda._sleep(int(cycles * STEP_SECONDS / collectives))
@@ -51,7 +52,7 @@ def time_steps(tensor: torch.Tensor, cycles: float, collectives: int, steps: int
         issuing.append(time.perf_counter() - began)
         torch.cuda.synchronize()
         whole.append(time.perf_counter() - began)
-    return {"step": statistics.median(whole[2:]), "issuing": statistics.median(issuing[2:])}
+    return {"step": statistics.mean(whole[steps:]), "issuing": statistics.mean(issuing[steps:])}
 
 
 def captured(tensor: torch.Tensor) -> Callable[[], None]:
@@ -105,8 +106,10 @@ def main(args: argparse.Namespace) -> None:
     dist.all_reduce(tensor)
     cycles = args.cycles or (cycles_a_second() if args.backend == "nccl" else 0.0)
     if args.time:
-        times = {count: time_steps(tensor, cycles, count, args.steps) for count in args.time}
-        (home / "result").write_text(json.dumps({"cycles": cycles, "times": times}))
+        for count in args.time:
+            result = time_steps(tensor, cycles, count, args.steps) | {"cycles": cycles}
+            (home / "draft").write_text(json.dumps(result))
+            stuck_in_python((home / "draft").rename(home / f"result-{count}"))  # until it has been read
     else:
         other = dist.new_group()
         replay = captured(tensor) if args.graph else None
@@ -132,7 +135,7 @@ if __name__ == "__main__":
     parser.add_argument("--backend", default="nccl")
     parser.add_argument("--graph", action="store_true", help="the steps are replays of a CUDA graph")
     parser.add_argument("--time", type=int, nargs="*", help="time steps that have so many collectives, and end")
-    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--cycles", type=float, default=0.0, help="of the GPU in a second; else it is measured")
     arguments = parser.parse_args()
     print(json.dumps(describe())) if arguments.describe else main(arguments)

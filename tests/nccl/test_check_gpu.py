@@ -44,7 +44,7 @@ def test_the_hook_fails_its_budget_only_beyond_the_noise_and_on_a_gpu(monkeypatc
     overhead = importlib.import_module("gpu_check.overhead")
     ways = {"no probe": plain, "probe, no hook": [0.1], "probe and hook": [hooked]}
     times = {
-        (way, count): [{"step": step, "issuing": 0.01} for step in steps]
+        (way, count): [{"step": step, "issuing": 0.01, "hook": "on"} for step in steps]
         for way, steps in ways.items()
         for count in overhead.COLLECTIVES
     }
@@ -52,4 +52,4 @@ def test_the_hook_fails_its_budget_only_beyond_the_noise_and_on_a_gpu(monkeypatc
         with pytest.raises(overhead.Failed, match=r"over 0\.3% of a step"):
             list(overhead.judged(times, emulated))
     else:
-        assert f"with hook {hooked / 0.1 - 1:+.2%}" in "".join(overhead.judged(times, emulated))
+        assert f"with hook {hooked / 0.1 - 1:+.2%} (marking)" in "".join(overhead.judged(times, emulated))
