@@ -65,4 +65,4 @@ def _release(running: Job, fault: str) -> None:
     if fault == "gil":
         os.close(os.open(running.home / "gil", os.O_WRONLY | os.O_NONBLOCK))
     (running.home / f"began-{_GUILTY}").unlink()
-    running.advance(20)
+    running.advance(60)  # a death within moments of a hang is rightly put down to that hang
