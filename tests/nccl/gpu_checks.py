@@ -1,6 +1,7 @@
 """The checks on gpu_job.py, for any release, by one exporter or through a hub."""
 
 import contextlib
+import time
 from pathlib import Path
 
 from tests.hub.test_serving import hub_of
@@ -107,12 +108,21 @@ def delays(exporter):
     return [scrape.value("fr_straggler_delay_seconds_total", rank=rank) for rank in range(4)]
 
 
+def no_rank_stands_out(exporter, job):
+    """On a busy machine the ranks do hold each other up a little."""
+    job.wait_for(lambda: None not in delays(exporter), "every rank to be measured")
+    before, began = delays(exporter), time.monotonic()
+    job.advance(300)
+    added = [now - then for now, then in zip(delays(exporter), before, strict=True)]
+    assert max(added) < 0.1 * (time.monotonic() - began), added
+
+
 def straggler_stands_out(exporter, job, fault):
     """Returns its share of the delay."""
     job.wait_for(lambda: None not in delays(exporter), "every rank to be measured")
     before = delays(exporter)
     job.fault(fault)
-    wait_for(lambda: delays(exporter)[2] > before[2] + 3, lambda: f"rank 2 to delay the others: {delays(exporter)}", 90)
+    wait_for(lambda: delays(exporter)[2] > before[2] + 5, lambda: f"rank 2 to delay the others: {delays(exporter)}", 90)
     added = [now - then for now, then in zip(delays(exporter), before, strict=True)]
     assert added[2] >= 0.9 * sum(added), added
     job.release()

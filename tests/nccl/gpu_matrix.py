@@ -58,12 +58,8 @@ def test_a_standstill_is_reported_and_an_odd_stack_suspected(torch, tmp_path, hu
 def test_no_rank_stands_out_until_one_is_slow(torch, tmp_path, workload, fault, hub):
     read_every = 1 if fault == "slow" else 20
     with checks.watched(torch, tmp_path, hub=hub, workload=workload, read_every=read_every) as (exporter, job):
-        job.wait_for(lambda: None not in checks.delays(exporter), "every rank to be measured")
-        before = checks.delays(exporter)
-        job.advance(300)  # 6 s of the GPU's time
-        even = [now - then for now, then in zip(checks.delays(exporter), before, strict=True)]
-        assert max(even) < 0.6, even
-        print(even, checks.straggler_stands_out(exporter, job, fault))
+        checks.no_rank_stands_out(exporter, job)
+        print("its share:", checks.straggler_stands_out(exporter, job, fault))
 
 
 def test_without_marks_the_verdict_says_what_it_cannot_see(torch, tmp_path):

@@ -23,22 +23,25 @@ class _Lateness(NamedTuple):
     ranks: list[int]
     shares: list[float]  # of the time that the others waited for it; 0 where that is within the noise
     seconds: list[float]  # likewise, over the collectives that had not been counted
-    waits_for_last: list[bool]
+    waited: list[float]  # for the last member, over the same collectives, and be it noise
+    waits_for_last: list[bool]  # beyond the noise
     last: int
     up_to: int
 
 
 def add_delays(world: World, before: Timings) -> Timings:
     """A rank that arrives after the middle one of its group is charged the difference, in the group where that is
-    most. But not if it waits, in any group, for a rank that is about as late: then it only passes the delay on."""
+    most, less what it waited itself. If it waits for a rank that is about as late, it only passes the delay on."""
     members: dict[str, list[Rank]] = defaultdict(list)
     for rank in world.ranks.values():
         for label in rank.arrivals.keys() & world.groups.keys():
             members[label].append(rank)
+    # Ranks report at different moments, and a rank's lateness must be weighed against its waits of the same time.
+    horizon = min((max(own.at for own in r.arrivals.values()) for r in world.ranks.values() if r.arrivals), default=0)
     measured = {
         label: found
         for label, ranks in members.items()
-        if (found := _compare(label, ranks, before.arrived_up_to.get(label, 0)))
+        if (found := _compare(label, ranks, before.arrived_up_to.get(label, 0), horizon))
     }
     whole = {label for label, ranks in members.items() if len(ranks) == len(world.groups[label].members or ())}
     shares: dict[int, float] = defaultdict(float)
@@ -49,9 +52,10 @@ def add_delays(world: World, before: Timings) -> Timings:
             if whole.issuperset(world.ranks[number].arrivals.keys() - {label}):  # or it may have waited out of sight
                 charges[number] = max(charges.get(number, 0.0), seconds)
     for found in measured.values():
-        for number, waits in zip(found.ranks, found.waits_for_last, strict=True):
-            if waits and number in charges and shares[found.last] >= shares[number] / 2:
-                charges[number] = 0.0
+        for number, waited, waits in zip(found.ranks, found.waited, found.waits_for_last, strict=True):
+            if number in charges:
+                passes_on = waits and shares[found.last] >= shares[number] / 2
+                charges[number] = 0.0 if passes_on else max(charges[number] - waited, 0.0)
     return replace(
         before,
         delays={**before.delays, **{n: before.delays.get(n, 0.0) + charge for n, charge in charges.items()}},
@@ -59,17 +63,21 @@ def add_delays(world: World, before: Timings) -> Timings:
     )
 
 
-def _compare(label: str, ranks: list[Rank], counted: int) -> _Lateness | None:
+def _compare(label: str, ranks: list[Rank], counted: int, horizon: float) -> _Lateness | None:
     arrivals = [rank.arrivals[label] for rank in ranks]
     stride = max(own.stride for own in arrivals)
     if len(ranks) < 2 or any(own.stride < 1 or stride % own.stride for own in arrivals):
         return None
     first = max(-(-own.first * own.stride // stride) for own in arrivals)
     end = min((own.first + len(own.times)) * own.stride // stride for own in arrivals)
+    if end <= first:
+        return None
+    times = np.array([_blocks(own, stride, first, end) + (own.at - horizon) for own in arrivals])
+    times = times[:, : np.count_nonzero(times.max(axis=0) <= 0)]
+    end = first + times.shape[1]
     fresh = end - max(first, -(-counted // stride))
     if end - first < _FEWEST_BLOCKS or fresh < 1:
         return None
-    times = np.array([_blocks(own, stride, first, end) + (own.at - arrivals[0].at) for own in arrivals])
     span = float(np.ptp(times.max(axis=0))) * (end - first) / (end - first - 1)
     if not 0 < span < math.inf:
         return None
@@ -78,13 +86,14 @@ def _compare(label: str, ranks: list[Rank], counted: int) -> _Lateness | None:
     noise = _NOISE * resolution / math.sqrt(max(min(calls, span / resolution), 1.0))
     if len({rank.sight for rank in ranks}) > 1:  # on different hosts' clocks
         noise += 2 * max(rank.sight.error for rank in ranks)
-    means = times.mean(axis=1)
-    late, lately = _behind(means), _behind(times[:, -fresh:].mean(axis=1))
-    seconds = np.clip(lately * fresh * stride, 0.0, span) * (late > noise)
+    means, totals = times.mean(axis=1), times[:, -fresh:].sum(axis=1) * stride
+    late = _behind(means)
+    seconds = np.clip(_behind(totals), 0.0, span) * (late > noise)
     return _Lateness(
         [rank.rank for rank in ranks],
         (np.minimum(late * calls / span, 1.0) * (late > noise)).tolist(),
         seconds.tolist(),
+        (totals.max() - totals).tolist(),
         (means.max() - means > noise).tolist(),
         ranks[int(means.argmax())].rank,
         end * stride,

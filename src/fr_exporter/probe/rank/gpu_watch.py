@@ -24,6 +24,7 @@ _SLOW_LOOK_SECONDS = 0.4  # while there are no marks
 _PUBLISH_SECONDS = 4.0
 _FRESH_SECONDS = 2.0
 _WORKING_SECONDS = 3.0  # a default stream that gets through what it held in this time is working
+_MEMORY_SECONDS = 15.0
 _JOIN_SECONDS = 1.0
 _MOST_LANES = 32
 
@@ -60,6 +61,7 @@ class GpuWatch:
         self._finished: dict[str, int] = {}  # replays, by lane
         self._arrivals: dict[str, Arrivals] = defaultdict(Arrivals)
         self._looked_at = time.monotonic()
+        self._squared_gap = LOOK_SECONDS**2
         self._publish_at: float | None = None
         self._groups = groups
 
@@ -148,6 +150,9 @@ class GpuWatch:
             self._queue.append(mark := self.marks.unread.popleft())
             self._unreached[mark.stream].append(mark)
         before, self._looked_at = self._looked_at, time.monotonic()
+        if self._queue:  # a thread that is kept from the GIL or a core looks less often than it means to
+            gap = self._looked_at - before
+            self._squared_gap += (gap * gap - self._squared_gap) * min(gap / _MEMORY_SECONDS, 1.0)
         for marks in filter(None, self._unreached.values()):
             count = len(marks)
             if not runtime.reached(marks[-1].event.cuda_event):  # a stream runs in order
@@ -189,5 +194,10 @@ class GpuWatch:
     def _publish_arrivals(self) -> None:
         now, wall = time.monotonic(), time.time()
         lanes = {name: blocks for name, own in self._arrivals.items() if (blocks := own.published(now))}
-        facts = {"epoch": self._epoch, "at": wall, "resolution": LOOK_SECONDS, "transfers": self.marks.has_transfers}
+        facts = {
+            "epoch": self._epoch,
+            "at": wall,
+            "resolution": self._squared_gap**0.5,
+            "transfers": self.marks.has_transfers,
+        }
         channel.publish("arrivals", facts | {"groups": lanes})
