@@ -86,13 +86,24 @@ def test_where_the_probes_no_longer_show_the_hang_their_snapshots_do():
     assert culprits(observed(ranks_at(600, hung=False)), snapshots) == {}
 
 
-def test_a_rank_that_is_killed_just_after_a_hang_has_cleared_is_dead_and_the_old_culprit_is_not_named():
-    case = Case(10)
-    case.update(observed(ranks_at(20)))
-    assert case.update(observed(ranks_at(21, hung=False))).verdict.state is State.HEALTHY
-    ends = {n: (Ending.VANISHED, 22) if n == 0 else (Ending.TERMINATED, 22.2) for n in range(4)}
-    job = case.update(observed({n: fallen(r, *ends[n], 24) for n, r in ranks_at(22, hung=False).items()}))
-    assert blamed(job.verdict) == {0: "dead"}
+def with_a_wrong_op(after):
+    story = Story(4, start=STOP).run()
+    story.call(by=[0, 1, 3], finished=False)
+    story.call("broadcast", by=[2], finished=False)
+    return {n: seen_at(rank, STOP + after) for n, rank in world_of(story.dumps(waited=0)).ranks.items()}
+
+
+@pytest.mark.parametrize(
+    ("hang", "lasted", "culprits"),
+    [(ranks_at, 20, {0: "dead"}), (with_a_wrong_op, 20, {0: "dead"}), (with_a_wrong_op, 599, {2: "mismatch"})],
+)
+def test_a_death_just_after_a_hang_has_cleared_is_a_new_fault_unless_the_hang_timed_out(hang, lasted, culprits):
+    case, cleared = Case(10), lasted + 1
+    assert list(blamed(case.update(observed(hang(lasted))).verdict)) == [2]
+    assert case.update(observed(ranks_at(cleared, hung=False))).verdict.state is State.HEALTHY
+    ends = {n: (Ending.VANISHED, cleared + 0.5) if n == 0 else (Ending.TERMINATED, cleared + 0.7) for n in range(4)}
+    fell = {n: fallen(rank, *ends[n], cleared + 3) for n, rank in ranks_at(cleared, hung=False).items()}
+    assert blamed(case.update(observed(fell)).verdict) == culprits
 
 
 @pytest.mark.parametrize(("looked", "culprits"), [(0.5, {}), (1.5, {0: "dead"})])

@@ -1,6 +1,7 @@
 """One world over time. This is the only caller of `judge`, and the only place that holds a verdict."""
 
 import logging
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from fr_exporter.analysis.meetings import with_meetings
 from fr_exporter.analysis.timings import accumulate
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.observation import Observation
-from fr_exporter.model.rank import Rank
+from fr_exporter.model.rank import NEARLY_TIMED_OUT, Rank
 from fr_exporter.model.sight import Gap
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.timings import Timings
@@ -46,10 +47,8 @@ class Case:
             return job
         try:
             if before and _began_again(before, seen):
-                self._hang, self._timings = (
-                    None,
-                    replace(self._timings, compared_up_to={}, timed_up_to={}, arrived_up_to={}),
-                )
+                self._hang = None
+                self._timings = replace(self._timings, compared_up_to={}, timed_up_to={}, arrived_up_to={})
             unchanged = job and before and seen.world is before.world and not self.fault
             ruling = Ruling(job.world, job.verdict) if job and unchanged else self._rule(seen.world)
             if seen.samples != (before.samples if before else 0):
@@ -95,7 +94,9 @@ class Case:
             return _held(hang, ruling)
         elif hang:
             self._eased_at = self._eased_at or now
-            self._hang = None if _resumed(hang.verdict, ruling, self._eased_at) else hang
+            # A wait that times out looks like one step of progress, so after one it takes a later step too.
+            after = self._eased_at + 1.0 if _may_have_timed_out(hang, self._eased_at - self._hung_at) else -math.inf
+            self._hang = None if _resumed(hang.verdict, ruling, after) else hang
         return ruling
 
     def _after_a_fall(self, ruling: Ruling, fell_at: float, now: float) -> Ruling:
@@ -143,14 +144,18 @@ def _still_stuck(hang: Verdict, current: Ruling) -> bool:
     )
 
 
-def _resumed(hang: Verdict, current: Ruling, eased_at: float) -> bool:
-    """A wait that times out looks like one step of progress, so a culprit that waited must take a later one too."""
+def _may_have_timed_out(hang: Ruling, seconds_later: float) -> bool:
+    waiters = (rank for rank in hang.world.ranks.values() if rank.unfinished)
+    return any(rank.idle_seconds + seconds_later >= NEARLY_TIMED_OUT * (rank.timeout or 0.0) for rank in waiters)
+
+
+def _resumed(hang: Verdict, current: Ruling, after: float) -> bool:
     for culprit in hang.culprits:
         rank, runs = (
             current.world.ranks.get(culprit.rank),
             current.verdict.activity.get(culprit.rank) is Activity.RUNNING,
         )
-        if rank and runs and (hang.activity[culprit.rank] in _STUCK or rank.seen_at - rank.idle_seconds > eased_at + 1):
+        if rank and runs and (hang.activity[culprit.rank] in _STUCK or rank.seen_at - rank.idle_seconds > after):
             return True
     return False
 
