@@ -82,7 +82,7 @@ class Attempt:
             return again_signalled or went_back or event.at < self.began - _CLOCK_SLACK
         # All the waits of one hang begin before any of them times out, and before a launcher gives up.
         over = min([self.fired, *(f.at for f in self.failures.values() if f.at is not None)]) + _CLOCK_SLACK
-        earlier = bool(self.timeouts) and event.at < self.began - _CLOCK_SLACK
+        earlier = self.fired < math.inf and event.at < self.began - _CLOCK_SLACK
         return earlier or min(over, self.ended + _LONGEST_AFTERMATH) < event.at - event.ran
 
     def contradicts(self, event: Timeout) -> bool:
@@ -136,7 +136,7 @@ def split(events: Iterable[Event], path: str, most: int) -> list[Attempt]:
 def merge(pieces: Iterable[Attempt], *, always: bool = False) -> list[Attempt]:
     """Oldest first. Pieces with timeouts have the surest times, so the others join those."""
     attempts: list[Attempt] = []
-    for piece in sorted(pieces, key=lambda piece: (not piece.timeouts, piece.began)):
+    for piece in sorted(pieces, key=lambda piece: (piece.fired == math.inf, piece.began)):
         distances = [0.0 if always else _distance(attempt, piece) for attempt in attempts]
         if min(distances, default=math.inf) < math.inf:
             attempts[distances.index(min(distances))].absorb(piece)
@@ -157,7 +157,7 @@ def _distance(attempt: Attempt, piece: Attempt) -> float:
     same_log = piece.paths[0] in attempt.paths
     if piece.began > piece.ended or attempt.began > attempt.ended:
         return math.inf if same_log else _LONGEST_AFTERMATH
-    if attempt.timeouts and piece.timeouts:
+    if max(attempt.fired, piece.fired) < math.inf:
         return 0.0 if max(attempt.began, piece.began) <= min(attempt.fired, piece.fired) + _CLOCK_SLACK else math.inf
     gap = max(attempt.began - piece.ended, piece.began - attempt.ended, 0.0)
     return gap if gap <= (0.0 if same_log else _LONGEST_AFTERMATH) else math.inf

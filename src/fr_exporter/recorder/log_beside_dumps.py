@@ -26,8 +26,9 @@ def agrees(dumped: World, logged: World) -> bool:
                 and not _holds(dump, labels[label], position.pending.sequence)
             ):
                 return False
-    if shared:
-        return True
+    if shared:  # dumps that were written early in the wait show less than the log does
+        waiting = [dump for dump, log in shared if log.unfinished]
+        return not waiting or any(2 * dump.idle_seconds >= (dump.timeout or 0.0) for dump in waiting)
     waits = [(label, head.sequence) for rank in dumped.ranks.values() for label, head in rank.pending.items()]
     positions = {(labels.get(g), p) for rank in logged.ranks.values() for g, p in rank.positions.items()}
     near = {(label, (p.completed or 0) + 1) for label, p in positions}

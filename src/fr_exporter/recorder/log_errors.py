@@ -1,5 +1,6 @@
 """What an attempt's log says besides positions: which rank went first, and the sentences that a reader needs."""
 
+import math
 import re
 import signal
 
@@ -64,7 +65,7 @@ def notes(attempt: Attempt, first_to_time_out: int | None) -> list[str]:
 
 
 def _before_the_timeouts(attempt: Attempt, at: float | None) -> bool:
-    return not attempt.hung or (at is not None and bool(attempt.timeouts) and at < attempt.fired)
+    return not attempt.hung or (at is not None and at < attempt.fired < math.inf)
 
 
 def _one_of_each_kind(errors: list[Error]) -> list[Error]:

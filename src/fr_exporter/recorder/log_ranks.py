@@ -158,7 +158,9 @@ def _position(member: Member) -> Position | None:
         call = call_of(_OPS.get(work.op, work.op.lower()), [list(work.elements[:1])], [list(work.elements[1:])], [])
         pending = Pending(work.sequence, call, work.sequence if call.synchronising else None)
         stated = counters.enqueued if counters and counters.enqueued < _LARGEST_SEQUENCE else 0
-        return Position(max(work.sequence, stated), work.sequence - 1, work.sequence - 1, 0, pending, work.timeout)
+        # Lines with no time may be of different attempts, so they prove no peer's GPU to be behind.
+        confirmed = 0 if member.timeout.at is None else work.sequence - 1
+        return Position(max(work.sequence, stated), work.sequence - 1, confirmed, 0, pending, work.timeout)
     if not counters or not 0 <= counters.completed <= counters.enqueued < _LARGEST_SEQUENCE:
         return None
     head = Pending(counters.completed + 1) if counters.completed < counters.enqueued else None

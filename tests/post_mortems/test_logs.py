@@ -1,0 +1,206 @@
+"""Job logs: real ones, and the lines of releases that are not installed here."""
+
+import gzip
+import json
+import re
+
+import pytest
+
+from tests.support.post_mortem import FIXTURES, analyze, named, only, unpacked
+
+REAL = {
+    "2.14.1-stuck": ({2: "absent"}, []),
+    "2.14.1-size": ({2: "mismatch"}, []),
+    "2.14.1-subgroup": ({3: "absent"}, []),
+    "2.14.1-raise": ({2: "dead"}, []),
+    "2.16.0-killed": ({2: "dead"}, []),
+    "2.16.0-stuck": ({}, [2]),
+    "2.16.0-subgroup": ({}, [3]),
+}
+LAUNCHERS = {
+    "srun": lambda line: f" 7: {line}",
+    "mpirun": lambda line: f"[1,0]<stderr>:{line}",
+    "ray": lambda line: f"\x1b[36m(RayTrainWorker pid=12, ip=10.0.0.1)\x1b[0m {line}",
+    "kubectl": lambda line: f"[pod/llama-0/trainer] 2026-12-25T21:14:08.1Z {line}\r",
+    "progress bar": lambda line: f" 50%|█████     | 5/10 [00:01<00:01]\r{line}",
+    "docker": lambda line: json.dumps({"log": line + "\n", "stream": "stderr"}),
+}
+
+
+def real(name):
+    return (FIXTURES / f"{name}.log").read_text()
+
+
+def log(folder, *lines, name="job.log"):
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_text("\n".join(lines), encoding="utf-8")
+    return folder / name
+
+
+def timeout(
+    rank, version="2.8", op="ALLREDUCE", size=8, sequence=7, at="12:10:00", group=("0", "default_pg"), own=None
+):
+    own, (name, about) = rank if own is None else own, group
+    head = f"[rank{rank}]:" * (version != "2.1") + (f"[E703 {at}.1 " if version > "2.3" else "[E ") + "PG.cpp:1] "
+    work = f"WorkNCCL(SeqNum={sequence}, OpType={op}, NumelIn={size}, NumelOut={size}, Timeout(ms)=600000)"
+    counters = f"{sequence}, last enqueued NCCL work: {sequence}, last completed NCCL work:"
+    tag = f"[PG ID {name} PG GUID {name}({about}) Rank {own}]"
+    second = {
+        "2.1": "Some NCCL operations have failed or timed out.",
+        "2.3": f"[PG {name} Rank {own}] Timeout at NCCL work: {counters} 76280750235782912.",
+        "2.4": f"[PG {name} ({about}) Rank {own}] Exception (either an error or timeout) detected by watchdog at work: "
+        f"{counters} {sequence - 1}.",
+        "2.8": f"{tag}  failure detected by watchdog at work sequence id: {sequence} PG status: last enqueued work: "
+        f"{sequence}, last completed work: {sequence - 1}",
+    }
+    first = f"[Rank {own}] Watchdog caught collective operation timeout: {work} ran for 6000{rank}0 milliseconds"
+    return f"{head}{first}\n{head}{second[version]}"
+
+
+def signal(rank, enqueued=6, completed=6):
+    return (
+        f"[rank{rank}]:[E703 12:10:01.1 PG.cpp:1] [PG ID 0 PG GUID 0(default_pg) Rank {rank}] Received a dump signal "
+        f"due to a collective timeout from  rank 0. Last enqueued NCCL work: {enqueued}, "
+        f"last completed NCCL work: {completed}."
+    )
+
+
+def crash(rank, error="torch.OutOfMemoryError: CUDA out of memory.", file="train.py"):
+    lines = ["Traceback (most recent call last):", f'  File "{file}", line 9, in step', "    loss = f(x)", error]
+    return "\n".join(f"[rank{rank}]: {line}" for line in lines)
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_real_logs(name):
+    assert named(only(FIXTURES / f"{name}.log")) == REAL[name]
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_real_logs_under_any_launchers_prefix(tmp_path, launcher):
+    found = {name: named(only(log(tmp_path, *map(LAUNCHERS[launcher], real(name).splitlines())))) for name in REAL}
+    assert found == REAL
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_a_file_for_each_rank_and_one_for_the_launcher(tmp_path, name):
+    for line in real(name).splitlines(keepends=True):
+        rank = re.search(r"\[rank(\d)\]", line)
+        with (tmp_path / (f"rank_{rank[1]}.log" if rank else "launcher.log")).open("a") as file:
+            file.write(line)
+    assert named(only(tmp_path)) == REAL[name]
+
+
+@pytest.mark.parametrize("encode", [lambda text: text.encode("utf-16"), lambda text: gzip.compress(text.encode())])
+def test_a_log_that_is_compressed_or_saved_by_powershell(tmp_path, encode):
+    (tmp_path / "saved").write_bytes(encode(real("2.14.1-stuck")))
+    assert named(only(tmp_path / "saved")) == REAL["2.14.1-stuck"]
+
+
+@pytest.mark.parametrize("filler", [65_400, 65_500, 300_000])
+def test_a_line_is_found_wherever_a_block_ends(tmp_path, filler):
+    assert named(only(log(tmp_path, "x" * filler, crash(2), timeout(0), timeout(1)))) == ({2: "dead"}, [])
+
+
+@pytest.mark.parametrize("version", ["2.1", "2.3", "2.4", "2.8"])
+def test_each_releases_lines(tmp_path, version):
+    usual = [timeout(rank, version) for rank in (0, 1, 3)]
+    assert named(only(log(tmp_path, *usual))) == ({}, [2])
+    assert named(only(log(tmp_path, timeout(2, version, op="BROADCAST"), *usual))) == ({2: "mismatch"}, [])
+
+
+def test_the_first_to_time_out_is_called_a_victim():
+    (note,) = only(FIXTURES / "2.14.1-stuck.log")["notes"]
+    assert note.startswith("Rank 0 timed out first")
+    assert "is a victim" in note
+
+
+def test_a_silent_last_rank_needs_the_jobs_size(tmp_path):
+    file = log(tmp_path, timeout(0), timeout(1))
+    assert "--world-size" in only(file)["next_step"]
+    assert named(only(file, "--world-size", 3)) == ({}, [2])
+
+
+@pytest.mark.parametrize(
+    ("others", "expected"),
+    [
+        ([signal(2), signal(3, 7)], ({2: "absent"}, [])),
+        ([signal(3)], ({3: "absent"}, [2])),
+        ([signal(2), signal(3)], ({}, [2, 3])),  # one may wait for the other, in a group with a longer timeout
+        ([signal(2, -1, -1), signal(3, 7)], ({}, [2])),
+        ([signal(2, 6, 3452013982), signal(3, 7)], ({}, [2])),
+    ],
+)
+def test_counters_that_are_behind(tmp_path, others, expected):
+    assert named(only(log(tmp_path, timeout(0), timeout(1), *others))) == expected
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [timeout(rank, op="ALLTOALL_BASE", size=8 + (rank == 1)) for rank in range(3)],
+        [timeout(rank, op="SEND" if rank else "RECV") for rank in range(3)],
+        [timeout(rank, size=8 + (rank == 5), group=("1", "tp"), own=rank % 2) for rank in range(6)],
+    ],
+)
+def test_what_may_differ_between_ranks_blames_nobody(tmp_path, lines):
+    job = only(log(tmp_path, *lines))
+    assert (job["state"], job["culprits"]) == ("stalled", [])
+
+
+def test_the_guilty_ranks_log_alone_is_no_data(tmp_path):
+    assert analyze(log(tmp_path, signal(0)))["status"] == 2
+
+
+def test_an_exception_that_came_first_is_the_cause_and_a_lost_peer_is_not(tmp_path):
+    lost = crash(1, "RuntimeError: Connection closed by peer", "torch/distributed/distributed_c10d.py")
+    job = only(log(tmp_path, lost, crash(2), timeout(0), crash(0, "RuntimeError: CUDA error")))
+    assert named(job) == ({2: "dead"}, [])
+    assert job["notes"][0].endswith("rank 2 raised torch.OutOfMemoryError: CUDA out of memory., in step (train.py:9)")
+
+
+def test_an_exception_that_may_have_been_caught_is_shown_and_blames_nobody(tmp_path):
+    job = only(log(tmp_path, crash(1, "OSError: retrying").replace("[rank1]: ", ""), timeout(0), timeout(2)))
+    assert named(job) == ({}, [1])
+    assert "if it was not caught" in job["notes"][0]
+
+
+def test_an_out_of_memory_kill_is_shown(tmp_path):
+    kill = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0."
+    assert only(log(tmp_path, kill, timeout(0), timeout(2)))["notes"][0].endswith(kill)
+
+
+def test_a_real_restart_gives_two_worlds_and_a_stale_signal_blames_nobody():
+    first, second = analyze(FIXTURES / "2.14.1-restart.log")["jobs"]
+    assert (first["world"], named(first)) == ("attempt-1", ({2: "absent"}, []))
+    assert (second["world"], named(second)) == ("attempt-2", ({}, [0, 2, 3]))
+
+
+def test_a_requeued_jobs_log_has_a_world_for_each_attempt(tmp_path):
+    names = ["2.14.1-stuck", "2.16.0-stuck", "2.14.1-size", "2.14.1-subgroup"]
+    assert [named(job) for job in analyze(log(tmp_path, *map(real, names)))["jobs"]] == [REAL[name] for name in names]
+
+
+@pytest.mark.parametrize("version", ["2.3", "2.8"])
+def test_attempts_are_matched_across_the_hosts_logs(tmp_path, version):
+    attempts = {"12:10:00": (0, 1, 3), "12:25:00": (0, 3, 2)}
+    for host in range(2):
+        lines = [
+            timeout(r, version, at=at, sequence=7 - n)
+            for n, at in enumerate(attempts)
+            for r in attempts[at]
+            if r // 2 == host
+        ]
+        log(tmp_path, *lines, name=f"host-{host}.out")
+    assert [job["suspects"] for job in analyze(tmp_path)["jobs"]] == [[2], [1]]
+
+
+def test_a_log_stands_in_for_a_missing_dump(tmp_path):
+    (unpacked("2.14.1-stuck", tmp_path) / "rank_2").unlink()
+    assert named(only(tmp_path)) == ({}, [2])
+    job = only(tmp_path, FIXTURES / "2.14.1-stuck.log")
+    assert (job["source"], named(job)) == ("dumps", ({2: "absent"}, []))
+
+
+def test_the_log_of_another_hang_is_not_mixed_with_the_dumps(tmp_path):
+    log(unpacked("2.14.1-stuck", tmp_path), timeout(0), timeout(1), signal(3))
+    assert sorted(job["source"] for job in analyze(tmp_path)["jobs"]) == ["dumps", "logs"]
