@@ -1,0 +1,63 @@
+"""Calls that make or destroy a group, and standstills, in shapes that the emulated device cannot hold up."""
+
+from fr_exporter.analysis.meetings import with_meetings
+from fr_exporter.analysis.verdict import judge
+from fr_exporter.model.hidden_wait import HiddenWait
+from fr_exporter.model.rank import Meeting, Probe, Rank, Setup
+from fr_exporter.model.sight import Gap, Sight
+from fr_exporter.model.trace import Frame
+from fr_exporter.model.verdict import State
+from fr_exporter.model.world import World
+
+
+def rank(number, line=1, **fields):
+    stack = (Frame("main", "train.py", line),)
+    return Rank(number, 100.0, 60.0, stack=stack, probe=Probe(), sight=Sight.at(100.0, watched=True), **fields)
+
+
+def inside(number, call, members, entered=1):
+    setup = Setup({call: entered}, Meeting(call, call, members))
+    return rank(number, setup=setup, hidden_wait=HiddenWait.TORCH_DISTRIBUTED)
+
+
+def verdict_on(*ranks):
+    return judge(with_meetings(World(4, {own.rank: own for own in ranks}, {}, Gap.OUT_OF_SCOPE)), 10)
+
+
+def blamed(verdict):
+    return [(culprit.rank, culprit.cause.value, culprit.late_for) for culprit in verdict.culprits]
+
+
+def test_a_rank_that_has_not_entered_destroy_process_group_is_late():
+    peers = (inside(number, "destroy_process_group", range(4)) for number in (0, 1, 3))
+    assert blamed(verdict_on(*peers, rank(2, setup=Setup({})))) == [(2, "absent", "destroy_process_group")]
+
+
+def test_a_rank_that_waits_in_an_earlier_new_group_is_not_the_late_one():
+    verdict = verdict_on(
+        inside(0, "new_group", (0, 3), entered=2),
+        rank(1, setup=Setup({"new_group": 0})),  # behind too, but a member of neither
+        rank(2, setup=Setup({"new_group": 0})),
+        inside(3, "new_group", (2, 3), entered=1),
+    )
+    assert (blamed(verdict), verdict.waiting) == ([(2, "absent", "new_group")], (0, 3))
+
+
+def test_a_slow_creation_that_all_have_entered_is_a_standstill():
+    verdict = verdict_on(*(inside(number, "new_group", range(4)) for number in range(4)))
+    assert (verdict.state, verdict.standstill.ranks) == (State.HEALTHY, (0, 1, 2, 3))
+
+
+def test_a_rank_whose_probe_does_not_count_creations_is_at_most_a_suspect():
+    verdict = verdict_on(*(inside(number, "new_group", range(4)) for number in (0, 1, 3)), rank(2, line=7))
+    assert (verdict.culprits, verdict.suspects) == ((), (2,))
+
+
+def test_ranks_whose_stacks_keep_changing_are_at_work():
+    verdict = verdict_on(*(rank(number, line=number, still_since=59.0) for number in range(4)))
+    assert (verdict.state, verdict.standstill) == (State.HEALTHY, None)
+
+
+def test_the_one_rank_that_waits_while_the_others_are_stuck_is_no_suspect():
+    verdict = verdict_on(rank(0), rank(1), rank(2, line=7, hidden_wait=HiddenWait.GPU), rank(3))
+    assert (verdict.suspects, verdict.standstill.ranks) == ((), (0, 1, 3))
