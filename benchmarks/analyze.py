@@ -1,5 +1,7 @@
 """`fr-exporter analyze`, whole process, against a bare unpickle and against the other analysers.
 
+The targets are for elapsed time on two idle cores. CPU time, summed over the workers, is printed beside it.
+
 python -m benchmarks.analyze [--torchfrtrace] [--nvidia UNZIPPED_WHEEL]
 """
 
@@ -7,28 +9,38 @@ import argparse
 import json
 import os
 import pickle
-import statistics
+import resource
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.measure import Targets, run
+from benchmarks.measure import Run, Targets, run
 from benchmarks.synthetic import culprit_of, write_job
 from tests.support.exporter import COMMAND
 
 SHAPES = ((1024, 2000), (16384, 200), (64, 20000))
-REPEATS = 2
+
+
+def timed(command: list[object], **options: object) -> tuple[Run, float]:
+    """With its CPU seconds."""
+
+    def used() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    before = used()
+    return run(command, **options), used() - before
 
 
 def bare_unpickle(folder: Path) -> float:
-    began = time.perf_counter()
+    """CPU seconds, which are its elapsed time on an idle core."""
+    began = time.process_time()
     for file in folder.iterdir():
         pickle.loads(file.read_bytes())
-    return time.perf_counter() - began
+    return time.process_time() - began
 
 
-def compare_peers(args: argparse.Namespace, folder: Path, ours: float, targets: Targets) -> None:
+def compare_peers(args: argparse.Namespace, folder: Path, ours: Run, cpu: float, targets: Targets) -> None:
     peers = []
     if args.torchfrtrace:
         peers.append(("torchfrtrace", 20, [Path(sys.executable).with_name("torchfrtrace"), folder], None))
@@ -37,32 +49,34 @@ def compare_peers(args: argparse.Namespace, folder: Path, ours: float, targets: 
         command = [sys.executable, "-m", module, "--fr-path", folder, "--emit-stdout"]
         peers.append(("NVIDIA's analyser", 12, command, os.environ | {"PYTHONPATH": args.nvidia}))
     for name, factor, command, environment in peers:
-        theirs = run(command, env=environment)
+        theirs, their_cpu = timed(command, env=environment)
         print(f"     {name}: {theirs.seconds:.1f} s, {theirs.megabytes:.0f} MB; it ends: {theirs.output[-600:]!r}")
-        targets.at_most(f"our time as a share of {name}'s", ours / theirs.seconds, round(1 / factor, 4))
+        print(f"     its CPU time: {their_cpu:.1f} s, {their_cpu / cpu:.1f} times ours")
+        targets.at_most(f"our time as a share of {name}'s", ours.seconds / theirs.seconds, round(1 / factor, 4))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser()
     parser.add_argument("--torchfrtrace", action="store_true")
     parser.add_argument("--nvidia")
-    args, targets, reference = parser.parse_args(), Targets(), 0.0
+    args, targets, first = parser.parse_args(), Targets(), None
     for size, entries in SHAPES:
         with tempfile.TemporaryDirectory() as name:
             write_job(folder := Path(name), size, entries)
-            pairs = [(bare_unpickle(folder), run([*COMMAND, "analyze", folder, "--json"])) for _ in range(REPEATS)]
-            bare, ours = statistics.median(b for b, _ in pairs), statistics.median(r.seconds for _, r in pairs)
-            (job,) = json.loads(pairs[0][1].output)["jobs"]
+            bare, (ours, cpu) = bare_unpickle(folder), timed([*COMMAND, "analyze", folder, "--json"])
+            (job,) = json.loads(ours.output)["jobs"]
             named = [culprit["rank"] for culprit in job["culprits"]]
-            print(f"{size} x {entries}: analyze {ours:.2f} s, bare unpickle {bare:.2f} s, culprits {named}")
+            print(f"{size} x {entries}: analyze {ours.seconds:.2f} s ({cpu:.2f} s of CPU), bare unpickle {bare:.2f} s")
             targets.at_most("ranks named wrongly", len(set(named) ^ {culprit_of(size)}), 0)
-            targets.at_most("memory", max(r.megabytes for _, r in pairs), 1000 if reference else 400, " MB")
-            if reference:
-                targets.at_most("time per entry over the first shape's", ours / (size * entries) / reference, 1.5)
+            targets.at_most("memory", ours.megabytes, 1000 if first else 400, " MB")
+            each, cpu_each = ours.seconds / (size * entries), cpu / (size * entries)
+            if first:
+                print(f"     CPU time per entry over the first shape's: {cpu_each / first[1]:.2f}")
+                targets.at_most("time per entry over the first shape's", each / first[0], 1.5)
             else:
-                reference = ours / (size * entries)
-                targets.at_most("time over the bare unpickle", ours / bare, 1.25)
-                compare_peers(args, folder, ours, targets)
+                first = each, cpu_each
+                targets.at_most("time over the bare unpickle, of dumps without frames", ours.seconds / bare, 1.1)
+                compare_peers(args, folder, ours, cpu, targets)
     return bool(targets.missed)
 
 

@@ -61,7 +61,7 @@ def decode(data: bytes) -> Any:
 def _unpickle(data: bytes | bytearray) -> Any:
     try:
         # Without `peek`, which BytesIO lacks, the unpickler calls `read` for every opcode.
-        return _DataOnly(io.BufferedReader(io.BytesIO(data), 1 << 20)).load()
+        return _DataOnly(io.BufferedReader(io.BytesIO(data), 1 << 17)).load()
     except (Refused, MemoryError):
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything

@@ -1,7 +1,8 @@
 """A recorder's entries as columns, with batches resolved. This is the hot path of reading a dump."""
 
+import itertools
 import marshal
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +24,7 @@ _NUMBERS = ("pg_id", "collective_seq_id", "time_created_ns")
 _ARGUMENTS = {"profiling_name": "", "input_sizes": (), "output_sizes": (), "input_dtypes": ()}
 _OPTIONAL = {"state": "scheduled", "retired": False, "thread_id": ""}
 _MANY_OVERTAKEN = 8
+_ROW = marshal.dumps((None,) * len(_ARGUMENTS), 2)[: -len(_ARGUMENTS)]
 
 
 @dataclass
@@ -45,8 +47,8 @@ class Ring:
     # Lists, because a few Python steps per group cost less than as many numpy calls. They are copies: take them
     # only once batches are resolved.
     @cached_property
-    def states(self) -> list[int]:
-        return list(self.state.tobytes())
+    def states(self) -> bytearray:
+        return bytearray(self.state.tobytes())
 
     @cached_property
     def sequences(self) -> list[int]:
@@ -103,10 +105,7 @@ def _columns(entries: list[Entry], backend: Backend) -> Ring:
     columns = dict(zip(present, zip(*map(itemgetter(*map(own.get, present)), entries), strict=True), strict=True))
     pg_id, sequence, created = (np.fromiter(columns[key], np.int64, count) for key in _NUMBERS)
 
-    keys = list(map(marshal.dumps, map(itemgetter(*(own[key] for key in _ARGUMENTS)), entries), repeat(2)))
-    index = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-    calls = list(map(call_from_key, index))
-    call = np.fromiter(map(index.__getitem__, keys), np.int32, count)
+    calls, call = _calls(list(map(itemgetter(*(own[key] for key in _ARGUMENTS)), entries)))
 
     state = np.fromiter(map(_STATES.get, columns["state"], repeat(0)), np.uint8, count)
     if backend.retired_is_finished:
@@ -126,6 +125,17 @@ def _columns(entries: list[Entry], backend: Backend) -> Ring:
         last=dict(zip(pg_id.tolist(), range(count), strict=True)),
         gapless=(backend.retired_is_finished and not backend.hooked) or bool((state == FINISHED).any()),
     )
+
+
+def _calls(arguments: list[tuple[Any, ...]]) -> tuple[list[Call], NDArray[np.int32]]:
+    """The different calls, and each row's. Marshalling all rows at once and cutting the bytes takes half the time of
+    marshalling each. Should a name hold the bytes that begin a row, there is a piece too many."""
+    keys = marshal.dumps(arguments, 2).split(_ROW)[1:]
+    if len(keys) != len(arguments):
+        keys = [marshal.dumps(row, 2)[len(_ROW) :] for row in arguments]
+    index: dict[bytes, int] = defaultdict(itertools.count().__next__)
+    call = np.fromiter(map(index.__getitem__, keys), np.int32, len(keys))
+    return [call_from_key(_ROW + key) for key in index], call
 
 
 def _close_batches(ring: Ring) -> None:

@@ -73,6 +73,7 @@ def _serve(connection: Connection) -> None:
     limits: Limits = connection.recv()
     _confine(limits)
     gc.disable()  # a dump is a tree of fresh containers, which the collector would walk again and again
+    gc.freeze()  # nor need it walk the modules
     since_collection = 0
     while True:
         tasks = connection.recv()
