@@ -100,7 +100,9 @@ def one_pod(first: int, size: int, hung: bool, now: float) -> bytes:
     }
     watched = (Watched("stats", "/stats", True), Watched("dumps", "/dumps", True))
     polled_at = {"stats": now, "dumps": now}
-    return exposition(Snapshot(now, (job,), records, watched=watched, polled_at=polled_at, training_job="llama"))
+    return exposition(
+        Snapshot(now, (job,), records=records, watched=watched, polled_at=polled_at, training_job="llama")
+    )
 
 
 def thinned(text: bytes) -> bytes:
@@ -137,6 +139,7 @@ def measure(size: int, hung: bool, hub: bool) -> Cost:
         prometheus(Path(home), targets, interval="5s") as server,
     ):
         wait_for(lambda: in_sight(server) == size, "the rules to see every rank")
+        server.settle(len(targets))  # a hub alone would show every rank
         seconds = evaluations(server)
         paged = [labels["rank"] for labels, _ in server.query("ALERTS{alertname='CollectiveDesync'}")]
         if paged != [str(CULPRIT)] * hung or server.query("prometheus_rule_evaluation_failures_total > 0"):
