@@ -15,7 +15,7 @@ test: $(VENV)/.test  ## Run the tests; those whose outside program is missing sk
 
 test-torch: $(VENV)/.test  ## Every job, fault and backend on one release of torch: VERSION=2.15.0
 	.ci/install-torch $(VERSION)
-	NOGPU_TORCH=$(VERSION) $(BIN)/pytest tests/nccl/matrix.py $(ARGS)
+	NOGPU_TORCH=$(VERSION) $(BIN)/pytest tests/nccl/matrix.py tests/nccl/gpu_matrix.py $(ARGS)
 
 test-kubelet: $(VENV)/.test  ## Run the chart's pods under a real kubelet: needs root and containerd
 	$(BIN)/pytest tests/deploy/kubelet_run.py $(ARGS)

@@ -34,7 +34,7 @@ SEEN = Metric(
     "fr_world_last_seen_timestamp_seconds", "gauge", WORLD, "The newest heartbeat or dump of any rank in sight."
 )
 PARTIAL = Metric(
-    "fr_world_partial_view", "gauge", WORLD, "1 where collectives run in CUDA graphs, whose replays are invisible."
+    "fr_world_partial_view", "gauge", WORLD, "1 where collectives run in CUDA graphs, which the recorder cannot see."
 )
 
 _UNSEEN_SUSPECTS = 64

@@ -21,6 +21,7 @@ from fr_exporter.probe.torch.replays import Replays
 SWITCH = "FR_EXPORTER_GPU_MARKS"
 LOOK_SECONDS = 0.05
 _SLOW_LOOK_SECONDS = 0.4  # while there are no marks
+_SHARE = 0.0007  # of the time, for the looks
 _PUBLISH_SECONDS = 4.0
 _FRESH_SECONDS = 2.0
 _WORKING_SECONDS = 3.0  # a default stream that gets through what it held in this time is working
@@ -45,6 +46,7 @@ class GpuWatch:
         self.replays = Replays(groups, self.marks)
         self.uuid = ""
         self.cpu = 0.0
+        self.looking = 0.0  # the part of that for which it has, or may have, the GIL
         self.thread = UnlistedThread(self._run)
         self._epoch, self._local_rank = identity["epoch"], identity.get("local_rank")
         self._started = False
@@ -112,8 +114,9 @@ class GpuWatch:
         }
 
     def _run(self) -> None:
-        pause = 0.0
+        pause = cost = 0.0
         while not self._stop.wait(pause):
+            began = time.thread_time()
             try:
                 self._look()
             except Exception as error:
@@ -121,9 +124,12 @@ class GpuWatch:
                 self.marks.fail(error)
                 return
             self.cpu = time.thread_time()
+            self.looking += self.cpu - began
+            cost += (self.cpu - began - cost) / 16
+            usual = min(max(LOOK_SECONDS, cost / _SHARE), _SLOW_LOOK_SECONDS)
             marking = self.marks.device is not None and not self.marks.problem
             # Unevenly, or a step whose length is a multiple of the pause would always be seen equally late.
-            pause = LOOK_SECONDS * self._dice.uniform(0.5, 1.5) if marking else _SLOW_LOOK_SECONDS
+            pause = usual * self._dice.uniform(0.5, 1.5) if marking else _SLOW_LOOK_SECONDS
 
     def _look(self) -> None:
         self._find_device()

@@ -19,7 +19,7 @@ from fr_exporter.probe.rank.stack import stacks
 from fr_exporter.probe.torch.wrapping import hide_from_compiler
 
 _HOOK_ID = -(1 << 62)  # hooks run in the order of their ids, and a mark must be older than the recorder's entry
-_ENTRY_SECONDS = 3e-6  # what it takes torch to call into Python, which no clock in here can see
+_ENTRY_SECONDS = 5e-6  # what it takes torch to call into Python, which no clock in here can see
 _RETRY_SECONDS = 1.0
 _CALLING = ("/torch/distributed/", "/torch/autograd/")
 
