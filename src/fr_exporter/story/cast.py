@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import cached_property
 
+from fr_exporter.model.rank import Ending
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import Activity, Cause, Wait
 from fr_exporter.story.certainty import Certainty
@@ -75,6 +76,8 @@ class Cast:
         if rank is None:
             reason = self.world.set_aside.get(number) or self.doubts.get(number)
             return f"is out of sight: {reason}" if reason and "out of" not in reason else "is out of sight"
+        if rank.end and rank.end.how is Ending.LOST_PEER:
+            return "lost a peer and ended"
         if activity in _ENDED:
             return _ENDED[activity]
         if activity is Activity.PAUSED:

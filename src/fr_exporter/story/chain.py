@@ -95,7 +95,7 @@ def _links(cast: Cast) -> Iterator[_Link]:
         if transfers := cast.world.ranks[number].transfers:
             yield _Link([number], [end for t in transfers for end in (t.source, t.destination)], False, None)
         elif dead and number not in cast.wait_of and cast.ended([number]):
-            yield _Link([number], dead, False, None)
+            yield _Link([number], dead, True, None)
 
 
 def _holds_up(cast: Cast, number: int, wait: Wait, alone: bool) -> bool:

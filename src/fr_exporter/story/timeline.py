@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 
 from fr_exporter.model.rank import Rank
 from fr_exporter.model.trace import EntryState
-from fr_exporter.model.verdict import Cause
+from fr_exporter.model.verdict import Activity, Cause
 from fr_exporter.story.cast import Cast, Role, agreeing
 from fr_exporter.story.lanes import AFTER, BEFORE, MAX_LANES, Lane, Step, Timeline, call_of
 from fr_exporter.story.tense import past
@@ -52,12 +52,16 @@ def _in_group(cast: Cast, label: str, parting: int | None) -> Timeline | None:
     furthest = cast.certainty.furthest[label]
     if not furthest or not members:
         return None
-    last = max(min(parting + AFTER, furthest), parting) if parting else _last_known(cast, label, members)
+    running = not parting and all(_runs(cast, rank) for rank in members)
+    last = max(min(parting + AFTER, furthest), parting) if parting else furthest
+    last = _last_sampled(cast, label, members) if running else last
     sequences = range(max((parting or last - AFTER) - BEFORE, 1), last + 1)
     mismatch = next((m for m in cast.verdict.mismatches if (m.group, m.sequence) == (label, parting)), None)
     side = {number: index for index, (_, ranks) in enumerate(mismatch.sides if mismatch else ()) for number in ranks}
 
     def state(rank: Rank, sequence: int) -> str:
+        if running:  # each is read at a moment of its own, so any difference between them would be chance
+            return "called"
         if sequence == parting and mismatch and rank.rank in side and (side[rank.rank] or not mismatch.majority):
             return "different"
         if sequence == parting and rank.rank in waiters:  # gloo shows one that failed as finished
@@ -89,7 +93,7 @@ def _in_group(cast: Cast, label: str, parting: int | None) -> Timeline | None:
     if not parting and not any(step.call for lane in lanes for step in lane.steps):
         return None
     return Timeline(
-        cast.group_name(label),
+        cast.group_name(label) + (", as last sampled" if running else ""),
         tuple(f"#{sequence}" for sequence in sequences),
         sequences.index(parting) if parting else None,
         lanes,
@@ -97,11 +101,13 @@ def _in_group(cast: Cast, label: str, parting: int | None) -> Timeline | None:
     )
 
 
-def _last_known(cast: Cast, label: str, members: list[Rank]) -> int:
-    """Where the ranks run, the last collective that a sample names and that all were seen to call."""
-    moving = [rank for rank in members if rank.sight.watched and not cast.certainty.current(rank)]
-    if len(moving) < len(members):
-        return cast.certainty.furthest[label]
+def _runs(cast: Cast, rank: Rank) -> bool:
+    running = rank.sight.watched and cast.verdict.activity.get(rank.rank) is Activity.RUNNING
+    return running and not cast.certainty.current(rank)
+
+
+def _last_sampled(cast: Cast, label: str, members: list[Rank]) -> int:
+    """The last collective that a sample names and that all were seen to call."""
     last = min(cast.certainty.called(rank, label) for rank in members)
     trace = members[0].trace
     return min([last, *(trace.sequence[trace.rows(label)[-1:]].tolist() if trace else ())])
