@@ -66,6 +66,7 @@ FORMS = {
     "JSON in JSON": lambda d: json.dumps(native_json(d).decode()).encode(),
     "native JSON": native_json,
     "json.dump": lambda d: json.dumps(d).encode(),
+    "whole numbers with a point": lambda d: json.dumps(json.loads(json.dumps(d), parse_int=float)).encode(),
     "BOM, CRLF, reindented": lambda d: indented(d).encode("utf-8-sig"),
     "UTF-16": lambda d: indented(d).encode("utf-16"),
 }

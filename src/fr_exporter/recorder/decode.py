@@ -72,10 +72,15 @@ def _unpickle(data: bytes | bytearray) -> Any:
         raise Refused("corrupt", f"not a valid pickle: {error}") from None
 
 
+def _number(text: str) -> float | int:
+    """jq and JavaScript write a large whole number with an exponent, and some tools any with a point."""
+    return int(value) if (value := float(text)).is_integer() else value
+
+
 def _parse_json(data: bytes | bytearray) -> Any:
     text = data.decode(json.detect_encoding(data), errors="replace").rstrip(" \t\r\n\0\x1a")
     try:
-        return json.loads(text)
+        return json.loads(text, parse_float=_number)
     except RecursionError:
         raise Refused("limit", "nested deeper than the limit of about 1,000 levels") from None
     except json.JSONDecodeError as error:

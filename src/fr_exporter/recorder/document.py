@@ -1,5 +1,6 @@
 """Brings every format version, pickled or JSON, to one shape."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,8 +10,8 @@ from fr_exporter.model.rank import Members
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.groups import DEFAULT, compact, parse_members
 from fr_exporter.recorder.refusal import Limits, Refused
+from fr_exporter.recorder.shapes import Entries, Entry
 
-Entry = dict[str, Any]
 _LARGEST = 1 << 63
 UNNAMED = backends.NCCL._replace(name="")  # where nothing says which recorder wrote it
 TORCHCOMMS = Backend("torchcomms", True, True, "", "")  # outside PyTorch, so that no probe reads it
@@ -30,7 +31,7 @@ class Status(NamedTuple):
 
 @dataclass(frozen=True)
 class Document:
-    entries: list[Entry] | None  # None where the key is missing: counters only, or JSON of an empty ring
+    entries: Sequence[Entry] | None  # None where the key is missing: counters only, or JSON of an empty ring
     config: dict[str, tuple[str, Members | None]]  # name: description, members
     status: dict[int, Status]  # by process-local id
     backend: Backend
@@ -44,7 +45,7 @@ def read_document(raw: object, limits: Limits, backend: Backend | None = None) -
     if not isinstance(raw, dict) or not (raw.keys() & {"pg_config", "pg_status"} or _has_entries(raw)):
         raise Refused("not_a_dump", "it has none of a dump's keys")
     entries, config, status = raw.get("entries"), raw.get("pg_config") or {}, raw.get("pg_status") or {}
-    if not isinstance(entries, list | None) or not isinstance(config, dict) or not isinstance(status, dict):
+    if not isinstance(entries, list | Entries | None) or not isinstance(config, dict) or not isinstance(status, dict):
         raise TypeError("`entries` must be a list, and `pg_config` and `pg_status` mappings")
     if len(entries or ()) > limits.entries:
         raise Refused("limit", f"over the limit of {limits.entries} entries (--max-entries)")
@@ -69,7 +70,7 @@ def _by_torchcomms(raw: dict[Any, Any]) -> bool:
     return bool(entries[0].get("state") == "scheduled" and entries[0].get("retired"))
 
 
-def _backend(entries: list[Entry] | None, config: dict[Any, Any]) -> Backend:
+def _backend(entries: Sequence[Entry] | None, config: dict[Any, Any]) -> Backend:
     if not entries:
         return backends.GLOO if list(config) == [""] else UNNAMED
     last = entries[-1]
@@ -89,7 +90,7 @@ def check_groups(count: int, limits: Limits) -> None:
 
 def _has_entries(raw: dict[Any, Any]) -> bool:
     entries = raw.get("entries")
-    if not isinstance(entries, list):
+    if not isinstance(entries, list | Entries):
         return False
     return isinstance(entries[0], dict) and "pg_id" in entries[0] if entries else "version" in raw
 
@@ -117,7 +118,7 @@ def whole(value: Any) -> int:
     return number
 
 
-def _from_legacy(entries: list[Entry], config: dict[Any, Any]) -> Document:
+def _from_legacy(entries: Sequence[Entry], config: dict[Any, Any]) -> Document:
     def name(pg_id: object) -> str:
         return DEFAULT if str(pg_id) == "0" else f"id{pg_id}"  # ids differ between ranks, except the default group's
 

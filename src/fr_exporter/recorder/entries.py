@@ -125,7 +125,7 @@ def _among(ring: Ring, ids: list[int]) -> Any:
 def _background(ring: Ring, rows: Mapping[int, list[int]], training_thread: str) -> set[int]:
     """Groups that no training thread uses: not the probe's choice, the busiest, the first, nor autograd's."""
     threads = ring.threads
-    if not threads or not ring.gapless or threads.count(threads[0]) == len(threads):
+    if not threads or not ring.gapless:
         return set()
     uses = Counter(threads)
     training = {training_thread, uses.most_common(1)[0][0], threads[0] if ring.entries[0].get("record_id") == 0 else ""}
@@ -151,5 +151,5 @@ def _trace(ring: Ring, labels: Mapping[int, str]) -> Trace:
 
 
 def _lasted(ring: Ring) -> Any:
-    noticed = np.array([entry.get("time_discovered_completed_ns") or 0 for entry in ring.entries], np.float64) / 1e9
+    noticed = np.nan_to_num(ring.numbers("time_discovered_completed_ns")) / 1e9
     return np.maximum(noticed - ring.created - ring.backend.notice_seconds, 0.0).astype(np.float32)

@@ -4,7 +4,8 @@ from bisect import bisect_right
 from collections.abc import Mapping
 
 from fr_exporter.model.rank import Pending, Position
-from fr_exporter.recorder.document import Document, Entry, Status
+from fr_exporter.recorder.document import Document, Status
+from fr_exporter.recorder.shapes import Entry
 
 
 def position_from_calls(calls: int | None, status: Status | None) -> Position | None:

@@ -21,6 +21,7 @@ from fr_exporter.recorder.live import with_stack
 from fr_exporter.recorder.ranks import read_dump
 from fr_exporter.recorder.records import amount, count
 from fr_exporter.recorder.refusal import Limits, Refused
+from fr_exporter.recorder.shapes import decode_by_shape
 from fr_exporter.recorder.torchcomms import read_torchcomms
 from fr_exporter.stats.layout import SNAPSHOT_KEY, SNAPSHOT_VERSION
 
@@ -29,7 +30,7 @@ _SNAPSHOT = backends.NCCL._replace(name="probe")  # has any number of recorders,
 
 def load(data: bytes, rank: int, seen_at: float, limits: Limits) -> Dump:
     """Raises Refused, and nothing else short of MemoryError."""
-    raw = decode(data)
+    raw = decode_by_shape(data) or decode(data)
     try:
         if isinstance(raw, dict) and SNAPSHOT_KEY in raw:
             return _from_snapshot(raw, seen_at, limits)

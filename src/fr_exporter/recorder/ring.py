@@ -3,7 +3,7 @@
 import itertools
 import marshal
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from fr_exporter.backends import Backend
 from fr_exporter.model.trace import Call, EntryState
 from fr_exporter.recorder.calls import CLOSING, call_from_key
-from fr_exporter.recorder.document import Entry, Status
+from fr_exporter.recorder.document import Status
+from fr_exporter.recorder.shapes import Entry, by_row, shapes_of
 
 FINISHED = int(EntryState.FINISHED)
 _STATES = {"scheduled": int(EntryState.SCHEDULED), "started": int(EntryState.STARTED), "completed": FINISHED}
@@ -29,7 +30,7 @@ _ROW = marshal.dumps((None,) * len(_ARGUMENTS), 2)[: -len(_ARGUMENTS)]
 
 @dataclass
 class Ring:
-    entries: list[Entry]  # kept for the few fields that are read from a few rows
+    entries: Sequence[Entry]  # kept for the few fields that are read from a few rows
     calls: list[Call]
     backend: Backend
     pg_id: NDArray[np.int64]
@@ -39,7 +40,7 @@ class Ring:
     state: NDArray[np.uint8]
     p2p: NDArray[np.bool_]
     keep: NDArray[np.bool_]  # False for rows that another row stands for
-    threads: tuple[Any, ...]
+    threads: tuple[Any, ...]  # empty where one thread made every call
     last: dict[int, int]  # pg_id: its newest row
     gapless: bool
     doubtful: bool = False  # a send or receive was taken as finished that may not be
@@ -74,17 +75,22 @@ class Ring:
         milliseconds = self.entries[row].get("timeout_ms")
         return milliseconds / 1000 if milliseconds and 0 < milliseconds < 1e15 else None
 
+    def numbers(self, key: str) -> NDArray[np.float64]:
+        """NaN where an entry has none."""
+        column = np.array([entry.get(key) for entry in shapes_of(self.entries)], np.float64)
+        if column.ndim != 1:
+            raise TypeError(f"`{key}` is not a number")
+        return by_row(self.entries, column, key)
+
     def durations(self) -> NDArray[np.float32]:
         finished = (self.keep & (self.state == FINISHED)).nonzero()[0]
         if not any("duration_ms" in self.entries[row] for row in finished[:: len(finished) // 8 + 1].tolist()):
             return np.full(len(self.entries), np.nan, np.float32)
-        milliseconds = np.array([entry.get("duration_ms") for entry in self.entries], np.float64)
-        if milliseconds.ndim != 1:
-            raise TypeError("`duration_ms` is not a number")
+        milliseconds = self.numbers("duration_ms")
         return np.where((milliseconds >= 0) & (milliseconds < 1e12), milliseconds / 1000, np.nan).astype(np.float32)
 
 
-def read_ring(entries: list[Entry], status: Mapping[int, Status], backend: Backend) -> Ring:
+def read_ring(entries: Sequence[Entry], status: Mapping[int, Status], backend: Backend) -> Ring:
     """`entries` is not empty."""
     try:
         ring = _columns(entries, backend)
@@ -98,18 +104,21 @@ def read_ring(entries: list[Entry], status: Mapping[int, Status], backend: Backe
     return ring
 
 
-def _columns(entries: list[Entry], backend: Backend) -> Ring:
-    count = len(entries)
-    own = {key: key for key in entries[0]}  # entries share their key objects, and a lookup by identity is fastest
+def _columns(entries: Sequence[Entry], backend: Backend) -> Ring:
+    shapes, count = shapes_of(entries), len(entries)
+    own = {key: key for key in shapes[0]}  # entries share their key objects, and a lookup by identity is fastest
     present = [key for key in (*_NUMBERS, *_OPTIONAL) if key in own]
-    columns = dict(zip(present, zip(*map(itemgetter(*map(own.get, present)), entries), strict=True), strict=True))
-    pg_id, sequence, created = (np.fromiter(columns[key], np.int64, count) for key in _NUMBERS)
-
-    calls, call = _calls(list(map(itemgetter(*(own[key] for key in _ARGUMENTS)), entries)))
-
-    state = np.fromiter(map(_STATES.get, columns["state"], repeat(0)), np.uint8, count)
+    columns = dict(zip(present, zip(*map(itemgetter(*map(own.get, present)), shapes), strict=True), strict=True))
+    pg_id, sequence, created = (by_row(entries, np.fromiter(columns[k], np.int64, len(shapes)), k) for k in _NUMBERS)
+    calls, call = _calls(list(map(itemgetter(*(own[key] for key in _ARGUMENTS)), shapes)))
+    state = np.fromiter(map(_STATES.get, columns["state"], repeat(0)), np.uint8, len(shapes))
     if backend.retired_is_finished:
-        state[np.fromiter(columns["retired"], np.bool_, count)] = FINISHED
+        state[np.fromiter(columns["retired"], np.bool_, len(shapes))] = FINISHED
+    call, state, threads = by_row(entries, call), by_row(entries, state), columns.get("thread_id", ())
+    if not threads or threads.count(threads[0]) == len(threads):
+        threads = ()
+    elif shapes is not entries:
+        threads = tuple(map(threads.__getitem__, by_row(entries, np.arange(len(shapes))).tolist()))
     return Ring(
         entries=entries,
         calls=calls,
@@ -121,7 +130,7 @@ def _columns(entries: list[Entry], backend: Backend) -> Ring:
         state=state,
         p2p=np.array([c.p2p for c in calls])[call],
         keep=np.ones(count, np.bool_),
-        threads=columns.get("thread_id", ()),
+        threads=threads,
         last=dict(zip(pg_id.tolist(), range(count), strict=True)),
         gapless=(backend.retired_is_finished and not backend.hooked) or bool((state == FINISHED).any()),
     )
