@@ -188,7 +188,7 @@ def count(torch, tmp_path_factory):
         yield requests_and_misses
 
 
-# The table in docs/sources.md: requests and misses as counted, from the counters alone, and with entries.
+# The table in docs/performance.md: requests and misses as counted, from the counters alone, and with entries.
 @pytest.mark.parametrize(
     ("name", "works", "timing", "table"),
     [
