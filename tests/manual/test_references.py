@@ -1,0 +1,90 @@
+"""Whatever a page links to or names must exist."""
+
+import importlib
+import re
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+from fr_exporter.cli.flags import Parser
+from fr_exporter.cli.main import COMMANDS
+from fr_exporter.collectors import registry
+from tests.support.manual import DOCS, parse
+from tests.support.rig import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+# A command of another program, up to the end of its line or its code span.
+OTHER_PROGRAMS = re.compile(
+    r"(^|`|-- |&& )(docker|helm|kubectl|pip|py-spy|sbatch|srun|torchrun|make test) (\\\n|[^\n`])*", re.MULTILINE
+)
+FLAGS_OF_OTHERS = {"--feature-gates", "--runtime-config", "--kube-version", "--build-arg", "--nonblocking"}
+
+
+def links(page):
+    children = (child for token in parse(page) for child in token.children or ())
+    targets = (child.attrGet("href") or child.attrGet("src") for child in children)
+    return [urlsplit(unquote(target)) for target in targets if target]
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    tokens = parse(page)
+    headings = (tokens[index + 1].content for index, token in enumerate(tokens) if token.type == "heading_open")
+    return {re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings}
+
+
+@pytest.fixture(scope="module")
+def usage():
+    """The help of every command, and the source of the scripts that the pages tell how to run."""
+    helps = []
+    for name in COMMANDS:
+        parser = Parser()
+        importlib.import_module(f"fr_exporter.cli.{name.replace('-', '_')}").configure(parser)
+        helps.append(parser.format_help() + " ".join(parser.variables))
+    scripts = [*ROOT.glob("scripts/*.py"), *ROOT.glob("benchmarks/*.py")]
+    return " ".join([*helps, "--version", *(script.read_text() for script in scripts)])
+
+
+def flags(text):
+    return set(re.findall(r"(?<![\w-])--[a-z][a-z.-]*[a-z]", text))
+
+
+@each_page
+def test_links_and_anchors_resolve(page):
+    broken = []
+    for link in links(page):
+        target = page.parent / link.path if link.path else page
+        if not link.scheme and not (target.exists() and (not link.fragment or link.fragment in anchors(target))):
+            broken.append(link.geturl())
+    assert broken == []
+
+
+def test_the_readme_leads_to_every_page():
+    linked = {ROOT / link.path for link in links(ROOT / "README.md")}
+    assert set(PAGES[1:]) - linked == set()
+
+
+@each_page
+def test_flags_exist(page, usage):
+    assert flags(OTHER_PROGRAMS.sub("", page.read_text())) - flags(usage) - FLAGS_OF_OTHERS == set()
+
+
+@each_page
+def test_variables_exist(page, usage, source):
+    named = re.findall(r"\bFR_EXPORTER_[A-Z_]*[A-Z]\b", page.read_text())
+    assert {name for name in named if not re.search(rf"\b{name}\b", usage + source)} == set()
+
+
+@pytest.fixture(scope="module")
+def source():
+    return " ".join(file.read_text() for file in (ROOT / "src/fr_exporter").rglob("*.py"))
+
+
+@each_page
+def test_metrics_exist(page):
+    metrics = {metric.name for module in (*registry.COLLECTORS, registry) for metric in registry.declared(module)}
+    recorded = set(re.findall(r"record: (\S+)", (ROOT / "deploy/prometheus/rules.yml").read_text()))
+    named = set(re.findall(r"(?<![\w/.:])(?:\w+:)?fr_\w+(?::\w+)?(?![\w/*]|\.\w)", page.read_text()))
+    assert named - metrics - recorded - {"fr_exporter", "fr_exporter_snapshot"} == set()
