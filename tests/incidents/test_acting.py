@@ -86,12 +86,12 @@ def test_when_it_acts(seen, waited, act_after, notifies, runs, tmp_path):
     assert (len(hook.received), len(ran)) == (notifies, runs)
 
 
-@pytest.mark.parametrize(("started", "acts"), [(T, True), (T + 605, False)])
+@pytest.mark.parametrize(("started", "acts"), [(0, True), (605, False)])
 def test_dumps_that_were_there_first_are_not_acted_on(started, acts):
     story = Story(4, start=T).run()
     story.call(by=[0, 1, 3], finished=False)
     dumps = story.dumps(waited=600)
-    scene = Scene(started, on_hang=("true",))
+    scene = Scene(T + started, on_hang=("true",))
     scene.show_jobs(T + 610, Job("llama", "w", "dumps", world_of(dumps), verdict_on(dumps)))
     assert (Step.ON_HANG in settled(scene).incident.done) == acts
 
