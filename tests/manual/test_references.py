@@ -16,9 +16,7 @@ PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 # A command of another program, up to the end of its line or its code span.
-OTHER_PROGRAMS = re.compile(
-    r"(^|`|-- |&& )(docker|helm|kubectl|pip|py-spy|sbatch|srun|torchrun|make test) (\\\n|[^\n`])*", re.MULTILINE
-)
+OTHER_PROGRAMS = re.compile(r"\b(docker|helm|kubectl|pip|py-spy|sbatch|srun|torchrun|make test) (\\\n|[^\n`|])*")
 FLAGS_OF_OTHERS = {"--feature-gates", "--runtime-config", "--kube-version", "--build-arg", "--nonblocking"}
 
 
