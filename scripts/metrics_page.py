@@ -8,18 +8,19 @@ from fr_exporter.collectors.metric import Metric
 PAGE = Path(__file__).resolve().parents[1] / "docs/metrics.md"
 INTRODUCTION = """# Metrics
 
-`python scripts/metrics_page.py` writes this page from the code, and a test fails when they differ.
+This page lists every metric, and the [glossary](glossary.md) defines the words. It is written from the code by
+`python scripts/metrics_page.py`.
 
-What was not measured is absent, never zero. A label with no value is left out. Histograms are classic.
+What was not measured is absent, and never zero. A label with no value is left out. Histograms are classic ones.
 
 | label | meaning |
 |---|---|
-| `training_job` | `--training-job`, else the probe's, else the dumps' first subfolder or directory, else `default` |
-| `world` | one `init_process_group`: a hash of its rendezvous, or for dumps their subfolder |
-| `rank` | the rank in that world |
-| `group` | the backend and the group's name, as in `nccl:35`; for a hashed name, a hash of its members instead |
-| `description` | the group's `group_desc` |
-| `scope`, `namespace` | from a [hub](hub.md): `job`, and the job's namespace where discovery knows it |
+| `training_job` | The job's name. It is the exporter's `--training-job`, or else the probe's, or the name of the dumps' folder. |
+| `world` | One `init_process_group`. Live, it is a label that the ranks agree on. For dumps, it is their subfolder. |
+| `rank` | The rank in that world. |
+| `group` | The backend and the group's name, as in `nccl:35`. If PyTorch has hashed the name, it is a hash of the members. |
+| `description` | The group's `group_desc`. |
+| `scope`, `namespace` | Only a [hub](hub.md) adds these. `scope` is `job`, and `namespace` is the job's, if the hub knows it. |
 """
 
 
