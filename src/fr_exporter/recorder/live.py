@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import Pending, Position, Rank
@@ -19,6 +20,14 @@ _IN_A_TRANSFER = (HiddenWait.TRANSFER, HiddenWait.HANDLE, HiddenWait.THREAD)
 _SETTLED_SECONDS = 0.5  # a call raises the group's number a moment before the recorder's
 
 
+class _Hidden(NamedTuple):
+    """The last time that a rank was seen in a wait that the recorder cannot see."""
+
+    wait: HiddenWait
+    progress: int
+    idle_seconds: float
+
+
 class Memory:
     """What samples and counters have shown of one rank. The ring evicts the entries that showed it."""
 
@@ -29,7 +38,7 @@ class Memory:
         self.background: frozenset[str] = frozenset()
         self.partial = False
         self.sample: Dump | None = None
-        self.hidden_at = 0.0
+        self.hidden: _Hidden | None = None
         self.earlier_calls: Mapping[str, int] = {}
         self._pulse: Pulse | None = None
 
@@ -58,6 +67,7 @@ def live_rank(
     *,
     syncing: bool,
     now: float,
+    stall_after: float,
     gpu: Reading | None = None,
 ) -> Rank:
     sample = memory.sample
@@ -87,14 +97,22 @@ def live_rank(
     if syncing:
         rank = replace(rank, hidden_wait=HiddenWait.WEIGHT_SYNC)
     if rank.hidden_wait:
-        memory.hidden_at = pulse.at
+        memory.hidden = _Hidden(rank.hidden_wait, pulse.progress, pulse.idle_seconds)
         return rank
     if not current:
         return replace(rank, hidden_wait=HiddenWait.STACK_UNREAD)
-    if rank.unfinished:
+    if rank.unfinished or memory.hidden is None or memory.hidden.progress != pulse.progress:
         return rank
-    # A rank that has just left a hidden wait has not been idle for the length of it.
-    return replace(rank, idle_seconds=min(rank.idle_seconds, max(pulse.at - memory.hidden_at, 0.0)))
+    return _after_a_hidden_wait(rank, memory.hidden, stall_after)
+
+
+def _after_a_hidden_wait(rank: Rank, last: _Hidden, stall_after: float) -> Rank:
+    """A rank that has just left one has not been idle for the length of it. But nor has it advanced: a loop that polls
+    leaves its wait again and again, and would pass for a rank that runs."""
+    since = max(rank.idle_seconds - last.idle_seconds, 0.0)
+    if since < stall_after <= last.idle_seconds:
+        return replace(rank, hidden_wait=last.wait)
+    return replace(rank, idle_seconds=since, still_since=max(rank.still_since - last.idle_seconds, 0.0))
 
 
 def _waiting_for_communicator(rank: Rank, identity: Identity, pulse: Pulse, memory: Memory) -> Rank:

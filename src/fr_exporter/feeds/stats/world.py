@@ -32,7 +32,8 @@ class LiveWorld:
         dump_visible: Callable[[str], bool],
     ) -> Observation:
         identities = [member.identity for member in members if member.identity]
-        ranks = (_beside(self._placed(m.rank(now, clock, dump_visible)), parents.get(m)) for m in members)
+        stall_after = self._settings.stall_after
+        ranks = (_beside(self._placed(m.rank(now, clock, stall_after, dump_visible)), parents.get(m)) for m in members)
         sampled = self._sampled_at is not None and clock - self._sampled_at >= _SAMPLES_SETTLE_SECONDS
         if sampled and not any(member.loading for member in members):
             self._samples, self._sampled_at = self._samples + 1, None

@@ -1,0 +1,56 @@
+"""A rank that goes in and out of a wait that the recorder cannot see, from its probe's sections, second by second."""
+
+from dataclasses import replace
+
+from fr_exporter.analysis.verdict import judge
+from fr_exporter.feeds.feed import world_of_probes
+from fr_exporter.model.rank import Probe
+from fr_exporter.model.sight import Gap
+from fr_exporter.model.trace import Frame
+from fr_exporter.model.verdict import State
+from fr_exporter.recorder import facts
+from fr_exporter.recorder.live import Memory, live_rank
+
+GROUP = {"backend": "gloo", "name": "0", "desc": "default_pg", "members": [[0, 2, 1]], "id": 0}
+
+
+class Probed:
+    def __init__(self, number, called):
+        identity = {"epoch": 1, "world": "w", "rank": number, "size": 2, "started": 1, "groups": [GROUP]}
+        self._identity, self._called, self._memory = facts.read_identity(identity), called, Memory()
+
+    def at(self, second, name, since=0.0):
+        """It has finished five collectives, and is at a line that calls `name`."""
+        counters = {"status": {"gloo": {"0": [self._called, -1, 5]}}, "calls": {"gloo:0": self._called}}
+        pulse = facts.read_pulse({"epoch": 1, "at": second, "progress": 1, "idle": second, "recorder": "on"} | counters)
+        stack = facts.Stack(1, 1, (Frame("fetch", "train.py", len(name)),), (name,), (), since=since)
+        rank = live_rank(self._identity, pulse, stack, self._memory, syncing=False, now=second, stall_after=10)
+        return replace(rank, probe=Probe())
+
+
+def verdict_on(*ranks):
+    return judge(world_of_probes(ranks, 2, Gap.OUT_OF_SCOPE), 10)
+
+
+def test_a_rank_that_polls_the_store_for_ever_does_not_pass_for_one_that_runs():
+    waiter, poller = Probed(0, called=6), Probed(1, called=5)
+    verdicts = [verdict_on(waiter.at(t, ".wait"), poller.at(t, ".sleep" if t % 5 else ".get")) for t in range(1, 60)]
+    assert {(verdict.state, verdict.suspects) for verdict in verdicts[10:]} == {(State.STALLED, (1,))}
+
+
+def test_ranks_that_all_poll_stand_still():
+    ranks = Probed(0, called=5), Probed(1, called=5)
+    verdicts = [verdict_on(*(rank.at(t, ".sleep" if t % 5 else ".get") for rank in ranks)) for t in range(1, 60)]
+    assert [verdict.standstill.seconds for verdict in verdicts[10:]] == list(range(11, 60))
+
+
+def test_a_rank_is_absent_only_once_it_has_been_out_of_its_wait_for_long_enough():
+    waiter, late = Probed(0, called=6), Probed(1, called=5)
+    verdicts = {t: verdict_on(waiter.at(t, ".wait"), late.at(t, ".sleep" if t > 30 else ".get")) for t in range(1, 60)}
+    assert [t for t, verdict in verdicts.items() if verdict.culprits] == list(range(40, 60))
+
+
+def test_a_standstill_after_a_long_wait_counts_from_the_end_of_that_wait():
+    ranks = Probed(0, called=5), Probed(1, called=5)
+    verdict_on(*(rank.at(1000, ".get") for rank in ranks))
+    assert verdict_on(*(rank.at(1021, ".sleep", since=1001) for rank in ranks)).standstill.seconds == 20
