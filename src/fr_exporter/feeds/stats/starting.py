@@ -8,10 +8,22 @@ from fr_exporter.feeds.stats.tracked import Tracked
 def without_false_starts(usable: Sequence[Tracked], now: float, stall_after: float) -> list[Tracked]:
     """A launcher can have them too, and so can a helper that ran before the training. A quick start never shows."""
     parents = {(t.process.host, t.process.parent) for t in usable if t.identity}
+    living = [(t, t.identity) for t in usable if t.identity and t.gone_since is None]
     starting = {
-        t: t.identity
-        for t in usable
-        if t.starting and t.identity and t.gone_since is None and (t.process.host, t.process.pid) not in parents
+        t: identity
+        for t, identity in living
+        if t.starting
+        and (t.process.host, t.process.pid) not in parents
+        and not any(_may_have_launched(t, other) for other, _ in living)
     }
     slow = {identity.world for identity in starting.values() if now - identity.started_at >= stall_after}
     return [t for t in usable if not t.starting or (t in starting and starting[t].world in slow)]
+
+
+def _may_have_launched(first: Tracked, second: Tracked) -> bool:
+    """Through a shell or a second launcher, as DeepSpeed's does, so that it is not the parent."""
+    assert first.identity
+    assert second.identity
+    together = (first.process.host, first.process.job) == (second.process.host, second.process.job)
+    later = second.process.started_at > first.process.started_at
+    return together and later and second.identity.launch not in ("", first.identity.launch)
