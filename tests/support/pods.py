@@ -37,6 +37,7 @@ def on_another_clock(rank, ahead):
         positions={label: p._replace(pending=pending(p.pending)) for label, p in rank.positions.items()},
         trace=rank.trace and replace(rank.trace, created=rank.trace.created + ahead),
         probe=replace(rank.probe, end=end),
+        arrivals={label: own._replace(at=own.at + ahead) for label, own in rank.arrivals.items()},
     )
 
 
@@ -48,12 +49,13 @@ class Pod:
     ahead: float = 0.0  # its clock, of the hub's
     started_at: float = 1000.0
     samples: int = 0
+    label: str = "w"
     down: str = ""
     queries: list = field(default_factory=list)
 
     def observation(self):
         world = world_of_probes([on_another_clock(r, self.ahead) for r in self.ranks], self.size, Gap.OUT_OF_SCOPE)
-        return Observation("llama", "w", "probe", world, "0", self.started_at + self.ahead, samples=self.samples)
+        return Observation("llama", self.label, "probe", world, "0", self.started_at + self.ahead, samples=self.samples)
 
     def answer(self, query, now):
         self.queries.append(query)

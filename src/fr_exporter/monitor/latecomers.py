@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import STARTING
+from fr_exporter.model.world import World
 
 
 def with_latecomers(observations: Sequence[Observation]) -> tuple[Observation, ...]:
@@ -26,11 +27,18 @@ def with_latecomers(observations: Sequence[Observation]) -> tuple[Observation, .
 
 
 def _awaits(seen: Observation, starting: Observation) -> bool:
-    """A world in which a rank has ended is of an earlier attempt."""
+    """A world is of an earlier attempt if a rank has ended in it, or if it has had a rank of that number before."""
     ranks, launch = seen.world.ranks.values(), starting.label.removeprefix(STARTING)
     return (
         (seen.name, seen.namespace, seen.world.size) == (starting.name, starting.namespace, starting.world.size)
         and not seen.label.startswith(STARTING)
         and any(rank.probe and rank.probe.launch == launch for rank in ranks)
         and not any(rank.end for rank in ranks)
+        and not _has_had(seen.world, starting.world.ranks.keys() - seen.world.ranks.keys())
     )
+
+
+def _has_had(world: World, numbers: set[int]) -> bool:
+    """As when a lost node's pod is replaced, while the rest still wait for the old one."""
+    used = {label for rank in world.ranks.values() for label, p in rank.positions.items() if p.synchronised}
+    return not all(map(numbers.isdisjoint, (world.last_known, *(world.groups[label].members or () for label in used))))
