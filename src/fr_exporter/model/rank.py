@@ -161,7 +161,8 @@ class Rank:
 
     @property
     def unfinished(self) -> bool:
-        return self.busy or bool(self.transfers) or bool(self.pending)
+        waits = (p.pending and g not in self.background for g, p in self.positions.items())
+        return self.busy or bool(self.transfers) or any(waits)
 
     @property
     def timeout(self) -> float | None:

@@ -91,6 +91,6 @@ def _was_about_to_call(world: World, rank: Rank, waits: tuple[Wait, ...]) -> boo
     ((group, call),) = following
     for wait in waits:
         if wait.group == trace.labels[group] and len(wait.waiters) + 1 == len(world.groups[wait.group].members or ()):
-            heads = (world.ranks[number].pending.get(wait.group) for number in wait.waiters)
+            heads = (world.ranks[number].positions[wait.group].pending for number in wait.waiters)
             return all(h and h.oldest and h.call and h.call.signature == trace.calls[call].signature for h in heads)
     return False
