@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from fr_exporter.analysis.verdict import judge
+from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import End, Ending, Probe
 from tests.support.story import Story, blamed, watched, world_of
 
@@ -17,11 +18,12 @@ def ended(how, at):
     return End(Ending(how), at, at, "MemoryError")
 
 
-def verdict(ends, waiting=(), waited=0.0):
+def verdict(ends, waiting=(), waited=0.0, hidden=()):
     story = Story(4).run()
     story.call(by=list(waiting), finished=False)
     world = world_of(story.dumps())
     ranks = {n: replace(rank, idle_seconds=waited, probe=Probe(end=ends.get(n))) for n, rank in world.ranks.items()}
+    ranks |= {number: replace(ranks[number], hidden_wait=HiddenWait.GPU) for number in hidden}
     return judge(watched(replace(world, ranks=ranks)), 10)
 
 
@@ -61,6 +63,17 @@ def test_the_order_of_ends(ends, culprits, suspects):
 
 def test_a_rank_that_the_watchdog_aborts_while_it_waits_is_a_victim():
     assert blamed(verdict({0: vanished(5)}, waiting=[0, 1, 3], waited=600)) == {2: "absent"}
+
+
+@pytest.mark.parametrize(("waited", "culprits", "suspects"), [(1, {0: "dead"}, ()), (100, {}, (0, 1, 2, 3))])
+def test_a_crash_that_ends_a_long_wait_may_be_the_timeout_of_another_communicator(waited, culprits, suspects):
+    ends = {0: ended("crashed", 5)} | {number: ended("terminated", 5.1) for number in (1, 2, 3)}
+    found = verdict(ends, waited=waited, hidden=[0, 1, 3])
+    assert (blamed(found), found.suspects) == (culprits, suspects)
+
+
+def test_a_rank_that_crashes_as_it_waits_in_a_collective_is_a_victim():
+    assert blamed(verdict({0: ended("crashed", 5)}, waiting=[0, 1, 3], waited=100)) == {2: "absent"}
 
 
 def test_a_killed_rank_whose_peers_are_then_killed_as_they_wait():

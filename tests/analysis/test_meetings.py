@@ -1,9 +1,13 @@
 """Calls that make or destroy a group, and standstills, in shapes that the emulated device cannot hold up."""
 
+from dataclasses import replace
+
+import pytest
+
 from fr_exporter.analysis.meetings import with_meetings
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.hidden_wait import HiddenWait
-from fr_exporter.model.rank import Meeting, Probe, Rank, Setup
+from fr_exporter.model.rank import End, Ending, Meeting, Probe, Rank, Setup
 from fr_exporter.model.sight import Gap, Sight
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import State
@@ -12,7 +16,7 @@ from fr_exporter.model.world import World
 
 def rank(number, line=1, **fields):
     stack = (Frame("main", "train.py", line),)
-    return Rank(number, 100.0, 60.0, stack=stack, probe=Probe(), sight=Sight.at(100.0, watched=True), **fields)
+    return Rank(number, 100.0, 60.0, stack=stack, sight=Sight.at(100.0, watched=True), **{"probe": Probe()} | fields)
 
 
 def inside(number, call, members, entered=1):
@@ -56,6 +60,23 @@ def test_a_rank_whose_probe_does_not_count_creations_is_at_most_a_suspect():
 def test_ranks_whose_stacks_keep_changing_are_at_work():
     verdict = verdict_on(*(rank(number, line=number, still_since=59.0) for number in range(4)))
     assert (verdict.state, verdict.standstill) == (State.HEALTHY, None)
+
+
+def test_a_probe_that_has_stood_down_hides_no_standstill_of_the_other_ranks():
+    stood_down = rank(3, hidden_wait=HiddenWait.STOOD_DOWN, probe=Probe(recorder="unavailable"))
+    assert verdict_on(rank(0), rank(1), rank(2), stood_down).standstill.ranks == (0, 1, 2)
+
+
+def test_a_rank_that_died_is_a_suspect_while_the_rest_wait_where_nothing_is_recorded():
+    killed = replace(rank(2, probe=Probe(end=End(Ending.VANISHED, 40, 41))), idle_seconds=0.0)
+    verdict = verdict_on(*(rank(number, hidden_wait=HiddenWait.GPU) for number in (0, 1, 3)), killed)
+    assert (verdict.state, verdict.suspects, verdict.waiting) == (State.STALLED, (2,), (0, 1, 3))
+
+
+@pytest.mark.parametrize(("idle", "state"), [(1.0, State.HEALTHY), (60.0, State.NO_DATA)])
+def test_a_sidecar_whose_ranks_do_not_advance_cannot_call_the_job_healthy(idle, state):
+    """Not even if their stacks keep changing, as they do in a loop that never ends."""
+    assert verdict_on(replace(rank(2, still_since=idle), idle_seconds=idle)).state is state
 
 
 def test_the_one_rank_that_waits_while_the_others_are_stuck_is_no_suspect():

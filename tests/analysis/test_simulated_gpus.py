@@ -1,12 +1,15 @@
 """Simulated jobs as their probes would show them, marks included."""
 
 import os
+import random
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from fr_exporter.analysis.verdict import judge
+from fr_exporter.model.rank import Probe
+from fr_exporter.model.sight import Gap
 from fr_exporter.model.verdict import State
 from fr_exporter.recorder.gpu import Reading, with_gpu
 from tests.support.pods import TestHub, deal, seen_at
@@ -30,17 +33,62 @@ def probed(seed, **choices):
     return job, replace(world, ranks=ranks), now
 
 
+def silenced(rank):
+    """Its last heartbeat is from before its unfinished calls."""
+    positions = {g: p._replace(enqueued=p.completed or 0, pending=None) for g, p in rank.positions.items()}
+    probe, last = replace(rank.probe, silent_seconds=rank.idle_seconds), rank.seen_at - rank.idle_seconds
+    stale = {"positions": positions, "transfers": (), "busy": False, "gpu": None, "trace": None}
+    return replace(rank, seen_at=last, idle_seconds=0.0, probe=probe, **stale)
+
+
+def one_pod(world, dice):
+    own = sorted(dice.sample(sorted(world.ranks), dice.randint(1, len(world.ranks))))
+    return replace(world, ranks={number: world.ranks[number] for number in own}, gap=Gap.OUT_OF_SCOPE)
+
+
 @pytest.mark.parametrize("unseen", [False, True])
 def test_no_rank_is_blamed_whose_gpu_only_waits(unseen):
     mixes = [[], ["hung"], ["hung"], ["hung", "hung"], *(["hung", fault] for fault in FAULTS), ["absent"]]
     for seed in range(SEEDS):
         job, world, _ = probed(seed, faults=mixes[seed % len(mixes)], unseen=unseen)
-        verdict = judge(world, 10)
+        verdict, sidecars = judge(world, 10), judge(one_pod(world, random.Random(seed)), 10)
+        assert blamed(sidecars).keys() <= job.faults.keys(), (seed, job.faults, sidecars.culprits)
+        assert not job.faults or sidecars.state is not State.HEALTHY or verdict.state is State.HEALTHY, seed
         assert blamed(verdict).keys() <= job.faults.keys(), (seed, job.faults, verdict.culprits)
         if job.faults:
             assert verdict.state is not State.HEALTHY or verdict.standstill, (seed, job.faults)
         else:
             assert (verdict.state, verdict.suspects) == (State.HEALTHY, ()), seed
+
+
+@pytest.mark.parametrize(("fault", "pause"), [("hung", ""), ("absent", ""), ("absent", "checkpoint")])
+def test_a_rank_that_keeps_the_gil_while_its_gpu_waits_is_not_blamed(fault, pause):
+    for seed in range(SEEDS // 5):
+        dice, (job, world, _) = random.Random(seed), probed(seed, mesh=(2, 3, 2), faults=[fault], ring=None)
+        waiters = dice.sample(judge(world, 10).waiting, dice.randint(1, 3))
+        paused = {number: replace(world.ranks[number], probe=Probe(pause=pause)) for number in job.faults}
+        world = replace(world, ranks=world.ranks | paused | {n: silenced(world.ranks[n]) for n in waiters})
+        for seen in (world, one_pod(world, dice)):
+            assert blamed(judge(seen, 10)).keys() <= job.faults.keys(), seed
+
+
+def test_a_silent_rank_is_named_where_nothing_else_explains_the_wait():
+    job, world, _ = probed(1, mesh=(2, 3, 2), faults=["absent"], ring=None)
+    world = replace(world, ranks=world.ranks | {number: silenced(world.ranks[number]) for number in job.faults})
+    assert blamed(judge(world, 10)) == dict.fromkeys(job.faults, "unresponsive")
+
+
+def test_of_two_silent_ranks_the_first_to_fall_silent_is_not_blamed_for_that():
+    job, world, _ = probed(1, mesh=(1, 4, 2), faults=["hung"], ring=None)
+    hung, waiter = world.ranks[min(job.faults)], world.ranks[judge(world, 10).waiting[0]]
+    later = replace(hung, gpu=None, idle_seconds=0.0, probe=Probe(silent_seconds=9.5))
+    assert not judge(replace(world, ranks=world.ranks | {hung.rank: later, waiter.rank: silenced(waiter)}), 10).culprits
+
+
+def test_a_hung_gpu_that_has_a_pod_to_itself_is_a_suspect_there():
+    job, world, _ = probed(1, mesh=(1, 4, 2), faults=["hung"], ring=None)
+    pod = replace(world, ranks={number: world.ranks[number] for number in job.faults}, gap=Gap.OUT_OF_SCOPE)
+    assert judge(pod, 10).suspects == tuple(job.faults)
 
 
 def test_one_hung_gpu_is_named_by_one_exporter_and_by_a_hub():

@@ -12,13 +12,19 @@ _SAME_MOMENT = 1.0
 
 
 def activities(world: World, stall_after: float) -> dict[int, Activity]:
-    dead = _went_first(world)
+    dead = _went_first(world, stall_after)
     return {n: Activity.DEAD if n in dead else _activity(rank, stall_after) for n, rank in world.ranks.items()}
 
 
 def stands_still(rank: Rank, stall_after: float) -> bool:
     """A wait that has used up its own timeout is a stall, however short that timeout is."""
     return rank.idle_seconds >= stall_after or rank.idle_seconds >= NEARLY_TIMED_OUT * (rank.timeout or math.inf)
+
+
+def crashed_in_a_wait(rank: Rank, stall_after: float) -> bool:
+    """Other communicators have timeouts of their own. DeepEP's ends in a CUDA error, as a broken GPU does."""
+    crashed = rank.end is not None and rank.end.how is Ending.CRASHED
+    return crashed and rank.idle_seconds >= stall_after and (rank.unfinished or bool(rank.hidden_wait))
 
 
 def _activity(rank: Rank, stall_after: float) -> Activity:
@@ -38,7 +44,7 @@ def _activity(rank: Rank, stall_after: float) -> Activity:
     return Activity.BLOCKED if rank.hidden_wait else Activity.IDLE
 
 
-def _went_first(world: World) -> set[int]:
+def _went_first(world: World, stall_after: float) -> set[int]:
     """Several, where the order cannot be known."""
     fallen = {n: rank.end for n, rank in world.ranks.items() if rank.end and rank.end.how is not Ending.CLEAN}
     if not fallen:
@@ -52,6 +58,7 @@ def _went_first(world: World) -> set[int]:
         waited = rank.idle_seconds >= _WAITED_BEFORE_ABORT and (rank.unfinished or bool(rank.hidden_wait))
         if end.how is Ending.CRASHED:  # one bug often crashes several ranks, a moment apart
             first = end.earliest <= first_gone + (_SAME_MOMENT if first_crash == first_gone else 0.0)
+            first = first and not crashed_in_a_wait(rank, stall_after)
         elif end.how is Ending.VANISHED:
             first = end.earliest <= first_gone and not waited
         else:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fr_exporter.analysis.activity import activities, stands_still
+from fr_exporter.analysis.activity import activities, crashed_in_a_wait, stands_still
 from fr_exporter.analysis.mismatches import find_mismatches
 from fr_exporter.analysis.waits import find_failed_waits, find_waits
 from fr_exporter.model.hidden_wait import HiddenWait
@@ -26,7 +26,7 @@ class Situation:
     lasting: tuple[Wait, ...]  # have lasted --stall-after, and go on
     waits: tuple[Wait, ...]  # those, and the ones that have failed
     waiting: frozenset[int]  # in those, or where the recorder cannot say for whom
-    lost_a_peer: frozenset[int]
+    lost_a_peer: frozenset[int]  # or may have, since a long wait of theirs ended in a crash
     mismatches: tuple[Mismatch, ...]
 
     def seen_during(self, wait: Wait, number: int) -> bool:
@@ -69,9 +69,13 @@ def situation_of(world: World, stall_after: float) -> Situation:
         tuple(lasting),
         tuple(lasting + failed),
         frozenset(waiting),
-        frozenset(n for n, rank in ranks.items() if rank.end and rank.end.how is Ending.LOST_PEER),
+        frozenset(r.rank for r in ranks.values() if _lost_a_peer(r, stall_after)),
         tuple(find_mismatches(world, witnesses)),
     )
+
+
+def _lost_a_peer(rank: Rank, stall_after: float) -> bool:
+    return rank.end is not None and (rank.end.how is Ending.LOST_PEER or crashed_in_a_wait(rank, stall_after))
 
 
 def _outdated(world: World, failed: list[Wait], now: float) -> frozenset[int]:

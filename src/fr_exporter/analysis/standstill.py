@@ -19,15 +19,14 @@ def find_standstill(situation: Situation) -> tuple[Standstill, Doubt | None] | N
     world, activity = situation.world, situation.activity
     if world.size < 2 or not set(activity.values()).issubset(_ENDED + _STILL):
         return None
-    living = [rank for number, rank in world.ranks.items() if activity[number] in _STILL]
-    if not living or not all(r.probe and r.sight.watched and r.hidden_wait not in _NO_EVIDENCE for r in living):
+    living = [rank for number, rank in world.ranks.items() if activity[number] in _STILL and _tells_its_place(rank)]
+    if not living:
         return None
     places: dict[object, list[Rank]] = defaultdict(list)
     for rank in living:
         if _still_seconds(rank) >= situation.stall_after:
-            places[rank.hidden_wait, tuple(f for f in rank.stack if not f.standard and "/torch/" not in f.file)].append(
-                rank
-            )
+            own_frames = tuple(frame for frame in rank.stack if not frame.standard and "/torch/" not in frame.file)
+            places[rank.hidden_wait, own_frames].append(rank)
     usual = max(places.values(), key=lambda ranks: (len(ranks), bool(ranks[0].hidden_wait)), default=[])
     majority = 2 * len(usual) > len(living)
     if not majority and sum(map(len, places.values())) < len(living):
@@ -39,10 +38,16 @@ def find_standstill(situation: Situation) -> tuple[Standstill, Doubt | None] | N
     odd = [world.ranks[number] for number in sorted({rank.rank for rank in living}.difference(numbers))]
     if not (majority and waits):  # then one that is seen to wait is no likelier than the rest
         odd = [rank for rank in odd if not rank.hidden_wait]
+    if waits:  # no launcher has stopped the others, and they may be waiting for the one that died
+        odd += [world.ranks[number] for number, doing in activity.items() if doing is Activity.DEAD]
     starting = usual[0].setup and usual[0].setup.starting and not waits
     if not odd or not (majority or waits) or waits in _BETWEEN_TASKS or starting:
         return standstill, None
     return standstill, Doubt(tuple(rank.rank for rank in odd), "no rank advances, and it is not where the others are")
+
+
+def _tells_its_place(rank: Rank) -> bool:
+    return rank.probe is not None and rank.sight.watched and rank.hidden_wait not in _NO_EVIDENCE
 
 
 def _still_seconds(rank: Rank) -> float:

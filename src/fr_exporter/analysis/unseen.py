@@ -6,6 +6,7 @@ from fr_exporter.analysis.findings import Findings
 from fr_exporter.analysis.situation import Situation
 from fr_exporter.analysis.waits import unseen_members
 from fr_exporter.model.hidden_wait import HiddenWait
+from fr_exporter.model.rank import Ending
 from fr_exporter.model.sight import Gap
 from fr_exporter.model.verdict import Activity, Doubt
 from fr_exporter.model.world import World
@@ -22,6 +23,8 @@ _LEFT_NO_DUMP = (
     "only a rank that times out writes one"
 )
 _STILL = (Activity.IDLE, Activity.SILENT, Activity.FAILED, Activity.EXITED)
+_GETTING_ON = (Activity.RUNNING, Activity.PAUSED)
+_STANDING = (Activity.IDLE, Activity.BLOCKED, Activity.SILENT)
 _OF_THE_SOURCE = (HiddenWait.UNLOGGED_GROUP, HiddenWait.UNRECORDED_FINISH)
 
 
@@ -48,6 +51,9 @@ def in_a_hang(situation: Situation, found: Findings) -> Iterator[Doubt]:
         yield Doubt(tuple(number for number in still if number not in waiting), reason)
         if world.gap is not Gap.OUT_OF_SCOPE:
             yield from _each(world, _missing(world))
+    for number in () if found.culprits else sorted(situation.lost_a_peer):
+        if (end := world.ranks[number].end) and end.how is Ending.CRASHED:
+            yield Doubt((number,), f"crashed with {end.detail}, but after a long wait, which may have timed out")
 
 
 def with_no_hang_in_sight(situation: Situation) -> Iterator[Doubt]:
@@ -58,6 +64,14 @@ def with_no_hang_in_sight(situation: Situation) -> Iterator[Doubt]:
     few = world.gap is Gap.MISSING and 2 * len(world.ranks) <= world.size  # a dump shows no rank getting on
     if world.gap is not Gap.OUT_OF_SCOPE and (few or Activity.RUNNING not in doing) and doing != {Activity.EXITED}:
         yield from _each(world, _missing(world))
+
+
+def beyond_the_pod(situation: Situation) -> str:
+    """A culprit's own pod shows no more than this: its ranks stand still, and wait in nothing."""
+    doing = set(situation.activity.values())
+    if situation.world.is_fragment and doing.isdisjoint(_GETTING_ON) and not doing.isdisjoint(_STANDING):
+        return "no rank in sight advances, and this exporter cannot see whether the others wait for one of them"
+    return ""
 
 
 def too_little(world: World, stall_after: float) -> str:

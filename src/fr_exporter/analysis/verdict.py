@@ -12,7 +12,7 @@ from fr_exporter.model.verdict import Activity, Cause, State, Verdict
 from fr_exporter.model.world import World
 
 # The most direct evidence first, since the first finding against a rank stands.
-CAUSES = (dead, mismatch, frozen, unresponsive, absent, hung_gpu, deadlock)
+CAUSES = (dead, mismatch, frozen, absent, unresponsive, hung_gpu, deadlock)
 
 
 def judge(world: World, stall_after: float) -> Verdict:
@@ -31,7 +31,7 @@ def judge(world: World, stall_after: float) -> Verdict:
     else:
         standstill, odd = find_standstill(situation) or (None, None)
         found.add(filter(None, (odd, *unseen.with_no_hang_in_sight(situation))))
-        blind = unseen.too_little(world, stall_after)
+        blind = unseen.too_little(world, stall_after) or unseen.beyond_the_pod(situation)
         state = State.NO_DATA if blind or found.suspects or _has_no_times(situation) else State.HEALTHY
         if standstill and odd:
             state, waiting = State.STALLED, frozenset(standstill.ranks)

@@ -21,6 +21,10 @@ class Gpu(NamedTuple):
     since: float = 0.0  # how long the rank had been idle when that became so
     blind: str = ""  # why the queue is unknown, and what would show it
 
+    @property
+    def is_behind(self) -> bool:
+        return self.queue in (Queue.BEFORE, Queue.STUCK)
+
 
 class Arrivals(NamedTuple):
     """When a GPU reached its latest collectives of one group, as the mean of each block of them."""

@@ -18,6 +18,11 @@ class World:
     sized: bool = True  # False where nothing states the size, so that `size` is only the least it can be
     notes: tuple[str, ...] = ()  # sentences on how it was put together, and what else its files say
 
+    @property
+    def is_fragment(self) -> bool:
+        """The rest of its ranks are other exporters' to see."""
+        return self.gap is Gap.OUT_OF_SCOPE and len(self.ranks) < self.size
+
     def probe_of(self, number: int) -> Probe | None:
         return self.ranks[number].probe if number in self.ranks else self.last_known.get(number)
 

@@ -9,7 +9,6 @@ from fr_exporter.model.gpu import REPLAY, Queue
 from fr_exporter.model.rank import Rank
 from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt
 
-_LATE = (Queue.BEFORE, Queue.STUCK)
 _READY = (Queue.INSIDE, Queue.CLEAR)
 _STILL = (Activity.WAITING, Activity.BLOCKED)
 _IN_DOUBT = "its GPU has not reached what others wait in: it is hung, or waits where the recorder cannot see"
@@ -21,7 +20,7 @@ def find(situation: Situation, found: Findings) -> Iterator[Finding]:
     if found.proven or not situation.waiting:
         return
     world, activity = situation.world, situation.activity
-    late = [r for n, r in world.ranks.items() if r.gpu and r.gpu.queue in _LATE and activity[n] in _STILL]
+    late = [r for n, r in world.ranks.items() if r.gpu and r.gpu.is_behind and activity[n] in _STILL]
     if not late:
         return
     ready = [r for n, r in world.ranks.items() if r.gpu and r.gpu.queue in _READY and activity[n] is Activity.WAITING]
@@ -29,7 +28,7 @@ def find(situation: Situation, found: Findings) -> Iterator[Finding]:
     alone = len(late) == 1 and len(ready) + exited == world.size - 1
     if alone and _seen_together(situation, [*late, *ready]) and (culprit := _accuse(situation, late[0], ready)):
         yield culprit
-    elif ready:
+    elif ready or world.is_fragment:
         yield Doubt(tuple(rank.rank for rank in late), _IN_DOUBT)
 
 

@@ -9,11 +9,13 @@ from fr_exporter.model.rank import Rank
 from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Wait
 
 _HEARD_SECONDS = 2.0
+_MAY_WAIT_FOR_ITS_GPU = "its probe is silent, but it may be holding the GIL while its GPU waits for another rank"
 
 
 def find(situation: Situation, found: Findings) -> Iterator[Finding]:
     world = situation.world
     silent = {number for number, doing in situation.activity.items() if doing is Activity.SILENT}
+    alone = len(silent) == 1 and not _others_are_in_question(situation, found, silent)
     silent -= {number for wait in situation.waits for number in wait.waiters}
     for wait in situation.waits if silent else ():
         # Where the wait has failed, a silent rank's last counters may just be a call behind.
@@ -22,10 +24,19 @@ def find(situation: Situation, found: Findings) -> Iterator[Finding]:
             inside = ((number, world.ranks[number].positions.get(wait.group)) for number in silent)
             needed |= {number for number, position in inside if position and (position.completed or 0) < wait.sequence}
         for number in sorted(needed & silent):
-            yield _blame_silence(situation, world.ranks[number], wait)
+            yield _blame_silence(situation, world.ranks[number], wait, alone=alone)
 
 
-def _blame_silence(situation: Situation, rank: Rank, wait: Wait) -> Finding:
+def _others_are_in_question(situation: Situation, found: Findings, silent: set[int]) -> bool:
+    """Some other rank may be the one that holds the job up, if only one that fell silent a moment later."""
+    world = situation.world
+    behind = {number for number, rank in world.ranks.items() if rank.gpu and rank.gpu.is_behind}
+    unheard = {n for n, rank in world.ranks.items() if rank.probe and rank.probe.silent_seconds >= _HEARD_SECONDS}
+    awaited = {number for wait in situation.waits for number in wait.awaited} - situation.waiting
+    return len(world.ranks) < world.size or bool((found.ranks | behind | unheard | awaited) - silent)
+
+
+def _blame_silence(situation: Situation, rank: Rank, wait: Wait, *, alone: bool) -> Finding:
     """A call that blocks while it holds the GIL silences the probe too, so a rank last seen waiting may still be."""
     assert rank.probe
     world, what = situation.world, describe(situation.world, wait.group, wait.sequence, wait.op)
@@ -38,5 +49,9 @@ def _blame_silence(situation: Situation, rank: Rank, wait: Wait) -> Finding:
             own.unseen and own.group != wait.group
         ):
             return Doubt((rank.rank,), "its probe is silent, but it was last seen waiting for another rank")
+    # A GPU that waits soon has a full queue. A launch then blocks, and many extensions keep the GIL meanwhile. The last
+    # heartbeat can be from before the rank's last calls, so that only the lack of any other explanation tells.
+    if not (stopped or alone) and any(group.on_device for group in rank.groups):
+        return Doubt((rank.rank,), _MAY_WAIT_FOR_ITS_GPU)
     how = "is stopped" if stopped else "has stopped publishing (GIL held, stopped or swapped out)"
     return Culprit(rank.rank, Cause.UNRESPONSIVE, f"{how} while peers wait in {what}", wait.group, wait.sequence)
