@@ -4,18 +4,28 @@ import contextlib
 import time
 from pathlib import Path
 
+from fr_exporter.feeds.sidecars import wire
 from tests.hub.test_serving import hub_of
 from tests.support.exporter import serve
 from tests.support.live import STALL, ever_blamed
 from tests.support.rig import wait_for
 
 JOB = Path(__file__).with_name("gpu_job.py")
-STUCK_LINE = next(n for n, line in enumerate(JOB.read_text().splitlines(), 1) if "the stuck line" in line)
+STUCK_LINE, GIL_LINE = (
+    next(n for n, line in enumerate(JOB.read_text().splitlines(), 1) if words in line)
+    for words in ("the stuck line", "the line that holds the GIL")
+)
 
 
 @contextlib.contextmanager
-def watched(torch, home, *, hub=False, holds=(), **flags):
-    """Through a hub, rank 2 has a sidecar to itself. No exporter may ever blame another rank."""
+def watched(torch, home, **flags):
+    with watched_by_all(torch, home, **flags) as (exporters, job):
+        yield exporters[-1], job
+
+
+@contextlib.contextmanager
+def watched_by_all(torch, home, *, hub=False, holds=(), **flags):
+    """The hub comes last, and rank 2 then has a sidecar to itself. No exporter may ever blame another rank."""
     (home / "job").mkdir(parents=True)
     for call in holds:
         (home / f"job/hold-{call}").touch()
@@ -27,7 +37,7 @@ def watched(torch, home, *, hub=False, holds=(), **flags):
         else:
             exporters = [stack.enter_context(serve(home, *STALL))]
         job = stack.enter_context(torch.job(home, script=JOB, **flags))
-        yield exporters[-1], job
+        yield exporters, job
         for exporter in exporters:
             assert {rank for rank, _ in ever_blamed(exporter)} <= {2}, exporter.log()
             assert not [line for line in exporter.log() if line["level"] == "error"]
@@ -71,6 +81,26 @@ def stuck_rank_is_named(exporter, job):
     job.release()
     recovers(exporter, job)
     return report
+
+
+def silent_rank_is_named_with_its_line(exporter, job):
+    job.fault("gil")
+    named(exporter, job, "unresponsive")
+    report_with(exporter, job, lambda own: f"it is in train (gpu_job.py:{GIL_LINE})" in own["summary"], "the line")
+    job.release()
+    recovers(exporter, job)
+
+
+def sidecar_shows_no_health_and_its_detail_rests(sidecar, job):
+    """Only a detail that stays the same spares the hub from fetching it at every poll."""
+    report = report_with(sidecar, job, lambda own: own["state"] != "healthy", "the sidecar not to say healthy")
+    query, seen = f"{wire.PATH}?want={wire.Want(wire.world_id(report['name'], report['world']), 0, 128)}", {}
+
+    def rests():
+        (part,) = wire.decode_reply(sidecar.get(query)).parts
+        return part.pulses[0].seen_at - seen.setdefault(part.stamp, part.pulses[0].seen_at) > 5
+
+    wait_for(rests, lambda: f"one stamp to last; there were {len(seen)}", 30)
 
 
 def hung_gpu_is_named(exporter, job, fault="gpu"):

@@ -4,6 +4,7 @@ It is steered like job.py. In addition rank 2 stops before a call of set-up whil
 """
 
 import argparse
+import ctypes
 import os
 import runpy
 import time
@@ -90,6 +91,8 @@ def train(args):
             store.wait([f"unseen-{number}"])
         if fault == "stuck":
             wait_while(began)
+        elif fault == "gil":
+            os.close(ctypes.PyDLL(None).open(bytes(home / "gil"), os.O_RDONLY))  # the line that holds the GIL
         elif fault == "slow":
             time.sleep(4 * GPU_NANOSECONDS / 1e9)
         torch.cuda._sleep(

@@ -26,14 +26,32 @@ def test_a_stuck_rank_and_then_a_hung_gpu_are_named(torch, tmp_path, workload, h
         checks.hung_gpu_is_named(exporter, job)
 
 
-def test_a_hung_gpu_is_named_in_a_pipeline_with_timing_on(torch, tmp_path):
-    with checks.watched(torch, tmp_path, workload="pipeline", variables={"TORCH_NCCL_ENABLE_TIMING": 1}) as watched:
+@either_way
+def test_a_hung_gpu_is_named_in_a_pipeline_with_timing_on(torch, tmp_path, hub):
+    timing = {"TORCH_NCCL_ENABLE_TIMING": 1}
+    with checks.watched(torch, tmp_path, hub=hub, workload="pipeline", variables=timing) as watched:
         checks.hung_gpu_is_named(*watched)
 
 
-def test_a_hung_gpu_is_named_though_its_rank_never_gets_to_call(torch, tmp_path):
-    with checks.watched(torch, tmp_path) as watched:
+@either_way
+def test_a_hung_gpu_is_named_though_its_rank_never_gets_to_call(torch, tmp_path, hub):
+    with checks.watched(torch, tmp_path, hub=hub) as watched:
         checks.hung_gpu_is_named(*watched, "gpu_then_read")
+
+
+@either_way
+def test_a_rank_that_holds_the_gil_is_named_with_its_line(torch, tmp_path, hub):
+    with checks.watched(torch, tmp_path, hub=hub, workload="two_groups") as watched:
+        checks.silent_rank_is_named_with_its_line(*watched)
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("stuck", "absent"), ("gpu", "frozen")])
+def test_in_a_hang_no_sidecar_says_healthy_or_sends_its_detail_again(torch, tmp_path, fault, cause):
+    with checks.watched_by_all(torch, tmp_path, hub=True, workload="two_groups") as ((*sidecars, hub), job):
+        job.fault(fault)
+        checks.named(hub, job, cause)
+        for sidecar in sidecars:
+            checks.sidecar_shows_no_health_and_its_detail_rests(sidecar, job)
 
 
 @either_way
