@@ -20,10 +20,12 @@ from fr_exporter.incidents.desk import Desk
 from fr_exporter.incidents.tracker import Sighting
 from fr_exporter.model.incident import Incident, Step, WorldKey
 from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.verdict import Activity
 from fr_exporter.story.incident import course, gpu_time
 
 _LAUNCHERS_TURN_SECONDS = 60.0  # once a rank has fallen: torchrun gives the rest 30 s, and may then restart them
 _SETTLE_SECONDS = 30.0  # the longest that a disk, a webhook or --on-hang can put off the end
+_AT_WORK = frozenset({Activity.RUNNING, Activity.PAUSED})
 
 
 class OwnJob:
@@ -33,13 +35,14 @@ class OwnJob:
         self._told: dict[str, object] = {}
         self._ripe_at: dict[str, float] = {}
         self._ended = False
+        self._started_at = process.create_time()
 
     def follow(self, incident: Incident, sighting: Sighting, ripe: bool) -> None:
         job, hang = sighting.job, sighting.hang
         if self._ended or not self._is_ours(job):
             return
         launchers_turn = hang.fell_at is not None and hang.seen - hang.fell_at < _LAUNCHERS_TURN_SECONDS
-        if self._end_hang and ripe and job.live and not hang.over and not launchers_turn:
+        if self._end_hang and ripe and job.live and not hang.over and not launchers_turn and not self._works_on():
             waited = time.monotonic() - self._ripe_at.setdefault(incident.id, time.monotonic())
             if self._desk.settled(incident) or waited >= _SETTLE_SECONDS:
                 self._end(incident, job)
@@ -49,12 +52,18 @@ class OwnJob:
                 self._told[incident.id] = named
                 _tell(incident, job, "")
 
+    def _works_on(self) -> bool:
+        """Ending the command ends all its worlds, such as the other replicas, or the other runs of a sweep."""
+        jobs = (job for job in self._desk.snapshot.jobs if job.live)
+        return any(not _AT_WORK.isdisjoint(job.verdict.activity.values()) and self._is_ours(job) for job in jobs)
+
     def _is_ours(self, job: Job) -> bool:
         """Other jobs of the same user can publish in the same stats directory."""
         if job.key not in self._worlds:
             ours = {(socket.gethostname(), pid) for pid in self._pids()}
             probes = (rank.probe for rank in job.world.ranks.values() if rank.probe)
             named = job.relayed and job.name == self._settings.training_job  # as when the command is srun
+            named = named and (job.started_at or 0.0) >= self._started_at  # a name is not unique
             if named or any((probe.host, probe.pid) in ours for probe in probes):
                 self._worlds.add(job.key)
         return job.key in self._worlds
@@ -89,7 +98,8 @@ class OwnJob:
 
 
 def follow_own_job(desk: Desk, settings: Settings) -> None:
-    pid, _, run = os.environ.get(JOB_VARIABLE, "").partition(":")
+    # It is taken out, or a job that --on-hang submits would inherit it, and take this pid for one of its own machine.
+    pid, _, run = os.environ.pop(JOB_VARIABLE, "").partition(":")
     if pid.isdecimal():
         with contextlib.suppress(psutil.NoSuchProcess):
             end_hang = bool(os.environ.get(END_HANG_VARIABLE))
