@@ -65,6 +65,13 @@ def fallen(at, ranks=range(4), how=Ending.TERMINATED):
     return dict.fromkeys(ranks, End(how, at, at))
 
 
+def with_rank(observation, number, **changes):
+    world = observation.world
+    return replace(
+        observation, world=replace(world, ranks={**world.ranks, number: replace(world.ranks[number], **changes)})
+    )
+
+
 class Scene:
     def __init__(self, started_at, **orders):
         self.desk, self._docket = Desk(Orders(**orders), render, started_at), Docket(10)

@@ -13,7 +13,7 @@ from fr_exporter.incidents.hook import Hook
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.incident import Step
 from fr_exporter.model.snapshot import Job
-from tests.incidents.scene import Run, Scene, saving
+from tests.incidents.scene import Run, Scene, saving, with_rank
 from tests.incidents.webhook import SECRET, webhook
 from tests.support.exporter import COMMAND
 from tests.support.rig import clean_environment, free_port, wait_for
@@ -28,13 +28,6 @@ def settled(scene):
     return scene
 
 
-def with_rank(observation, number, **changes):
-    world = observation.world
-    return replace(
-        observation, world=replace(world, ranks={**world.ranks, number: replace(world.ranks[number], **changes)})
-    )
-
-
 def suspected(now):
     return with_rank(RUN.hung(T, now), 2, hidden_wait=HiddenWait.STORE)
 
@@ -42,6 +35,10 @@ def suspected(now):
 def with_a_pause_declared(now):
     hung = RUN.hung(T, now)
     return with_rank(hung, 0, probe=replace(hung.world.ranks[0].probe, pause="evaluation"))
+
+
+def back_from_a_pause(now):
+    return with_rank(RUN.hung(T, now), 2, idle_seconds=now - T - 300)
 
 
 @pytest.mark.parametrize(
@@ -54,6 +51,9 @@ def with_a_pause_declared(now):
         (lambda now: RUN.hung(T, now, saving()), 400, None, False, False),
         (lambda now: RUN.hung(T, now, pause="checkpoint"), 500, 0, False, False),
         (with_a_pause_declared, 500, 0, False, False),
+        (back_from_a_pause, 315, None, False, False),
+        (back_from_a_pause, 315, 60, False, False),
+        (back_from_a_pause, 365, 60, True, True),
         (suspected, 250, None, True, False),
         (lambda now: RUN.hung(T, now, in_sight=[0, 1]), 250, None, False, False),
         (lambda now: RUN.crashed(T, now), 3, None, True, True),
@@ -69,6 +69,9 @@ def with_a_pause_declared(now):
         "a checkpoint",
         "the awaited rank's declared pause",
         "another rank's declared pause",
+        "a rank that is just back from a long pause",
+        "the same with --act-after",
+        "--act-after counted from the end of the pause",
         "suspects alone",
         "a pod whose ranks only wait",
         "a kill",
@@ -86,13 +89,13 @@ def test_when_it_acts(seen, waited, act_after, notifies, runs, tmp_path):
     assert (len(hook.received), len(ran)) == (notifies, runs)
 
 
-@pytest.mark.parametrize(("started", "acts"), [(0, True), (605, False)])
-def test_dumps_that_were_there_first_are_not_acted_on(started, acts):
+@pytest.mark.parametrize(("started", "written", "acts"), [(0, 600, True), (605, 600, False), (0, 86_400, False)])
+def test_dumps_that_were_there_first_or_are_copied_in_later_are_not_acted_on(started, written, acts):
     story = Story(4, start=T).run()
     story.call(by=[0, 1, 3], finished=False)
-    dumps = story.dumps(waited=600)
+    dumps = story.dumps(waited=written)
     scene = Scene(T + started, on_hang=("true",))
-    scene.show_jobs(T + 610, Job("llama", "w", "dumps", world_of(dumps), verdict_on(dumps)))
+    scene.show_jobs(T + written + 10, Job("llama", "w", "dumps", world_of(dumps), verdict_on(dumps)))
     assert (Step.ON_HANG in settled(scene).incident.done) == acts
 
 

@@ -5,9 +5,11 @@ from dataclasses import replace
 import pytest
 
 from fr_exporter.incidents.triage import Thresholds
+from fr_exporter.model.gpu import Gpu, Queue
 from fr_exporter.model.rank import Ending
 from fr_exporter.model.snapshot import Job
-from tests.incidents.scene import EVALUATING, LOADING, Run, Scene, fallen, saving
+from fr_exporter.model.verdict import Cause
+from tests.incidents.scene import EVALUATING, LOADING, Run, Scene, fallen, saving, with_rank
 from tests.support.story import Story, verdict_on, world_of
 
 T = 2_000_000_000.0
@@ -73,6 +75,24 @@ def test_a_line_at_which_the_job_hung_for_good_has_no_longer():
     scene, run = Scene(T), Run(T - 99)
     scene.show(T + 99, run.hung(T, T + 99)).show(T + 102, run.hung(T, T + 102, ends=fallen(T + 100)))
     assert pages_after(scene, Run(T + 1000, label="next"), LOADING, T + 2000) == ("hang", 240)
+
+
+@pytest.mark.parametrize(("timeout", "after"), [(3600, 540), (600, 480)])
+def test_a_pause_that_has_ended_uses_none_of_the_allowance_and_the_page_still_comes_before_the_timeout(timeout, after):
+    scene, run = Scene(T), Run(T - 99, timeout=timeout)
+    for waited in (315, after - 5, after + 5):
+        hung = with_rank(run.hung(T, T + waited), 2, idle_seconds=waited - 300)
+        assert scene.show(T + waited, hung).finding == ("hang", waited > after)
+
+
+@pytest.mark.parametrize(
+    ("queue", "waited", "due"), [(Queue.BEFORE, 15, False), (Queue.BEFORE, 245, True), (Queue.INSIDE, 15, True)]
+)
+def test_a_gpu_that_may_only_have_much_work_ahead_of_it_has_the_allowance_of_a_hang(queue, waited, due):
+    hung = with_rank(Run(T - 99).hung(T, T + waited), 2, gpu=Gpu(queue))
+    (job,) = Scene(T).show(T + waited, hung).desk.snapshot.jobs
+    frozen = replace(job.verdict, culprits=tuple(replace(c, cause=Cause.FROZEN) for c in job.verdict.culprits))
+    assert Scene(T).show_jobs(T + waited, replace(job, verdict=frozen)).finding == ("hang", due)
 
 
 def test_a_late_start_has_longer():

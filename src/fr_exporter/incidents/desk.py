@@ -12,7 +12,7 @@ from fr_exporter.incidents.archive import KEEP_DAYS, Archive, Render
 from fr_exporter.incidents.hook import Hook
 from fr_exporter.incidents.notifier import Notifier
 from fr_exporter.incidents.offenders import offenders
-from fr_exporter.incidents.tracker import Sighting, Tracker
+from fr_exporter.incidents.tracker import OLD_DUMPS_SECONDS, Sighting, Tracker
 from fr_exporter.incidents.triage import Thresholds
 from fr_exporter.model.incident import Assessment, History, Incident, Kind, Offender, Step
 from fr_exporter.model.snapshot import Snapshot
@@ -112,7 +112,8 @@ class Desk:
         ripe = self._is_ripe(incident, sighting)
         if ripe and self._notifier and incident.telling:
             self._book.mark(incident.id, Step.REPORT)
-        ripe = ripe and bool(sighting.assessments)  # never on suspects alone
+        # Never on suspects alone, and a culprit that holds nobody up does not explain the wait.
+        ripe = ripe and any(assessment.kind is not Kind.WRONG_RESULT for assessment in sighting.assessments)
         if ripe and self._hook and Step.ON_HANG not in incident.done:
             self._hook.start(incident)
         for follow in self.followers:
@@ -122,7 +123,9 @@ class Desk:
         hang, after = sighting.hang, self._orders.act_after
         if hang.paused or hang.seen < self._started_at:  # what was over before we started is history
             return False
-        return sighting.due if after is None else incident.seconds >= after
+        if not sighting.job.live and hang.seen - hang.began - hang.waited > OLD_DUMPS_SECONDS:  # a fresh copy of them
+            return False
+        return sighting.due if after is None else incident.seconds - (hang.waited - hang.stood) >= after
 
     def _publish(self, snapshot: Snapshot, sightings: list[Sighting]) -> None:
         if (revision := self.archive.revision) != self._offenders[0]:

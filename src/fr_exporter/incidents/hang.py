@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from fr_exporter.model.gpu import Queue
 from fr_exporter.model.rank import Ending
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import Activity, Cause, Culprit, State
@@ -17,6 +18,7 @@ class Hang:
     dated: bool  # False where nothing says when it began, so that `began` is only the latest it can have
     seen: float  # the latest moment at which it is known to have gone on
     waited: float  # the longest wait, which stops growing when the ranks fall
+    stood: float  # the part of that since its culprits last moved, or came back from a declared pause
     timeout: float
     over: bool  # nothing is left of the world
     fell_at: float | None  # when the first rank ended without a clean exit
@@ -36,11 +38,13 @@ def hang_of(job: Job, now: float) -> Hang | None:
     waits = _waits(job)
     beginnings = [since for since, _ in waits] + ([first_fall.latest] if first_fall else [])
     waiters = (ranks[number] for number in verdict.waiting if number in ranks)
+    waited = max((seconds for _, seconds in waits), default=0.0)
     return Hang(
         began=min([seen, *beginnings]),
         dated=bool(beginnings),
         seen=seen,
-        waited=max((seconds for _, seconds in waits), default=0.0),
+        waited=waited,
+        stood=min(waited, seen - _moved_at(job)),
         timeout=min(filter(None, (rank.timeout for rank in waiters)), default=DEFAULT_TIMEOUT),
         over=over,
         fell_at=first_fall.latest if first_fall else None,
@@ -60,6 +64,21 @@ def holds_nobody_up(job: Job, culprit: Culprit) -> bool:
         (mismatch.group, mismatch.sequence, mismatch.blocking) == (culprit.group, culprit.sequence, False)
         for mismatch in job.verdict.mismatches
     )
+
+
+def may_resume(job: Job, culprit: Culprit) -> bool:
+    """A GPU that has not reached a collective may be hung, or only have much work ahead of it."""
+    rank = job.world.ranks.get(culprit.rank)
+    if culprit.cause is Cause.FROZEN:
+        return bool(rank and rank.gpu and rank.gpu.queue in (Queue.BEFORE, Queue.STUCK))
+    return culprit.cause in (Cause.ABSENT, Cause.UNRESPONSIVE)
+
+
+def _moved_at(job: Job) -> float:
+    """Of the culprit that has stood still for longest. Only a rank that is being watched can tell."""
+    ranks = [job.world.ranks.get(culprit.rank) for culprit in job.verdict.culprits]
+    moments = (rank.seen_at - rank.idle_seconds if rank and rank.sight.watched else -math.inf for rank in ranks)
+    return min(moments, default=-math.inf)
 
 
 def _only_a_wrong_result(job: Job) -> bool:

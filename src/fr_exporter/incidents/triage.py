@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fr_exporter.incidents.hang import Hang, holds_nobody_up
+from fr_exporter.incidents.hang import Hang, holds_nobody_up, may_resume
 from fr_exporter.model.incident import Assessment, Kind
 from fr_exporter.model.rank import Ending, Rank
 from fr_exporter.model.snapshot import Job
@@ -15,7 +15,7 @@ from fr_exporter.story.frames import own_frame
 
 _SLOW_SHARE = 0.8  # of the timeout: what is left must cover a scrape, the rules and Alertmanager
 _LONGER_THAN_BEFORE = 3.0
-_MAY_RESUME = (Cause.ABSENT, Cause.UNRESPONSIVE)
+_STUCK_ON_THE_CPU = (Cause.ABSENT, Cause.UNRESPONSIVE)
 # "CUDA out of memory" is the script's own doing, and matches none of these.
 _DEVICE_ERROR = re.compile(
     r"(CUDA|CUDA driver|cuDNN|HIP|unhandled cuda) error|CU(BLAS|DNN)_STATUS|AcceleratorError|\b(ECC|Xid|NVLink)\b"
@@ -64,18 +64,18 @@ class Triage:
             return before
         if excuse := self._excuse(culprit, rank, hang):
             # Saving is many calls, and a rank between two of them must not page. One that has left them for good does.
-            self._excuses[number] = excuse[0], min(excuse[1], hang.waited + ordinary)
-        kind, allowance = self._excuses.get(number, (Kind.HANG, ordinary if culprit.cause in _MAY_RESUME else 0.0))
-        due = hang.waited >= allowance or hang.failed
+            self._excuses[number] = excuse[0], min(excuse[1], hang.stood + ordinary)
+        kind, allowance = self._excuses.get(number, (Kind.HANG, ordinary if may_resume(job, culprit) else 0.0))
+        due = hang.stood >= allowance or hang.waited >= max(allowance, _SLOW_SHARE * hang.timeout) or hang.failed
         return Assessment(number, Kind.HANG if due and not excuse else kind, due)
 
     def _excuse(self, culprit: Culprit, rank: Rank | None, hang: Hang) -> tuple[Kind, float] | None:
-        if rank is None or culprit.cause not in (*_MAY_RESUME, Cause.FROZEN):
+        if rank is None or culprit.cause not in (*_STUCK_ON_THE_CPU, Cause.FROZEN):
             return None
         slow = self._thresholds.slow(hang.timeout)
         if culprit.late_for:
             return Kind.LATE_START, slow
-        if culprit.cause in _MAY_RESUME and _saves(rank.stack):
+        if culprit.cause in _STUCK_ON_THE_CPU and _saves(rank.stack):
             return Kind.CHECKPOINT, slow
         frame = place_of(culprit, rank)
         if frame and (longest := self._pauses.get(f"{frame.file}:{frame.line}")):
@@ -89,7 +89,7 @@ def place_of(culprit: Culprit, rank: Rank) -> Frame | None:
     """The user's line that has to do with the finding. Where a rank died is in its traceback, and in no stack."""
     if culprit.cause is Cause.DEAD:
         return None
-    at_a_call = culprit.cause not in _MAY_RESUME  # its CPU has run on, to wherever it next waits for the GPU
+    at_a_call = culprit.cause not in _STUCK_ON_THE_CPU  # its CPU has run on, to wherever it next waits for the GPU
     return _own_frame((rank.last_call if at_a_call else ()) or rank.stack or rank.last_call)
 
 
