@@ -64,6 +64,9 @@ class Channel:
             self.drop(what, error)
 
     def drop(self, what: str, cause: object) -> None:
+        """Raises it again if it is not ours at all."""
+        if isinstance(cause, Exception) and _from_a_signal_handler(cause):
+            raise cause
         with contextlib.suppress(Exception):
             self.warn(what, f"{what} dropped: {cause}")
         with contextlib.suppress(Exception), self._lock:
@@ -109,6 +112,18 @@ class Channel:
             os.unlink(writer.path)
             raise
         return writer
+
+
+def _from_a_signal_handler(error: Exception) -> bool:
+    """A job's handler runs wherever its main thread is, and may raise to stop the job or to end a wait. It is told
+    from any other call by its argument, which is the frame that it has interrupted."""
+    place = error.__traceback__
+    while place and place.tb_next:
+        for value in list(place.tb_next.tb_frame.f_locals.values()):
+            if any(argument is place.tb_frame for argument in (value if type(value) is tuple else (value,))):
+                return True
+        place = place.tb_next
+    return False
 
 
 def _sweep() -> int:

@@ -6,7 +6,8 @@ import threading
 from collections.abc import Mapping
 
 from fr_exporter.backends import Backend
-from fr_exporter.probe.rank.stack import collector_paused, stacks
+from fr_exporter.probe.rank.collector import collector_paused
+from fr_exporter.probe.rank.stack import stacks
 
 _SERVING = ("main_loop", "join")  # a Ray worker's main thread, or one that has handed the training to another
 

@@ -10,9 +10,9 @@ from fr_exporter.backends import Backend
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.pause import pauses
 from fr_exporter.probe.rank.budget import MOST_ENTRIES_WHILE_RUNNING, SHARE, Budget
+from fr_exporter.probe.rank.collector import collector_paused
 from fr_exporter.probe.rank.evidence import Evidence
 from fr_exporter.probe.rank.heartbeat import Heartbeat
-from fr_exporter.probe.rank.stack import collector_paused
 from fr_exporter.probe.sources import event_cache, sync_timer
 from fr_exporter.probe.threads import UnlistedThread
 from fr_exporter.stats.layout import SNAPSHOT_KEY, SNAPSHOT_VERSION

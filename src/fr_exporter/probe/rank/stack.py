@@ -3,7 +3,6 @@
 import contextlib
 import dis
 import functools
-import gc
 import os
 import sys
 import threading
@@ -11,6 +10,7 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
+from fr_exporter.probe.rank.collector import collector_paused
 from fr_exporter.probe.torch.loader import awaited_worker
 
 _MAX_FRAMES = 40
@@ -19,17 +19,6 @@ _MAX_HELPERS = 4
 _STANDARD_LIBRARY = (os.path.join(os.path.dirname(threading.__file__), ""), "<frozen ")
 
 Stack = list[tuple[CodeType, int]]  # innermost first
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 @contextlib.contextmanager

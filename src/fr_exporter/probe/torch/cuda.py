@@ -7,10 +7,16 @@ straight to the CUDA runtime that torch has loaded.
 
 import ctypes
 import sys
+from typing import Any
 
 _NOT_READY = 600
 _RELAXED = 2
 _UNTIMED = 2
+
+# By device. They are never freed, even at exit: that calls CUDA, which aborts a forked child, and after an error of
+# the device logs a warning for each of them. A later world uses them again.
+_events: dict[int, list[Any]] = {}
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_events))
 
 
 def is_started() -> bool:
@@ -30,15 +36,22 @@ def uuid_of(device: int) -> str:
     return uuid and f"GPU-{uuid}"  # as DCGM spells it
 
 
+def event(device: int, number: int) -> Any:
+    """That device's event of this number, which is untimed."""
+    events = _events.setdefault(device, [])
+    while len(events) <= number:
+        events.append(sys.modules["torch"]._C._CudaEventBase())
+    return events[number]
+
+
 class Runtime:
     """For the thread that made it, and a device that has a context already. Any call may block."""
 
     def __init__(self, device: int) -> None:
-        self.device = device
         self._library = ctypes.CDLL(None)
         self._event = ctypes.c_void_p()
+        self._call("cudaSetDevice", device)  # first: any other call may make a context on device 0, in every rank
         self._call("cudaThreadExchangeStreamCaptureMode", ctypes.byref(ctypes.c_int(_RELAXED)))
-        self._call("cudaSetDevice", device)  # or the first query would make a context on device 0
 
     def reached(self, event: int) -> bool:
         return self._call("cudaEventQuery", ctypes.c_void_p(event))
