@@ -34,6 +34,9 @@ def _in_one_job(machine: Machine, ranks: int, faults: list[str], *flags: str) ->
             if any(words in line for line in running.output() for words in ("Duplicate GPU", "the same GPU")):
                 raise Skipped("this NCCL allows no two ranks on one GPU; 2.30 and later do") from failure
             raise
+        if machine.backend == "nccl":
+            contexts = (running.home / f"contexts-{_GUILTY}").read_text().split()
+            yield f"rank {_GUILTY} uses GPU {_GUILTY % machine.gpus}, and has a CUDA context on {', '.join(contexts)}"
         for fault in faults:
             running.wait_for(lambda: [world["state"] for world in running.worlds()] == ["healthy"], "health", 30)
             yield _named(running, fault)

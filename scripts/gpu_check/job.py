@@ -33,6 +33,11 @@ def describe() -> dict[str, object]:
     return found
 
 
+def contexts() -> list[int]:
+    """The GPUs on which this process has one. Each takes some hundred MB there."""
+    return [index for index in range(torch.cuda.device_count()) if torch._C._cuda_hasPrimaryContext(index)]
+
+
 def cycles_a_second() -> float:
     for _ in range(2):  # the first launch loads the kernel
         began = time.perf_counter()
@@ -121,6 +126,8 @@ def main(args: argparse.Namespace) -> None:
                 for group in (other, None) if fault == "wrong-order" else (None, other):
                     dist.all_reduce(tensor, group=group)
                 tensor.tolist()
+            (home / f"contexts-{rank}.draft").write_text(" ".join(map(str, contexts())))
+            (home / f"contexts-{rank}.draft").rename(home / f"contexts-{rank}")
             with (home / f"steps-{rank}").open("a") as steps:
                 steps.write(".")
             time.sleep(0.05)

@@ -1,17 +1,25 @@
 """One rank that tries what the probe's hook could harm. It ends without destroying its group, and prints "done"."""
 
 import argparse
+import contextlib
 import gc
 import os
+import signal
 import sys
 import threading
 import time
 import weakref
+from unittest import mock
 
 import torch
 import torch.distributed as dist
 
 from fr_exporter.probe.torch import lifecycle
+
+
+class Event(torch._C._CudaEventBase):
+    def __del__(self, write=os.write):
+        write(1, b"an event of the probe's was freed\n")
 
 
 def hook_calls(action):
@@ -65,6 +73,30 @@ def leaves_a_capture_alone():
     torch.cuda.synchronize()
 
 
+def goes_on_after_a_capture_that_torch_refuses():
+    with contextlib.suppress(RuntimeError):
+        torch.cuda.CUDAGraph().capture_begin()  # on the default stream
+        raise AssertionError("it was not refused")
+    assert not lifecycle._state.session.gpu.marks.capturing
+
+
+def leaves_gloo_alone():
+    group = dist.new_group(backend="gloo")
+    assert hook_calls(lambda: dist.all_reduce(torch.ones(4), group=group)) == 0
+
+
+def passes_on_what_a_signal_handler_raises():
+    def time_out(number, frame):
+        raise TimeoutError
+
+    signal.signal(signal.SIGUSR1, time_out)
+    interrupted = mock.Mock(side_effect=lambda _: signal.raise_signal(signal.SIGUSR1))
+    with mock.patch("torch._C._cuda_getCurrentRawStream", interrupted), contextlib.suppress(TimeoutError):
+        dist.all_reduce(torch.ones(4, device="cuda"))
+        raise AssertionError("it was swallowed")
+    assert lifecycle._state.session.gpu.marks.problem == ""
+
+
 def survives_forks():
     for _ in range(3):
         dist.all_reduce(torch.ones(4, device="cuda"))
@@ -100,6 +132,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--home")
     parser.add_argument("--checks", required=True)
+    torch._C._CudaEventBase = Event
     torch.cuda.set_device(0)
     dist.init_process_group("nccl")
     dist.all_reduce(torch.ones(4, device="cuda"))

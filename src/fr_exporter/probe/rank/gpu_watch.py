@@ -42,7 +42,7 @@ class _Stream(NamedTuple):
 class GpuWatch:
     def __init__(self, groups: Groups, identity: dict[str, Any]) -> None:
         self.on = os.environ.get(SWITCH, "").strip().lower() not in ("off", "0", "false")
-        self.marks = Marks()
+        self.marks = Marks(groups)
         self.replays = Replays(groups, self.marks)
         self.uuid = ""
         self.cpu = 0.0
@@ -193,7 +193,7 @@ class GpuWatch:
         elif self._first:  # it tells more, and recording can block on a full queue
             self._stream = _Stream(progress, "stuck", now)
         else:
-            self._stream = _Stream(progress, "stuck", now)
+            self._stream = _Stream(progress, "stuck", now)  # for as long as the recording blocks
             state = "working" if known and (known.event or known.state == "idle") else "stuck"
             self._stream = _Stream(progress, state, now, runtime.mark_the_end())
 

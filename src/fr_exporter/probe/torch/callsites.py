@@ -42,9 +42,7 @@ def watch_graphs(current: Current) -> None:
     """torch's own hooks for graphs are newer than graphs, and run only once a capture is live."""
 
     def begin(graph: Any, *args: Any, **kwargs: Any) -> After:
-        if session := current():
-            session.gpu.replays.begin_capture(graph)
-        return None
+        return session.gpu.replays.begin_capture(graph) if (session := current()) else None
 
     def end(graph: Any) -> After:
         session = current()

@@ -119,12 +119,15 @@ class Groups:
         table = self._c10d._world.pg_group_ranks.get(group, {})
         return sorted(table, key=table.__getitem__)
 
+    def runs_on_cuda(self, group: Any) -> bool:
+        """Gloo takes CUDA tensors too, even in a build without CUDA."""
+        kinds = (_backend_of(group, device)[1] for device in group._device_types if device.type == "cuda")
+        return any(kind not in backends.SILENT and self._find(kind).on_device for kind in kinds)
+
     def _split(self, group: Any, name: str, members: list[int]) -> Iterator[Part]:
         seen = set(backends.SILENT)
         for device in group._device_types:
-            instance = group._get_backend(device)
-            instance = getattr(instance, "wrapped_pg", instance)  # TORCH_DISTRIBUTED_DEBUG=DETAIL
-            kind = instance.name() if hasattr(instance, "name") else ""
+            instance, kind = _backend_of(group, device)
             if kind in seen:
                 continue
             seen.add(kind)
@@ -185,6 +188,12 @@ class Groups:
                 alive[-1]: self._hooks_made
             }
             self._hooks_made += 1
+
+
+def _backend_of(group: Any, device: Any) -> tuple[Any, str]:
+    instance = group._get_backend(device)
+    instance = getattr(instance, "wrapped_pg", instance)  # TORCH_DISTRIBUTED_DEBUG=DETAIL
+    return instance, instance.name() if hasattr(instance, "name") else ""
 
 
 def _sequence_number(group: Any, device: Any) -> int:

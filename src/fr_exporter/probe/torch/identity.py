@@ -8,6 +8,7 @@ from typing import Any
 
 from fr_exporter import torch_settings
 from fr_exporter.probe.channel import channel
+from fr_exporter.probe.torch.cuda import uuid_of
 
 
 def describe(group: Any, epoch: int) -> dict[str, Any]:
@@ -41,5 +42,4 @@ def _gpu_uuid(torch: Any, group: Any, local_rank: int | None) -> str:
     index = cuda.current_device() if bound is None else bound.index
     if bound is None and index != local_rank and cuda.device_count() > 1:
         return ""
-    uuid = str(getattr(cuda.get_device_properties(index), "uuid", ""))
-    return uuid and f"GPU-{uuid}"  # as DCGM spells it
+    return uuid_of(index)

@@ -49,11 +49,9 @@ class _State:
 
     def reset(self) -> None:
         """A forked child has no heartbeat thread, and is no rank unless it makes a world of its own."""
-        _inherited.append(self.session)  # freeing its events would call CUDA, which a forked child cannot
         _State.__init__(self)
 
 
-_inherited: list[Session | None] = []
 _state = _State()
 os.register_at_fork(after_in_child=_state.reset)
 

@@ -4,6 +4,7 @@ This runs on the job's own threads, inside its collectives. It records and count
 """
 
 import functools
+import itertools
 import math
 import sys
 import time
@@ -16,12 +17,14 @@ from typing import Any
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.rank.allowance import Allowance
 from fr_exporter.probe.rank.stack import stacks
+from fr_exporter.probe.torch import cuda
+from fr_exporter.probe.torch.groups import Groups
 from fr_exporter.probe.torch.wrapping import hide_from_compiler
 
 _HOOK_ID = -(1 << 62)  # hooks run in the order of their ids, and a mark must be older than the recorder's entry
 _ENTRY_SECONDS = 5e-6  # what it takes torch to call into Python, which no clock in here can see
-_RETRY_SECONDS = 1.0
-_CALLING = ("/torch/distributed/", "/torch/autograd/")
+_FIRST_RETRY_SECONDS = 1.0
+_CALLING = ("/torch/distributed/", "/torch/autograd/", "/torch/_ops.py")
 
 
 class Lane:
@@ -48,7 +51,7 @@ class Mark:
 class Marks:
     MOST_HELD = 4096
 
-    def __init__(self) -> None:
+    def __init__(self, groups: Groups) -> None:
         torch = self._torch = sys.modules["torch"]
         self.device: int | None = None
         self.unread: deque[Mark] = deque()
@@ -60,7 +63,8 @@ class Marks:
         self._allowance = Allowance(time.perf_counter())
         self._streams: dict[int, Any] = {}
         self._hooked: weakref.WeakKeyDictionary[Any, Lane] = weakref.WeakKeyDictionary()
-        self._retry_at = 0.0
+        self._groups, self._numbers = groups, itertools.count()
+        self._retry_at, self._retry_after = 0.0, _FIRST_RETRY_SECONDS
         names = getattr(getattr(torch._C._distributed_c10d, "HookOpName", None), "__members__", {})
         self._transfers = {names[name].value for name in ("SEND", "RECV") if name in names}
         self._unrecorded = {names[name].value for name in ("SPLIT", "NEW_WINDOW", "RECONFIGURE") if name in names}
@@ -68,10 +72,10 @@ class Marks:
 
     def attach(self, group: Any, name: str) -> None:
         """Only where no thread can be calling the group: torch walks its hooks without a lock."""
-        devices = {device.type for device in group._device_types}
-        if self.can_hook and "cuda" in devices and not self.problem and group not in self._hooked:
+        if self.can_hook and not self.problem and group not in self._hooked and self._groups.runs_on_cuda(group):
             hide_from_compiler(self._before_call)
-            lane = self._hooked[group] = Lane(name, len(devices) > 1)
+            hide_from_compiler(self._leave_if_outside)
+            lane = self._hooked[group] = Lane(name, len(group._device_types) > 1)
             group.register_pre_hook(_HOOK_ID, functools.partial(self._before_call, lane))
 
     def detach(self, only: Any = None) -> None:
@@ -94,7 +98,8 @@ class Marks:
             return False
         if (stream := self._streams.get(raw)) is None:
             stream = self._streams[raw] = torch.cuda.current_stream(self.device)
-        mark = Mark(self.spare.pop() if self.spare else torch._C._CudaEventBase(), raw, places, ends)
+        event = self.spare.pop() if self.spare else cuda.event(self.device, next(self._numbers))
+        mark = Mark(event, raw, places, ends)
         mark.event.record(stream)
         self.unread.append(mark)
         self.complete_since = min(self.complete_since, mark.called_at)
@@ -107,8 +112,8 @@ class Marks:
             self.problem = "busy"
 
     def fail(self, error: Exception) -> None:
-        self.problem, self.complete_since = "failed", math.inf
         channel.drop("gpu", error)
+        self.problem, self.complete_since = "failed", math.inf
 
     def _before_call(self, lane: Lane, call: Any) -> None:
         try:
@@ -146,9 +151,10 @@ class Marks:
         self.put(((lane, lane.count),))
 
     def _leave_soon(self, now: float) -> None:
-        """A hook cannot remove itself. A profile function gets this thread's attention once the call has returned."""
-        if now >= self._retry_at and sys.getprofile() is None:
-            self._retry_at = now + _RETRY_SECONDS
+        """A hook cannot remove itself. A profile function gets this thread's attention once the call has returned.
+        Not in a backward pass, whose thread may run no Python but this hook, and would keep that function for good."""
+        if now >= self._retry_at and sys.getprofile() is None and self._torch._C._current_graph_task_id() < 0:
+            self._retry_at, self._retry_after = now + self._retry_after, 2 * self._retry_after
             sys.setprofile(self._leave_if_outside)
 
     def _leave_if_outside(self, frame: FrameType | None, event: str, argument: object) -> None:

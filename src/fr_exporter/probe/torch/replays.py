@@ -19,11 +19,17 @@ class Replays:
         self._groups, self._marks = groups, marks
         self._graphs: weakref.WeakKeyDictionary[Any, tuple[Lane, ...]] = weakref.WeakKeyDictionary()
         self._before: dict[str, int] | None = None
+        self._device: int | None = None
 
-    def begin_capture(self, graph: Any) -> None:
+    def begin_capture(self, graph: Any) -> Callable[[], None]:
         self._graphs.pop(graph, None)
         self._before = self._numbers()
         self._marks.capturing = True
+        return self._see_whether_it_began
+
+    def _see_whether_it_began(self) -> None:
+        """Nothing ends a capture that torch has refused."""
+        self._marks.capturing = sys.modules["torch"].cuda.is_current_stream_capturing()
 
     def end_capture(self, graph: Any) -> None:
         """A captured collective raises its group's number, on every backend, and with or without a hook."""
@@ -31,16 +37,17 @@ class Replays:
         if before is not None and (keys := [key for key, n in self._numbers().items() if n > before.get(key, 0)]):
             self.lanes = {key: Lane(f"graph:{key}") for key in keys} | self.lanes
             self._graphs[graph] = tuple(self.lanes[key] for key in keys)
+            self._device = sys.modules["torch"].cuda.current_device()  # a replay needs none, and may find it at 0
 
     def replay(self, graph: Any, *, marking: bool) -> Callable[[], None] | None:
         if not (lanes := self._graphs.get(graph)) or self._marks.capturing:
             return None
         for lane in lanes:
             lane.count += 1
-        if not marking:
+        if not marking or self._marks.problem:
             return None
         if self._marks.device is None:
-            self._marks.device = sys.modules["torch"].cuda.current_device()
+            self._marks.device = self._device
         places = tuple((lane, lane.count) for lane in lanes)
         self._put(places, ends=False)
         return lambda: self._put(places, ends=True)
