@@ -2,11 +2,13 @@
 
 import gzip
 import json
+import random
 import re
 
 import pytest
 
-from tests.support.post_mortem import FIXTURES, analyze, named, only, unpacked
+from tests.support.post_mortem import FIXTURES, analyze, hang, named, only, unpacked
+from tests.support.story import Story
 
 REAL = {
     "2.14.1-stuck": ({2: "absent"}, []),
@@ -204,3 +206,99 @@ def test_a_log_stands_in_for_a_missing_dump(tmp_path):
 def test_the_log_of_another_hang_is_not_mixed_with_the_dumps(tmp_path):
     log(unpacked("2.14.1-stuck", tmp_path), timeout(0), timeout(1), signal(3))
     assert sorted(job["source"] for job in analyze(tmp_path)["jobs"]) == ["dumps", "logs"]
+
+
+def test_lines_that_name_no_group_prove_no_gpu_to_be_behind(tmp_path):
+    lines = [
+        timeout(rank, sequence=40 if rank == 2 else 500).splitlines()[0] for rank in range(4)
+    ]  # as grep leaves them
+    job = only(log(tmp_path, *lines))
+    assert (job["state"], job["culprits"]) == ("stalled", [])
+
+
+@pytest.mark.parametrize("files", [1, 2])
+def test_a_number_in_one_of_several_groups_is_not_taken_for_a_rank(tmp_path, files):
+    for group in range(2):
+        lines = [timeout(3 * group + own, "2.1", size=8 + (own + group == 0), own=own) for own in range(3)]
+        with (tmp_path / f"host-{group % files}.log").open("a") as file:
+            print(*lines, sep="\n", file=file)
+    assert only(tmp_path)["culprits"] == []
+
+
+LOADER = "RuntimeError: DataLoader worker (pid(s) 5) exited unexpectedly"
+
+
+@pytest.mark.parametrize("name", ["2.16.0-killed", "2.14.1-raise"])
+def test_an_exception_while_the_launcher_stops_the_rest_is_not_the_cause(tmp_path, name):
+    text = re.sub("(?m)^(?=.*failed .exitcode)", crash(0, LOADER) + "\n", real(name))
+    assert named(only(log(tmp_path, text))) == ({2: "dead"}, [])
+
+
+def test_nor_is_it_where_each_rank_has_its_own_log(tmp_path):
+    log(tmp_path, real("2.16.0-killed"))
+    log(tmp_path, crash(0, LOADER), name="rank_0.log")
+    job = only(tmp_path)
+    assert (named(job), "likelier" in " ".join(job["notes"])) == (({2: "dead"}, []), False)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["slurmstepd: error: *** JOB 7 ON a CANCELLED AT 2026-12-25T12:00:00 DUE TO TIME LIMIT ***", crash(1, LOADER)],
+        [crash(1, "OSError: retrying").replace("]: ", "]:")],  # caught, under `torchrun --role rank --tee`
+        [crash(1, "KeyError: 5").replace("]: ", "]:W703 12:00:00.1 7 torch/_dynamo/utils.py:1] "), "[rank1]: done"],
+        [crash(1, "RuntimeError: Socket Timeout")],
+        [crash(1, "torch.distributed.checkpoint.api.CheckpointException: CheckpointException ranks:dict_keys([2])")],
+    ],
+)
+def test_a_traceback_that_does_not_show_the_rank_to_have_gone_first(tmp_path, lines):
+    assert only(log(tmp_path, *lines, timeout(0), timeout(3)))["culprits"] == []
+
+
+def test_the_global_rank_is_taken_behind_torchruns_own_mark(tmp_path):
+    lines = [f"[rank0]:{line}" for text in (crash(2), timeout(0), timeout(1)) for line in text.splitlines()]
+    assert named(only(log(tmp_path, *lines))) == ({2: "dead"}, [])
+
+
+def test_the_summaries_of_two_hosts_that_run_into_each_other_blame_nobody_else(tmp_path):
+    killed = real("2.16.0-killed").splitlines()
+    other = re.sub(r"(rank +: )(\d)(?= \(local)", r"\g<1>1\2", real("2.14.1-raise")).splitlines()
+    other = [line.replace("21:16:20", "21:16:29") for line in other if "[rank2]" not in line]
+    job = only(log(tmp_path, *(line for pair in zip(killed, other, strict=True) for line in pair)))
+    assert named(job)[0].keys() <= {2}
+    assert "Local rank 2 of one host died of SIGKILL" in job["notes"][0]
+
+
+def test_the_logs_of_two_jobs_of_the_same_moment_stay_two(tmp_path):
+    log(tmp_path, *(timeout(rank) for rank in (0, 1, 3)), signal(2), name="slurm-1.out")
+    log(tmp_path, *(timeout(rank, sequence=90) for rank in (0, 2, 3)), signal(1, 89, 89), name="slurm-2.out")
+    found = {(job["name"], job["world"]): named(job)[0] for job in analyze(tmp_path)["jobs"]}
+    assert found == {("slurm-1", "default"): {2: "absent"}, ("slurm-2", "default"): {1: "absent"}}
+
+
+def test_a_copy_of_a_log_changes_nothing(tmp_path):
+    files = [log(tmp_path, real("2.14.1-subgroup"), name=name) for name in ("a.log", "b.log")]
+    assert named(only(*files)) == REAL["2.14.1-subgroup"]
+
+
+@pytest.mark.parametrize("without", [(), (0,)])
+def test_dumps_from_before_a_hang_do_not_make_its_log_healthy(tmp_path, without):
+    log(Story(4).run().write(tmp_path, waited=1, without=without), signal(3, 3, 3))
+    assert analyze(tmp_path)["status"] == 2
+
+
+def test_the_exception_of_the_rank_that_left_no_dump_is_shown(tmp_path):
+    log(hang(2).write(tmp_path, without=[2]), crash(2), name="rank_2.log")
+    job = only(tmp_path)
+    assert (named(job), "rank 2 raised torch.OutOfMemoryError" in job["notes"][-1]) == (({}, [2]), True)
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_no_part_of_a_real_log_blames_another_rank_or_is_healthy(tmp_path, name):
+    lines, chance = real(name).splitlines(), random.Random(name)
+    for _ in range(5):
+        first, last = sorted(chance.sample(range(len(lines)), 2))
+        for part in lines[first:last], [line for line in lines if chance.random() < 0.6], chance.sample(lines, last):
+            result = analyze(log(tmp_path, *part))
+            assert result["status"]
+            assert all(named(job)[0].keys() <= {*REAL[name][0], *REAL[name][1]} for job in result["jobs"])

@@ -13,12 +13,11 @@ from fr_exporter.recorder.log_lines import Counters, Error, Event, Exit, Failure
 _CLOCK_SLACK = 3.0
 _LONGEST_AFTERMATH = 900.0  # from a job's first failure to the end of its last process
 _NUMBERED = re.compile(r"(?:attempt|restart)[_-]?([0-9]+)", re.IGNORECASE)
-_OF_THE_LAUNCHER = re.compile(r"[\w.]*(ChildFailedError|SignalException|CalledProcessError|Rendezvous\w+)\b")
 
 
 class Sighting(NamedTuple):
     error: Error
-    first: bool  # nothing had timed out or been signalled before it, in its log
+    first: bool  # nothing had timed out, been signalled or been told to stop before it, in its log
 
 
 @dataclass
@@ -33,6 +32,7 @@ class Attempt:
     began: float = math.inf  # the first wait, or else the first line with a time
     fired: float = math.inf  # the first timeout
     ended: float = -math.inf
+    many_groups: bool = False  # lines with no global rank give one rank in the group for several processes
 
     @property
     def hung(self) -> bool:
@@ -40,7 +40,8 @@ class Attempt:
 
     def add(self, event: Event) -> None:
         if isinstance(event, Timeout):
-            self.timeouts.setdefault((event.rank, event.tag), event)
+            earlier = self.timeouts.setdefault((event.rank, event.tag), event)
+            self.many_groups |= event.rank is None and (earlier.work, earlier.ran) != (event.work, event.ran)
             self.fired = min(self.fired, math.inf if event.at is None else event.at)
         elif isinstance(event, Counters):
             self._add_counters(event)
@@ -48,10 +49,10 @@ class Attempt:
             self.failures.setdefault(event.agent, event)
         elif isinstance(event, Exit):
             self.exits[event.rank] = event
-        elif not _OF_THE_LAUNCHER.match(event.text):
-            known = self.errors.get(key := (event.rank, event.kind))
-            if not (known and known.first and self.hung):  # of a chain of exceptions, the last ended the rank
-                self.errors[key] = Sighting(event, not self.hung)
+        else:
+            known, first = self.errors.get(key := (event.rank, event.kind)), not (self.hung or event.late)
+            if first or not (known and known.first):  # of a chain of exceptions, the last ended the rank
+                self.errors[key] = Sighting(event, first)
         if isinstance(event, Timeout | Counters | Failure) and event.at is not None:
             self.began = min(self.began, event.at - (event.ran if isinstance(event, Timeout) else 0.0))
             self.ended = max(self.ended, event.at)
@@ -100,6 +101,7 @@ class Attempt:
     def absorb(self, other: "Attempt") -> None:
         self.paths += [path for path in other.paths if path not in self.paths[-1:]]
         self.number = self.number or other.number
+        self.many_groups |= other.many_groups or _tell_apart(self, other, unranked=True)
         self.timeouts.update({key: own for key, own in other.timeouts.items() if key not in self.timeouts})
         self.counters.update(other.counters)
         self.errors.update({key: own for key, own in other.errors.items() if key not in self.errors})
@@ -145,14 +147,27 @@ def merge(pieces: Iterable[Attempt], *, always: bool = False) -> list[Attempt]:
     return sorted(attempts, key=lambda attempt: (len(attempt.number), attempt.number, attempt.began))
 
 
+def _tell_apart(one: Attempt, other: Attempt, *, unranked: bool = False) -> bool:
+    """Two logs of one attempt are of different ranks, or else say the same of them."""
+    timeouts = ((one.timeouts.get(key, own), own) for key, own in other.timeouts.items())
+    counters = ((one.counters.get(key, own), own) for key, own in other.counters.items())
+    return (
+        any((a.rank is None) == unranked and (a.work, a.ran) != (b.work, b.ran) for a, b in timeouts)
+        or any((a.rank is None) == unranked and a.completed != b.completed for a, b in counters)
+        or any(one.exits.get(rank, own) != own for rank, own in other.exits.items())
+    )
+
+
 def _distance(attempt: Attempt, piece: Attempt) -> float:
     """Infinite where they cannot be one attempt."""
     if attempt.number and piece.number and attempt.number != piece.number:
         return math.inf
+    if _tell_apart(attempt, piece):
+        return math.inf
     if any(rank is not None and attempt.contradicts(timeout) for (rank, _), timeout in piece.timeouts.items()):
         return math.inf
-    crashed = {rank for rank, kind in piece.errors if kind is Kind.UNCAUGHT} - {rank for rank, _ in piece.timeouts}
-    if crashed and not piece.hung and not crashed.isdisjoint(rank for rank, _ in attempt.timeouts):
+    crashed = {rank for rank, kind in piece.errors if kind is Kind.UNCAUGHT}
+    if not piece.hung and not crashed.isdisjoint(rank for rank, _ in (*attempt.timeouts, *attempt.counters)):
         return math.inf
     same_log = piece.paths[0] in attempt.paths
     if piece.began > piece.ended or attempt.began > attempt.ended:

@@ -1,16 +1,17 @@
 """Adds what an attempt's log says to the world that its dumps show. A dump is the better evidence, so it stands."""
 
+import math
 from dataclasses import replace
 
-from fr_exporter.model.rank import Ending, Rank
+from fr_exporter.model.rank import NEARLY_TIMED_OUT, Ending, Rank
 from fr_exporter.model.sight import Sight
 from fr_exporter.model.world import World
 from fr_exporter.recorder.log_ranks import ended, with_doubts
 
 
-def agrees(dumped: World, logged: World) -> bool:
+def agrees(dumped: World, logged: World, stall_after: float) -> bool:
     """Whether they show one hang. A log's times have no zone and a copy's are lost, so this goes by the positions."""
-    if not dumped.ranks or (dumped.sized and logged.size > dumped.size):
+    if not may_have_hung(dumped, stall_after) or (dumped.sized and logged.size > dumped.size):
         return False
     labels = _labels(dumped, logged)
     shared = [(dumped.ranks[n], rank) for n, rank in logged.ranks.items() if n in dumped.ranks and rank.groups]
@@ -33,6 +34,15 @@ def agrees(dumped: World, logged: World) -> bool:
     positions = {(labels.get(g), p) for rank in logged.ranks.values() for g, p in rank.positions.items()}
     near = {(label, (p.completed or 0) + 1) for label, p in positions}
     return not near.isdisjoint(waits)
+
+
+def may_have_hung(dumped: World, stall_after: float) -> bool:
+    """Dumps that would read as healthy are of another time than a log that shows a timeout."""
+    ranks = dumped.ranks.values()
+    if len(ranks) < dumped.size and all(rank.idle_seconds >= stall_after for rank in ranks):
+        return bool(ranks)
+    waiting = (rank for rank in ranks if rank.unfinished)
+    return any(rank.idle_seconds >= min(stall_after, NEARLY_TIMED_OUT * (rank.timeout or math.inf)) for rank in waiting)
 
 
 def with_log(dumped: World, logged: World) -> World:

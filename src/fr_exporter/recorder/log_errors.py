@@ -7,9 +7,13 @@ import signal
 from fr_exporter.model.rank import Ending
 from fr_exporter.model.trace import Frame
 from fr_exporter.recorder.log_attempts import Attempt
-from fr_exporter.recorder.log_lines import Error, Kind
+from fr_exporter.recorder.log_lines import Error, Kind, Process
 
-_OF_A_VICTIM = re.compile(r"Dist\w*Error|NCCL|gloo|KeyboardInterrupt|SystemExit|signal: Terminated", re.IGNORECASE)
+_OF_A_VICTIM = re.compile(
+    r"Dist\w*Error|NCCL|gloo|CheckpointException|ray\.exceptions|^RuntimeError: (Socket Timeout|Connection|Broken pipe)"
+    r"|KeyboardInterrupt|SystemExit|SIGTERM|signal: Terminated",
+    re.IGNORECASE,
+)
 _IN_A_COLLECTIVE = re.compile(r"torch/distributed/(distributed_c10d|rendezvous)\.py$")
 # A watchdog aborts its process, and a launcher stops the rest, so those two signals are the victims'.
 _FATAL = {-signal.SIGKILL: "SIGKILL", -signal.SIGSEGV: "SIGSEGV", -signal.SIGBUS: "SIGBUS"}
@@ -18,14 +22,14 @@ _FATAL = {-signal.SIGKILL: "SIGKILL", -signal.SIGSEGV: "SIGSEGV", -signal.SIGBUS
 def went_first(attempt: Attempt) -> dict[int, tuple[Ending, str]]:
     """Ranks that ended by themselves before anything timed out. A log's order does not rank them."""
     waited = {rank for rank, _ in attempt.timeouts}
-    fallen = {
+    crashed = {
         error.rank: (Ending.CRASHED, error.text)
-        for error, first in attempt.errors.values()
-        if first and error.kind is Kind.UNCAUGHT and error.rank is not None and not _of_a_victim(error)
+        for error in _came_first(attempt)
+        if error.kind is Kind.UNCAUGHT and error.rank is not None
     }
-    early = {f.status for f in attempt.failures.values() if _before_the_timeouts(attempt, f.at)}
-    killed = (e for e in attempt.exits.values() if e.first and e.status in _FATAL and e.status in early)
-    fallen = fallen or {exit.rank: (Ending.VANISHED, _FATAL[exit.status]) for exit in killed}
+    killed = _killed(attempt)
+    rows = (row for row in attempt.exits.values() if row.process in killed)
+    fallen = crashed or {row.rank: (Ending.VANISHED, _FATAL[row.process.status]) for row in rows}
     return {rank: how for rank, how in fallen.items() if rank not in waited}
 
 
@@ -36,10 +40,10 @@ def lost_a_peer(attempt: Attempt) -> set[int]:
 
 def notes(attempt: Attempt, first_to_time_out: int | None) -> list[str]:
     sentences = []
-    own = [(error, first) for error, first in attempt.errors.values() if not _of_a_victim(error)]
+    own = [error for error, _ in attempt.errors.values() if not _of_a_victim(error)]
     waited = {rank for rank, _ in attempt.timeouts if rank is not None}
     # A scheduler reports an out-of-memory kill only as the job ends, however early it was.
-    causes = [error for error, first in own if first or error.kind is Kind.OUT_OF_MEMORY]
+    causes = [*_came_first(attempt), *(error for error in own if error.kind is Kind.OUT_OF_MEMORY)]
     for error in _one_of_each_kind(causes)[:2]:
         lead = {
             Kind.UNCAUGHT: "This came first in the log, and is the likelier cause",
@@ -48,20 +52,31 @@ def notes(attempt: Attempt, first_to_time_out: int | None) -> list[str]:
         }
         sentences.append(f"{lead[error.kind]}: {_quote(error)}")
     if not causes:
-        later = [error for error, _ in own if error.rank not in waited]
+        later = [error for error in own if error.rank not in waited]
         others = later or ([] if attempt.hung else [error for error, _ in attempt.errors.values()])
         sentences += [f"The log also has this: {_quote(error)}" for error in others[:1]]
-    for failure in attempt.failures.values():
-        if failure.status in _FATAL and _before_the_timeouts(attempt, failure.at):
-            hint = ", which is how the kernel ends a process when memory runs out" * (failure.status == -signal.SIGKILL)
-            sentences.append(f"Local rank {failure.local_rank} of one host died of {_FATAL[failure.status]}{hint}.")
-            break
+    for local_rank, _, status in _killed(attempt)[:1]:
+        hint = ", which is how the kernel ends a process when memory runs out" * (status == -signal.SIGKILL)
+        sentences.append(f"Local rank {local_rank} of one host died of {_FATAL[status]}{hint}.")
     if first_to_time_out is not None:
         sentences.append(
             f"Rank {first_to_time_out} timed out first, which only shows that it waited. The first rank to time out "
             'is a victim, even where torchrun lists it as the "Root Cause".'
         )
     return sentences
+
+
+def _killed(attempt: Attempt) -> list[Process]:
+    failures = (own for own in attempt.failures.values() if _before_the_timeouts(attempt, own.at))
+    return [own.process for own in failures if own.process.status in _FATAL]
+
+
+def _came_first(attempt: Attempt) -> list[Error]:
+    """A rank's own log cannot show that its launcher was stopping it, because another rank had been killed."""
+    firsts = {failure.process for failure in attempt.failures.values()}
+    stopped = {row.rank for row in attempt.exits.values() if row.process not in firsts} if _killed(attempt) else ()
+    errors = (error for error, first in attempt.errors.values() if first)
+    return [error for error in errors if error.rank not in stopped and not _of_a_victim(error)]
 
 
 def _before_the_timeouts(attempt: Attempt, at: float | None) -> bool:

@@ -14,12 +14,14 @@ _LONGEST_TRACEBACK = 8  # blocks
 # Nearly every block holds none of these, and a search for a fixed text is many times faster than any pattern.
 _OUT_OF_MEMORY = ("oom-kill", "oom_kill", "OOMKilled", "Out Of Memory", "ut of memory: Kill", "running low on memory")
 _TRACEBACK = "Traceback (most recent call last)"
-_SIGNS = ("collective operation timeout", "last completed ", "Operation timed out after", _TRACEBACK, "exitcode")
-_WORTH_READING = re.compile("|".join(map(re.escape, (*_SIGNS, *_OUT_OF_MEMORY, "(local_rank: ", "Root Cause"))))
+_STOPPING = (" closing signal ", " CANCELLED AT ")  # torchrun's words and Slurm's
+_OF_A_WATCHDOG = ("collective operation timeout", "last completed ", "Operation timed out after")
+_SIGNS = (*_OF_A_WATCHDOG, *_OUT_OF_MEMORY, *_STOPPING, _TRACEBACK, "exitcode")
+_WORTH_READING = re.compile("|".join(map(re.escape, (*_SIGNS, "(local_rank: "))))
 
 _N = "[0-9]{1,20}"
 _COLOUR = re.compile(r"(\x1b|\\u001b)\[[0-9;?]*[A-Za-z]")
-_GLOBAL_RANK = re.compile(r"\[rank([0-9]{1,6})\]: ?")
+_GLOBAL_RANK = re.compile(r"\[rank([0-9]{1,6})\]:")
 _STAMP = re.compile(r"[EWIF]([01]?[0-9])([0-3][0-9]) ([0-9]{2}):([0-9]{2}):([0-9]{2})\.[0-9]+ ([0-9]+ )?")
 _TAG = re.compile(
     r"\[(?:PG (?:ID [0-9]+ )?(?:PG )?(?P<stated>GUID )?(?P<name>\w+) ?(?:\((?P<about>[^\]]*?)\))? )?"
@@ -33,12 +35,13 @@ _COUNTERS = re.compile(rf"ast enqueued (?:NCCL )?work: (-?{_N}),.{{0,80}}? last 
 _FAILED_WORK = re.compile(rf"(?:Timeout at NCCL work|watchdog at work(?: sequence id)?): ({_N})")
 _SIGNAL = re.compile(r"Received a (?:\w+ ){1,2}signal(?:.*? from +rank ([0-9]{1,6}))?")
 _NCCL2 = re.compile(rf"\[TC\]\[rank=([0-9]{{1,6}})\]\[name=([^\]]*)\] Operation timed out after ({_N}) ms")
-_FAILURE = re.compile(r"failed \(exitcode: (-?[0-9]{1,4})\) local_rank: ([0-9]{1,6})")
-_SUMMARY_RANK = re.compile(r"rank +: ([0-9]{1,6}) \(local_rank")
-_SUMMARY_STATUS = re.compile(r"exitcode +: (-?[0-9]{1,4}) ")
+_FAILURE = re.compile(r"failed \(exitcode: (-?[0-9]{1,4})\) local_rank: ([0-9]{1,6}) \(pid: ([0-9]{1,9})")
+_SUMMARY_RANK = re.compile(r"rank +: ([0-9]{1,6}) \(local_rank: ([0-9]{1,6})")
+_SUMMARY_STATUS = re.compile(r"exitcode +: (-?[0-9]{1,4}) \(pid: ([0-9]{1,9})")
 _FRAME = re.compile(r'File \\?"(.*?)\\?", line ([0-9]{1,9}), in ([\w<>]+)')
 _RAISED = re.compile(r"(?<![\w.])[\w.]*(?:Error|Exception|Interrupt|Exit)(?:: .*|$)")
-_ANY_RAISED = re.compile(r"[A-Za-z_][\w.]*(?:: .*|$)")
+_ANY_RAISED = re.compile(r" [A-Za-z_][\w.]*(?:: .*|$)")
+_OF_THE_LAUNCHER = re.compile(r"[\w.]*(ChildFailedError|SignalException|CalledProcessError|Rendezvous\w+)\b")
 
 
 class Tag(NamedTuple):
@@ -87,23 +90,30 @@ class Error(NamedTuple):
     kind: Kind
     text: str
     frame: tuple[str, str, int] | None = None  # the innermost: function, file, line
+    late: bool = False  # the job was being stopped by then
+
+
+class Process(NamedTuple):
+    """A worker that has ended, as torchrun knows it."""
+
+    local_rank: int
+    pid: int
+    status: int
 
 
 class Failure(NamedTuple):
-    """torchrun gives up on its workers."""
+    """torchrun gives up on its workers, and names the first of them to have ended."""
 
     at: float | None
     agent: str
-    status: int
-    local_rank: int
+    process: Process
 
 
 class Exit(NamedTuple):
     """A row of torchrun's summary."""
 
     rank: int
-    status: int
-    first: bool  # on its host
+    process: Process
 
 
 Event = Timeout | Counters | Error | Failure | Exit
@@ -115,7 +125,7 @@ def read_events(log: TextIO, file_rank: int | None = None) -> Iterator[Event]:
     while block := (piece := log.read(_BLOCK)) or (rest and "\n"):
         whole, _, rest = (rest + block).rpartition("\n")
         rest = rest[-_BLOCK:] if piece else ""
-        if any(sign in whole for sign in (*_SIGNS, *_OUT_OF_MEMORY)):
+        if any(sign in whole for sign in _SIGNS):
             alert = _LONGEST_TRACEBACK
         elif alert and (reader.tracebacks or reader.in_summary):
             alert -= 1
@@ -127,17 +137,23 @@ def read_events(log: TextIO, file_rank: int | None = None) -> Iterator[Event]:
                 yield from reader.read(_COLOUR.sub("", line))
 
 
+class _Traceback(NamedTuple):
+    kind: Kind
+    frame: tuple[str, str, int] | None = None  # the innermost so far
+
+
 class _Reader:
     def __init__(self, file_rank: int | None) -> None:
         self._file_rank = file_rank
-        self.tracebacks: dict[int | None, tuple[str, str, int] | None] = {}  # unfinished: the innermost frame so far
+        self.tracebacks: dict[int | None, _Traceback] = {}  # unfinished
         self.in_summary = False
-        self._summary_rank: int | None = None
-        self._root_cause = False
+        self._rows: list[tuple[int, int]] = []  # of a summary: the rank and local rank, until their status follows
+        self._stopping = False
 
     def forget(self) -> None:
         self.tracebacks.clear()
-        self.in_summary = False
+        self._rows.clear()
+        self.in_summary = self._stopping = False
 
     def read(self, line: str) -> Iterator[Event]:
         """Ranks that share a file write into each other's lines."""
@@ -145,34 +161,42 @@ class _Reader:
         for rank, text in ((None, first), *zip(map(int, rest[::2]), rest[1::2], strict=True)):
             if rank is not None or not rest or _WORTH_READING.search(text):
                 own = self._file_rank if rank is None else rank
-                if event := _watchdog(own, text) or self._launcher(text) or self._error(rank, own, text):
+                if event := _watchdog(own, text) or self._launcher(text) or self._error(rank, text):
                     yield event
 
     def _launcher(self, text: str) -> Event | None:
         if failure := _FAILURE.search(text):
             stamp = _STAMP.search(text)
             agent = text[: stamp.start()] + (stamp[6] or "") if stamp else ""
-            self.in_summary, self._root_cause = True, False
-            return Failure(_time(text), agent[-200:], int(failure[1]), int(failure[2]))
-        if "Root Cause" in text:
-            self._root_cause = True
+            self.in_summary, self._stopping = True, False
+            return Failure(_time(text), agent[-200:], Process(int(failure[2]), int(failure[3]), int(failure[1])))
+        if any(sign in text for sign in _STOPPING):
+            self._stopping = True
         elif row := _SUMMARY_RANK.search(text):
-            self._summary_rank = int(row[1])
-        elif (status := _SUMMARY_STATUS.search(text)) and self._summary_rank is not None:
-            event = Exit(self._summary_rank, int(status[1]), self._root_cause)
-            self.in_summary, self._summary_rank, self._root_cause = not self._root_cause, None, False
-            return event
+            self._rows[1:] = [(int(row[1]), int(row[2]))]
+        elif status := _SUMMARY_STATUS.search(text):
+            rows, self._rows = self._rows, []
+            if len(rows) == 1:  # or else the summaries of several hosts run into each other
+                return Exit(rows[0][0], Process(rows[0][1], int(status[2]), int(status[1])))
         return None
 
-    def _error(self, rank: int | None, own: int | None, text: str) -> Error | None:
+    def _error(self, rank: int | None, text: str) -> Error | None:
         if _TRACEBACK in text:
-            self.tracebacks[rank] = None
+            # Only torch's hook leaves a space. Its loggers put the same mark on what was caught, and so does
+            # `torchrun --role rank --tee`, with the local rank in it.
+            hooked = rank is not None and text.startswith(f" {_TRACEBACK}")
+            self.tracebacks[rank] = _Traceback(Kind.UNCAUGHT if hooked else Kind.PRINTED)
         elif rank in self.tracebacks:
+            kind, innermost = self.tracebacks[rank]
             if frame := _FRAME.search(text):
-                self.tracebacks[rank] = clean(frame[3]), clean(frame[1], 256), int(frame[2])
-            elif raised := _RAISED.search(text[:2000]) if rank is None else _ANY_RAISED.match(text):
-                kind = Kind.PRINTED if rank is None else Kind.UNCAUGHT
-                return Error(own, kind, clean(raised[0].strip(), 240), self.tracebacks.pop(rank))
+                self.tracebacks[rank] = _Traceback(kind, (clean(frame[3]), clean(frame[1], 256), int(frame[2])))
+            elif raised := _ANY_RAISED.match(text) if kind is Kind.UNCAUGHT else _RAISED.search(text[:2000]):
+                del self.tracebacks[rank]
+                if not _OF_THE_LAUNCHER.match(words := clean(raised[0].strip(), 240)):
+                    return Error(
+                        rank if kind is Kind.UNCAUGHT else self._file_rank, kind, words, innermost, self._stopping
+                    )
+                self._stopping = False
         if any(sign in text for sign in _OUT_OF_MEMORY):
             return Error(None, Kind.OUT_OF_MEMORY, clean(text.strip(), 240))
         return None

@@ -88,9 +88,10 @@ def world_of(attempt: Attempt, stall_after: float, size: int = 0) -> World:
     # Log times have no year or zone. All that the judge needs of them is that the ranks had stood still.
     waited = max([stall_after, *(timeout.ran for timeout in attempt.timeouts.values())])
     own: dict[int, list[tuple[Group, Member]]] = defaultdict(list)
+    muddled = reports.guessed and attempt.many_groups
     for name, members in reports.groups.items():
         sends = any(member.work and member.work.op in _TRANSFERS for member in members.values())
-        groups[name] = groups[name]._replace(comparable=groups[name].comparable and not sends)
+        groups[name] = groups[name]._replace(comparable=groups[name].comparable and not (sends or muddled))
         for number, member in members.items():
             own[number].append((groups[name], member))
     victims = log_errors.lost_a_peer(attempt)
@@ -158,8 +159,8 @@ def _position(member: Member) -> Position | None:
         call = call_of(_OPS.get(work.op, work.op.lower()), [list(work.elements[:1])], [list(work.elements[1:])], [])
         pending = Pending(work.sequence, call, work.sequence if call.synchronising else None)
         stated = counters.enqueued if counters and counters.enqueued < _LARGEST_SEQUENCE else 0
-        # Lines with no time may be of different attempts, so they prove no peer's GPU to be behind.
-        confirmed = 0 if member.timeout.at is None else work.sequence - 1
+        # Lines with no time or no group may be of different attempts or groups, so they prove no GPU to be behind.
+        confirmed = work.sequence - 1 if member.timeout.at is not None and member.tag.name else 0
         return Position(max(work.sequence, stated), work.sequence - 1, confirmed, 0, pending, work.timeout)
     if not counters or not 0 <= counters.completed <= counters.enqueued < _LARGEST_SEQUENCE:
         return None

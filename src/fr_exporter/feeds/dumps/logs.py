@@ -13,7 +13,7 @@ from fr_exporter.model.observation import Observation
 from fr_exporter.model.text import clean
 from fr_exporter.model.world import World
 from fr_exporter.recorder.log_attempts import Attempt, merge
-from fr_exporter.recorder.log_beside_dumps import agrees, with_log
+from fr_exporter.recorder.log_beside_dumps import agrees, may_have_hung, with_log
 from fr_exporter.recorder.log_ranks import world_of
 
 _EXTENSIONS = re.compile(r"(\.[a-z][a-z0-9]*)+(\.[0-9]+)?$", re.IGNORECASE)
@@ -22,23 +22,32 @@ _EXTENSIONS = re.compile(r"(\.[a-z][a-z0-9]*)+(\.[0-9]+)?$", re.IGNORECASE)
 def with_logs(
     dumped: Sequence[Observation], pieces: Sequence[Attempt], settings: Settings, unasked: Collection[str]
 ) -> tuple[Observation, ...]:
-    """`unasked` are the logs that merely lay in a folder. Beside dumps, those add a world only where it hung."""
+    """`unasked` are the logs that merely lay in a folder. Beside dumps, those add a world only where it hung,
+    and otherwise only their exceptions."""
     attempts = merge(pieces, always=settings.folders == "join")[-settings.max_jobs :]
     observations, free = list(dumped), set(range(len(dumped)))
+    names = [settings.training_job or _name(attempt) for attempt in attempts]
     alone: list[tuple[int, Attempt, World]] = []
-    for number, attempt in reversed(list(enumerate(attempts, 1))):  # a later attempt overwrites an earlier one's dumps
+    for number, attempt in reversed(list(enumerate(attempts))):  # a later attempt overwrites an earlier one's dumps
         world = world_of(attempt, settings.stall_after, settings.world_size)
-        same = [index for index in sorted(free) if agrees(dumped[index].world, world)]
+        same = [index for index in sorted(free) if agrees(dumped[index].world, world, settings.stall_after)]
         if same:
             index = max(same, key=lambda index: _nearness(dumped[index], attempt))
             free.remove(index)
             world = replace(world, notes=(f"The log {_shown(attempt)} shows the same hang.", *world.notes))
-            observations[index] = replace(dumped[index], world=with_log(dumped[index].world, world))
+            observations[index] = replace(dumped[index], world=with_log(observations[index].world, world))
         elif attempt.hung or not dumped or any(path not in unasked for path in attempt.paths):
             alone.append((number, attempt, world))
+        elif world.notes and (
+            hung := [n for n in sorted(free) if may_have_hung(dumped[n].world, settings.stall_after)]
+        ):
+            index = max(hung, key=lambda index: _nearness(dumped[index], attempt))
+            lead = f"The log {_shown(attempt)} lies beside these dumps, and may be of the same run."
+            noted = replace(dumped[index].world, notes=(*dumped[index].world.notes, lead, *world.notes))
+            observations[index] = replace(dumped[index], world=noted)
     for number, attempt, world in reversed(alone):
-        name = settings.training_job or _name(attempt)
-        label = f"attempt-{number}" if len(attempts) > 1 else DEFAULT_NAME
+        name = names[number]
+        label = f"attempt-{names[: number + 1].count(name)}" if names.count(name) > 1 else DEFAULT_NAME
         if any(other.key[:2] == (name, label) for other in observations):
             label = f"{label}-log"
         if dumped:
