@@ -14,6 +14,7 @@ import zipfile
 
 import pytest
 
+from fr_exporter.feeds.dumps import intake
 from fr_exporter.feeds.dumps.scan import Scanner
 from fr_exporter.recorder.compression import zstd
 from fr_exporter.recorder.load import load
@@ -128,10 +129,58 @@ def test_standard_input(file, culprit):
 
 
 @pytest.mark.parametrize(
-    "name", ["nccl_trace_rank_{0}.log{0}", "trace_rank_0.pkl{0}", "trace_4711{0}", "trace_20261225{0}", "rank_{0}{0}"]
+    "name",
+    [
+        "nccl_trace_rank_{0}.log{0}",
+        "trace_rank_0.pkl{0}",
+        "trace_4711{0}",
+        "trace_20261225{0}",
+        "rank_{0}{0}",
+        "node_rank_0_fr_{0}",
+        "rank0_trace_{0}",
+        "rank_0_trace_rank_{0}",
+    ],
 )
 def test_the_rank_comes_last_whatever_numbers_the_prefix_holds(tmp_path, name):
     assert named(only(write_dumps(tmp_path, hang(size=12).dumps(), name))) == ABSENT
+
+
+@pytest.mark.parametrize("name", ["trace_4711{}", "trace_20261225{}", "rank_{0}{0}"])
+@pytest.mark.parametrize("ranks_a_host", [1, 8])
+def test_a_number_in_the_prefix_is_told_from_the_rank_by_all_hosts_together(tmp_path, monkeypatch, name, ranks_a_host):
+    for rank, dump in hang(35, size=40).dumps().items():
+        write_dumps(tmp_path / f"job/host-{rank // ranks_a_host}", {rank: dump}, name)
+    monkeypatch.setattr(intake, "_HELD_BYTES", 20_000)
+    for job in only(tmp_path / "job"), only(packed(tmp_path / "job")):
+        assert (job["ranks_in_sight"], named(job)) == (40, ({35: "absent"}, []))
+
+
+def test_names_that_can_mean_two_ranks_are_refused_with_the_remedy(tmp_path):
+    write_dumps(tmp_path, hang(35, size=40).dumps(without=range(32)), "trace_4711{}")
+    result = analyze(tmp_path)
+    assert (result["status"], named(result["jobs"][0])) == (2, ({}, []))
+    assert result["unreadable"][3]["detail"].endswith("rank 5 or 35; say which, as in --dump-prefix trace_4711")
+    assert named(only(tmp_path, "--dump-prefix", "trace_4711"))[0] == {35: "absent"}
+
+
+def test_pytorchs_default_folder_is_read_although_it_is_hidden(tmp_path):
+    hang().write(tmp_path / "job/root/.cache/torch")
+    hang(1).write(tmp_path / "job/.snapshot")
+    assert named(only(tmp_path / "job")) == named(only(packed(tmp_path / "job"))) == ABSENT
+
+
+def test_a_glob_passes_over_the_recorders_pipe_and_reports_a_ruined_dump(tmp_path):
+    os.mkfifo(hang().write(tmp_path) / "trace_0.pipe")
+    (tmp_path / "rank_1").write_bytes(bytes(5000))
+    result = analyze(*tmp_path.iterdir())
+    assert result == analyze(tmp_path)
+    assert [file["path"] for file in result["unreadable"]] == ["rank_1"]
+
+
+def test_a_world_that_is_left_out_keeps_the_exit_status_from_0(tmp_path):
+    hang(start=1.7e9).write(tmp_path / "a")
+    Story(4).run().write(tmp_path / "b")
+    assert analyze(tmp_path, "--max-jobs", 1)["status"] == 2
 
 
 def test_a_dump_with_no_rank_in_its_name_says_so(tmp_path):

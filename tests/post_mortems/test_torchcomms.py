@@ -55,3 +55,9 @@ def test_calls_that_have_left_the_ring_do_not_put_a_rank_ahead(tmp_path):
 
 def test_ranks_that_were_making_calls_are_healthy(tmp_path):
     assert job(tmp_path, [STEP * 10, STEP * 9, STEP * 10], {"world": 3}, waited=0)["state"] == "healthy"
+
+
+def test_ranks_that_both_stop_in_a_call_of_their_own_may_wait_for_each_other(tmp_path):
+    pair = [("pair", "all_reduce")]
+    calls = [STEP * 2, STEP * 2, STEP + pair, STEP + pair]
+    assert named(job(tmp_path, calls, {"world": 4, "pair": 2})) == ({}, [2, 3])

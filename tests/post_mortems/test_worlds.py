@@ -52,6 +52,13 @@ def test_halves_of_different_runs_stay_apart_unless_the_flag_says_otherwise(tmp_
     assert "--folders join" in only(tmp_path, "--folders", "join")["notes"][0]
 
 
+def test_a_host_that_never_came_back_from_a_long_pause_is_of_the_same_world(tmp_path):
+    story = Story(4, start=time.time() - 3000).run()
+    story.now += 900
+    story.call(by=[0, 1], finished=False)
+    assert named(only(by_host(story, tmp_path, waited=600))) == ({2: "absent", 3: "absent"}, [])
+
+
 def test_the_flag_keeps_hosts_apart_and_the_guilty_host_is_not_healthy(tmp_path):
     story = Story(4).run()
     story.call(by=[0, 1], finished=False)

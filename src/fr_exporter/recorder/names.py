@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from fr_exporter.recorder.compression import SUFFIX
@@ -18,7 +17,9 @@ _LOG = re.compile(
     re.IGNORECASE,
 )
 # In `rank5_gpu1` the last number is no rank; in `trace_rank_4711_5`, with a job id in the prefix, it is.
-_NAMED_RANK = re.compile(r"(?<!local)(?<!local[_-])rank[_=-]?([0-9]+)(?=$|[_.-]?[a-z])", re.IGNORECASE)
+_NOT_GLOBAL = "".join(f"(?<!{word})(?<!{word}[_-])" for word in ("local", "node", "group", "machine"))
+_NAMED_RANK = re.compile(rf"{_NOT_GLOBAL}rank[_=-]?([0-9]+)(?=$|[_.-]?[a-z])", re.IGNORECASE)
+_APPENDED = re.compile(r"(?:rank|trace|dump)[_-]?([0-9]{1,6})$", re.IGNORECASE)  # even to `rank0_trace_`
 _STAMPED_RANK = re.compile(r"rank[_=-]?([0-9]{1,7})[_.-][0-9]{8}", re.IGNORECASE)  # a date or time follows
 _LAST_NUMBER = re.compile(r"([0-9]+)$")
 _OTHER_EXTENSION = re.compile(r"\.[a-z][a-z0-9]*(\.[0-9]+)?$|~$", re.IGNORECASE)
@@ -62,25 +63,14 @@ class Naming:
             return DumpName(folder, prefix, int(match[2]), False)
         if stem == name and _OTHER_EXTENSION.search(name):
             return None
-        if match := _NAMED_RANK.search(stem) or _STAMPED_RANK.search(stem) or _LAST_NUMBER.search(stem):
+        appended = _APPENDED.search(name)  # scripts, whose last number may be a step's, add an extension
+        if match := appended or _NAMED_RANK.search(stem) or _STAMPED_RANK.search(stem) or _LAST_NUMBER.search(stem):
             prefix, digits = stem[: match.start(1)], match[1] if match.end() == len(stem) else ""
             return DumpName(folder, prefix, int(match[1]), bool(_TELLING.search(prefix)), digits)
         above, _, parent = folder.rpartition("/")
         if match := _RANK_FOLDER.fullmatch(parent):  # TORCH_FR_DUMP_DYNAMIC_FILE_NAME: `rank_5/trace`
             return DumpName(above, stem, int(match[1]), bool(_TELLING.search(stem)))
         return None
-
-
-def untangle(numbers: Collection[str], size: int) -> dict[str, int]:
-    """The ranks of a job of `size`, where the prefix ended in a number: the job's, as in `trace_47110` and
-    `trace_47111`, or the rank's own, as in `rank_00` and `rank_11`. Empty where they are nothing of the kind."""
-    readings = [{text: text[len(text) // 2 :] for text in numbers if text == 2 * text[len(text) // 2 :]}]
-    shared = len(os.path.commonprefix(list(numbers)))  # noqa: RUF071 (digits, not paths)
-    readings += [{text: text[length:] for text in numbers} for length in range(shared, 0, -1)]
-    for reading in readings:
-        if len(reading) == len(numbers) > 1 and all(r and r == str(int(r)) and int(r) < size for r in reading.values()):
-            return {text: int(rank) for text, rank in reading.items()}
-    return {}
 
 
 def is_named_like_a_log(path: str) -> bool:

@@ -74,11 +74,14 @@ def match_up(dumps: list[Dump]) -> list[Dump]:
         groups[label] = group._replace(members=known, comparable=comparable, inferred=len(members) < width < size)
         for number, position in _positions(members, label).items() if comparable else ():
             positions[number][label] = position
-    someone_waits = any(position.pending for own in positions.values() for position in own.values())
+    waiting = {number for number, own in positions.items() if any(position.pending for position in own.values())}
+    # A rank may be waiting in its last call, unless a peer has gone on from there.
+    left = {label for label, members in users.items() if not waiting.isdisjoint(rank.rank for rank in members)}
     placed = {}
     for number, rank in ranks.items():
         assert rank.trace
-        sure = counted and someone_waits and rank.trace.sequence.all() and len(positions[number]) == len(rank.groups)
+        went_on = rank.trace.labels[rank.trace.group[-1]] in left
+        sure = counted and went_on and rank.trace.sequence.all() and len(positions[number]) == len(rank.groups)
         placed[number] = replace(
             rank,
             groups=tuple(groups[group.label] for group in rank.groups),

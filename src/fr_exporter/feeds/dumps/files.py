@@ -1,17 +1,19 @@
 """Keeps what each dump file last said, and reads only those that have changed."""
 
+import gzip
 import logging
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from fr_exporter.feeds.decoding.decoder import Decoder, Task
 from fr_exporter.feeds.dumps.scan import Found
+from fr_exporter.feeds.dumps.tangles import Tangles
 from fr_exporter.model.snapshot import Unreadable
 from fr_exporter.model.text import clean
+from fr_exporter.recorder.compression import is_compressed
 from fr_exporter.recorder.dump import Dump
-from fr_exporter.recorder.names import untangle
 from fr_exporter.recorder.refusal import Refused
 
 log = logging.getLogger(__name__)
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 Progress = Callable[[int, int], None]  # files read, files to read
 HALF_WRITTEN = ("truncated", "corrupt")  # on a file server, a file being written can have holes
 _RETRY_SECONDS = 5.0
+_READ_AGAIN = "its prefix ends in a number, which is no part of its rank; give that prefix as --dump-prefix"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -36,7 +39,8 @@ class DumpFiles:
         self._decoder = decoder
         self._patience, self._most_ranks = patience, most_ranks
         self._shared: dict[object, object] = {}
-        self._members: set[str] = set()  # of archives, which no scan finds
+        self._tangles = Tangles(most_ranks)
+        self._members: dict[str, bytes] = {}  # of archives, which no scan finds; the bytes where they may be read again
         self.files: dict[str, DumpFile] = {}
         self.read = 0
         self.refused: Counter[str] = Counter()
@@ -45,18 +49,20 @@ class DumpFiles:
         self.files = {path: file for path, file in self.files.items() if path in found or path in self._members}
         changed = {p: (seen, p) for p, seen in found.items() if _needs_reading(self.files.get(p), seen, now)}
         self._read(changed, now, progress)
-        if changed and (renamed := self._untangled()):
-            self._read({path: (seen, path) for path, seen in renamed.items() if path in found}, now)
+        if changed or self._members:
+            self._untangle(now)
+            self._untangle(now)  # a number above all ranks keeps a file from being read, and so from stating its size
         self._shared.clear()
         self._report(now)
 
     def add_contents(self, members: Mapping[str, tuple[Found, bytes]], now: float) -> None:
-        self._members |= members.keys()
+        self._members |= dict.fromkeys(members, b"")
         self._read(members, now)
-        self._read({p: (seen, members[p][1]) for p, seen in self._untangled().items() if p in members}, now)
+        if any(self._tangles.is_odd(self.files[path].found, self.files[path].dump) for path in members):
+            self._members |= {p: d if is_compressed(d) else gzip.compress(d, 1) for p, (_, d) in members.items()}
 
     def add(self, path: str, found: Found, refusal: Refused, now: float) -> None:
-        self._members.add(path)
+        self._members[path] = b""
         self.files[path] = DumpFile(found, now, None, refusal)
 
     def _read(
@@ -79,25 +85,21 @@ class DumpFiles:
             if progress:
                 progress(done, len(ordered))
 
-    def _untangled(self) -> dict[str, Found]:
-        """Files whose numbers are too high for ranks of their job, with their true ranks."""
-        odd = {
-            _family(file.found): file.dump.size if file.dump else self._most_ranks
-            for file in self.files.values()
-            if (file.dump.replica if file.dump else file.found.name.rank >= self._most_ranks)
-            and "quorum" not in file.found.root.path + file.found.relative  # torchft's numbers are meant to be
-        }
-        families: dict[tuple[object, ...], dict[str, Found]] = defaultdict(dict)
-        for path, file in self.files.items() if odd else ():
-            if file.found.name.digits and _family(file.found) in odd:
-                families[_family(file.found)][path] = file.found
-        renamed = {}
-        for family, members in families.items():
-            ranks = untangle({found.name.digits for found in members.values()}, odd[family])
-            for path, found in members.items():
-                if (rank := ranks.get(found.name.digits, found.name.rank)) != found.name.rank:
-                    renamed[path] = found._replace(name=replace(found.name, rank=rank))
-        return renamed
+    def _untangle(self, now: float) -> None:
+        """Reads again the files whose ranks were not what their names seemed to say."""
+        sources: dict[str, tuple[Found, str | bytes]] = {}
+        for path, rank in self._tangles.ranks({path: (f.found, f.dump) for path, f in self.files.items()}).items():
+            file = self.files[path]
+            if isinstance(rank, Refused):
+                found = file.found._replace(name=replace(file.found.name, rank=self._most_ranks))
+                self.files[path] = file if file.found == found and file.refusal else DumpFile(found, now, None, rank)
+            elif rank != file.found.name.rank:
+                found = file.found._replace(name=replace(file.found.name, rank=rank))
+                if source := self._members.get(path, path):
+                    sources[path] = found, source
+                else:
+                    self.files[path] = DumpFile(found, now, None, file.refusal or Refused("malformed", _READ_AGAIN))
+        self._read(sources, now)
 
     @property
     def unsettled(self) -> bool:
@@ -120,14 +122,10 @@ class DumpFiles:
         refused = {path: file for path, file in self.files.items() if file.refusal and not file.reported}
         if not refused:
             return
-        families = {_family(file.found) for file in self.files.values() if file.dump}
+        families = {file.found.family for file in self.files.values() if file.dump}
         for path, file in refused.items():
             assert file.refusal
-            if (
-                not file.found.name.telling
-                and file.refusal.reason != "malformed"
-                and _family(file.found) not in families
-            ):
+            if not file.found.name.telling and file.refusal.reason != "malformed" and file.found.family not in families:
                 continue  # some other file, with a number in its name
             unchanged_for = now - min(file.read_at, file.found.stamp.modified_ns / 1e9)
             if file.refusal.reason in HALF_WRITTEN and unchanged_for < self._patience and path not in self._members:
@@ -147,10 +145,6 @@ class DumpFiles:
         if trace is not None:
             object.__setattr__(trace, "calls", self._shared.setdefault(trace.calls, trace.calls))
         return dump
-
-
-def _family(found: Found) -> tuple[object, ...]:
-    return found.root, found.name.folder, found.name.prefix
 
 
 def _needs_reading(file: DumpFile | None, seen: Found, now: float) -> bool:

@@ -13,7 +13,7 @@ from typing import IO
 from fr_exporter.feeds.dumps import archives
 from fr_exporter.feeds.dumps.archives import ARCHIVE_NAME, Bounded, Member
 from fr_exporter.feeds.dumps.files import DumpFiles
-from fr_exporter.feeds.dumps.scan import Found, Stamp
+from fr_exporter.feeds.dumps.scan import DEFAULT_FOLDER, Found, Stamp
 from fr_exporter.feeds.settings import Root, Settings
 from fr_exporter.model.snapshot import Unreadable
 from fr_exporter.model.text import clean
@@ -43,6 +43,8 @@ class Intake:
 
     def read(self, path: str) -> bool:
         """False for a dump, which is left to a worker."""
+        if path.endswith(".pipe") and not os.path.isfile(path):  # the recorder's own, on which an open would block
+            return True
         with self._refusing(path), sys.stdin.buffer if path == STANDARD_INPUT else open(path, "rb") as file:
             head = file.read(_HEAD_BYTES)
             if archives.is_zip(head):
@@ -53,10 +55,11 @@ class Intake:
             stream, head = self._expanded(file, head)
             if archives.is_tar(head):
                 self._read_archive(path, archives.tar_members(stream, self._limits))
-            elif is_surely_a_dump(head) or (not head and self._is_named_like_a_dump(path)):
+            elif is_surely_a_dump(head):
                 return False
-            else:
-                self._read_log(path, stream, head)
+            elif not self._read_log(path, stream, head) and self._is_named_like_a_dump(path):
+                self.logs.pop()
+                return False
         return True
 
     def refuse(self, path: str, refusal: Refused) -> None:
@@ -86,11 +89,13 @@ class Intake:
         name = self._settings.naming.parse(os.path.basename(path))
         return bool(name and name.telling and not is_named_like_a_log(path))
 
-    def _read_log(self, path: str, stream: Bounded, head: bytes) -> None:
+    def _read_log(self, path: str, stream: Bounded, head: bytes) -> bool:
+        """Whether it tells of any failure."""
         # Universal newlines also part a line from the progress bar that it follows.
         text = io.TextIOWrapper(io.BufferedReader(stream, 1 << 16), json.detect_encoding(head.lstrip(b"\0")), "replace")
         self.logs.append(path)
-        self.attempts += log_attempts.split(self._events(path, text), path, self._settings.max_jobs)
+        self.attempts += (attempts := log_attempts.split(self._events(path, text), path, self._settings.max_jobs))
+        return bool(attempts)
 
     def _events(self, path: str, text: io.TextIOWrapper) -> Iterator[Event]:
         with self._refusing(path):  # what came before the damage is still evidence
@@ -100,7 +105,8 @@ class Intake:
         root = Root(os.path.abspath("stdin" if path == STANDARD_INPUT else path))
         try:
             for member in members:
-                if not any(part.startswith((".", "__MACOSX")) for part in member.name.split("/")):
+                names = member.name.replace(DEFAULT_FOLDER, "").split("/")
+                if not any(name.startswith((".", "__MACOSX")) for name in names):
                     self._read_member(root, member)
         finally:
             self._decode()

@@ -29,7 +29,7 @@ class Reading(NamedTuple):
     dumps: int  # files that were taken for dumps, readable or not
     logs: int
     other_files: int
-    whole: bool  # no archive or log was refused
+    whole: bool  # no folder, archive or log was refused, and no world left out
 
 
 def read_once(paths: Sequence[str], settings: Settings, progress: Progress | None = None) -> Reading:
@@ -67,7 +67,8 @@ def read_once(paths: Sequence[str], settings: Settings, progress: Progress | Non
     )
     dumps = sum(bool(file.dump or file.reported) for file in files.files.values())
     other_files = len(set(passed_over) - logs) + len(files.files) - dumps + intake.passed_over
-    return Reading(view, dumps, len(intake.logs), other_files, not intake.unreadable)
+    whole = not (intake.unreadable or scanner.problems or directories.worlds.over_limit)
+    return Reading(view, dumps, len(intake.logs), other_files, whole)
 
 
 def _loose_dumps(paths: list[str], scanner: Scanner, intake: Intake) -> dict[str, Found]:

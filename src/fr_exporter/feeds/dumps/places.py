@@ -15,6 +15,7 @@ from fr_exporter.recorder.copies import last_call
 from fr_exporter.recorder.dump import Dump, Origin
 
 _USUAL_TIMEOUT = 600.0
+_TOGETHER = 30.0  # seconds, in which no job starts again and gets as far
 _COMPARED = 32  # collectives of a group
 
 
@@ -90,7 +91,7 @@ def difference(one: Place, other: Place) -> str:
     if not (a.rank.trace and b.rank.trace):
         apart = abs(a.rank.seen_at - b.rank.seen_at)
         return "they were written at different times" if apart > max(one.patience, other.patience) else ""
-    if abs(last_call(a) - last_call(b)) >= min(one.patience, other.patience):
+    if abs(last_call(a) - last_call(b)) >= min(one.patience, other.patience) and not _paused_together(a, b):
         return "their last calls were made at different times"
     return "they made different calls" if _differ_in_history(a.rank.trace, b.rank.trace) else ""
 
@@ -102,6 +103,18 @@ def share_a_process(one: Place, other: Place) -> bool | None:
     return (
         any(np.isin(a.created[-1], b.created) or np.isin(b.created[-1], a.created) for a, b in pairs) if pairs else None
     )
+
+
+def _paused_together(*dumps: Dump) -> bool:
+    """After a long pause, a rank that never comes back has made its last call long before the others make theirs.
+    They made that call with it, and it was still there to write its dump when they had made the later ones."""
+    earlier, later = sorted(dumps, key=last_call)
+    behind, ahead = earlier.rank.trace, later.rank.trace
+    if not (behind and ahead):
+        return False
+    row = ahead.row(behind.labels[behind.group[-1]], int(behind.sequence[-1]))
+    together = row is not None and abs(ahead.created[row] - behind.created[-1]) < _TOGETHER
+    return together and earlier.rank.seen_at > last_call(later)
 
 
 def _differ_in_history(a: Trace, b: Trace) -> bool:

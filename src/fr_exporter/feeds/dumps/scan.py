@@ -11,6 +11,9 @@ from fr_exporter.recorder.names import DumpName, Naming
 
 MAX_DEPTH = 8
 MAX_NAMES = 1_000_000
+DEFAULT_FOLDER = ".cache/torch/"  # PyTorch's, below a home: the one hidden folder that is read
+
+Family = tuple[Root, str, str]  # what the files of one job in one folder share: that folder, and their prefix
 
 
 class Stamp(NamedTuple):
@@ -25,6 +28,10 @@ class Found(NamedTuple):
     relative: str
     name: DumpName
     stamp: Stamp
+
+    @property
+    def family(self) -> Family:
+        return self.root, self.name.folder, self.name.prefix
 
 
 class Scanner:
@@ -62,6 +69,8 @@ class Scanner:
                         if _is_folder(entry):
                             if folder.count("/") < MAX_DEPTH and not entry.name.startswith("."):
                                 folders.append(f"{folder}{entry.name}/")
+                            elif DEFAULT_FOLDER.startswith(f"{entry.name}/"):
+                                folders.append(folder + DEFAULT_FOLDER)
                         elif found := self.file(root, folder + entry.name):
                             yield found
                         elif others is not None and not entry.name.startswith("."):
