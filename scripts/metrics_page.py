@@ -15,12 +15,12 @@ What was not measured is absent, and never zero. A label with no value is left o
 
 | label | meaning |
 |---|---|
-| `training_job` | The job's name. It is the exporter's `--training-job`, or else the probe's, or the name of the dumps' folder. |
+| `training_job` | The job's name. It is the exporter's `--training-job`, or else the probe's, or the dumps' folder. |
 | `world` | One `init_process_group`. Live, it is a label that the ranks agree on. For dumps, it is their subfolder. |
 | `rank` | The rank in that world. |
-| `group` | The backend and the group's name, as in `nccl:35`. If PyTorch has hashed the name, it is a hash of the members. |
+| `group` | The backend and the group's name, as in `nccl:35`. A hashed name gives way to a hash of the members. |
 | `description` | The group's `group_desc`. |
-| `scope`, `namespace` | Only a [hub](hub.md) adds these. `scope` is `job`, and `namespace` is the job's, if the hub knows it. |
+| `scope`, `namespace` | Only a [hub](hub.md) adds these. `scope` is `job`, and `namespace` is the job's, if known. |
 """
 
 
