@@ -69,6 +69,25 @@ def test_no_rank_stands_out_in_an_even_job(layers, work):
     assert max(delays(arrivals(random.Random(2), layers, work, 1)).values()) < 0.01 * SECONDS
 
 
+def test_a_rank_passes_a_delay_on_also_when_only_its_other_group_has_news():
+    def world(blocks):
+        """Rank 2 is 0.4 s late for rank 3, which is then as late for rank 1."""
+        late = {(2, "tp1"): 0.4, (2, "dp0"): 0.4, (3, "dp1"): 0.4}
+        ranks = {}
+        for number in range(4):
+            said = {
+                label: Arrivals(100, 0, 1, tuple(n - 50 + late.get((number, label), 0) for n in range(count)), 0.05)
+                for label, count in blocks.items()
+                if number in MESH[label]
+            }
+            ranks[number] = Rank(number, 100, 0.0, arrivals=said, sight=Sight.at(100, watched=True))
+        return World(4, ranks, GROUPS)
+
+    totals = accumulate(world({"tp0": 20, "tp1": 20, "dp0": 19, "dp1": 19}), Timings())
+    totals = accumulate(world(dict.fromkeys(MESH, 20)), totals)
+    assert totals.delays == {0: 0, 1: 0, 2: pytest.approx(8, abs=0.41), 3: 0}
+
+
 def test_a_rank_that_may_have_waited_out_of_sight_is_not_charged():
     assert not delays(arrivals(random.Random(3), 1, 0.1, 5), in_sight=(1, 3))
 

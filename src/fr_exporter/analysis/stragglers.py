@@ -75,8 +75,7 @@ def _compare(label: str, ranks: list[Rank], counted: int, horizon: float) -> _La
     times = np.array([_blocks(own, stride, first, end) + (own.at - horizon) for own in arrivals])
     times = times[:, : np.count_nonzero(times.max(axis=0) <= 0)]
     end = first + times.shape[1]
-    fresh = end - max(first, -(-counted // stride))
-    if end - first < _FEWEST_BLOCKS or fresh < 1:
+    if end - first < _FEWEST_BLOCKS:
         return None
     span = float(np.ptp(times.max(axis=0))) * (end - first) / (end - first - 1)
     if not 0 < span < math.inf:
@@ -86,7 +85,9 @@ def _compare(label: str, ranks: list[Rank], counted: int, horizon: float) -> _La
     noise = _NOISE * resolution / math.sqrt(max(min(calls, span / resolution), 1.0))
     if len({rank.sight for rank in ranks}) > 1:  # on different hosts' clocks
         noise += 2 * max(rank.sight.error for rank in ranks)
-    means, totals = times.mean(axis=1), times[:, -fresh:].sum(axis=1) * stride
+    # With nothing fresh, a group still shows who waits in it, and so only passes on what it is late by in another.
+    fresh = times[:, max(-(-counted // stride) - first, 0) :]
+    means, totals = times.mean(axis=1), fresh.sum(axis=1) * stride
     late = _behind(means)
     seconds = np.clip(_behind(totals), 0.0, span) * (late > noise)
     return _Lateness(
@@ -96,7 +97,7 @@ def _compare(label: str, ranks: list[Rank], counted: int, horizon: float) -> _La
         (totals.max() - totals).tolist(),
         (means.max() - means > noise).tolist(),
         ranks[int(means.argmax())].rank,
-        end * stride,
+        max(end * stride, counted),
     )
 
 
