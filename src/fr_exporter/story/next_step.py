@@ -12,6 +12,10 @@ RECORD = (
     "or start it with `fr-exporter run`."
 )
 _WATCH = "Start the next run with `fr-exporter run`, whose probe sees every rank and its stack."
+_HARDWARE = (
+    "On the nodes of the ranks that wait, look for a failed GPU with `dmesg | grep Xid` and `nvidia-smi`, "
+    "and then for a link that is down with `ibstat`."
+)
 
 
 def next_step(job: Job) -> str:
@@ -23,13 +27,16 @@ def next_step(job: Job) -> str:
     if verdict.state is State.HEALTHY:
         return ""
     if verdict.blind:
-        return "Look for Xid errors on the nodes of the ranks that wait, and then at the network between them."
+        return _HARDWARE
     if len(world.ranks) < world.size and (job.live or world.gap is Gap.OUT_OF_SCOPE):
         return _find(job, "the other ranks")
     if not world.sized and not job.live:
         return f"Nothing here states the job's size, so its last ranks may be missing: give --world-size. {_WATCH}"
     if job.source == "logs":
         return f"The log does not say whom they wait for; dumps would. {RECORD}"
+    if any(world.groups[wait.group].on_device for wait in verdict.waits):
+        marks = "" if job.live else " Under `fr-exporter run`, the next such hang would show which GPU is behind."
+        return f"Every rank has made the call. {_HARDWARE}{marks}"
     return "No rank is seen to be missing. Look at the network between those that wait."
 
 
