@@ -69,7 +69,7 @@ def test_a_real_hang_is_named_with_its_stack_then_clears_and_a_stopped_worker_is
         found = wait_for_job(exporter, state="desync", source="control_plane", waiting=[0, 1, 3])
         assert found["culprits"][0]["now_in"]["function"] == "hold_until_released"
         assert exporter.scrape().culprits() == {2: "absent"}
-        assert b"Rank 2 holds up the job" in exporter.get("/")
+        assert b">2</a> holds up the job" in exporter.get("/")
 
         job.release()
         wait_for_job(exporter, state="healthy", ranks_in_sight=4)

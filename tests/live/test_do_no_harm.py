@@ -46,7 +46,7 @@ def test_a_stats_directory_that_cannot_be_made(tmp_path):
     assert len(warnings(job)) == 1
 
 
-@pytest.mark.parametrize(("options", "cause"), [("size=8k", "No space left"), ("ro", "Read-only")])
+@pytest.mark.parametrize(("options", "cause"), [("size=4k", "No space left"), ("ro", "Read-only")])
 def test_a_tmpfs_that_is_full_or_read_only(tmp_path, options, cause):
     (tmp_path / "stats").mkdir()
     unshare = [program("unshare"), "--map-root-user", "--mount"]

@@ -1,5 +1,6 @@
 """Worlds stay apart, and healthy jobs are left alone."""
 
+import itertools
 import signal
 import sys
 from pathlib import Path
@@ -30,16 +31,19 @@ def states(exporter):
     )
 
 
-def test_a_slow_start_a_pause_of_all_and_a_clean_exit_are_no_hang(tmp_path, exporter):
+def test_a_slow_start_pages_nobody_and_a_pause_of_all_and_a_clean_exit_are_healthy(tmp_path, exporter):
     slow_start = {3: {"START_AFTER": tmp_path / "start"}}
     with training(tmp_path, fault="loader", rank=-1, uneven=True, per_rank=lambda r: slow_start.get(r, {})) as job:
-        wait_for(lambda: len(exporter.scrape().select("fr_rank_state", state="blocked")) == 3, "three to wait for it")
+        wait_for(lambda: exporter.scrape().value("fr_rank_late", rank=3, call="new_group"), "rank 3 to be late")
+        wait_for(lambda: exporter.scrape().value("fr_rank_page_due", rank=3, kind="late_start") == 0, "its allowance")
         (tmp_path / "start").touch()
         job.wait_for_fault()
         wait_for(lambda: len(exporter.scrape().select("fr_rank_state", state="idle")) == 4, "all ranks to pause")
         assert job.finish() == 0
         wait_for_job(exporter, summary="the job has ended")
-    assert {line["state"] for line in verdicts(exporter)} == {"no_data", "healthy"}  # the slow one was out of sight
+    since_it_started = itertools.takewhile(lambda line: not line["culprits"], reversed(verdicts(exporter)))
+    assert {line["state"] for line in since_it_started} == {"healthy"}
+    assert ever_blamed(exporter) == {(3, "absent")}
     assert exporter.scrape().select("fr_event_cache_requests_total") == []
     assert "fr-exporter" not in job.output()
 

@@ -371,7 +371,7 @@ def test_a_rank_that_crashes_out_of_a_wait_is_not_dead(expect):
     def gives_up(number, t):
         return ended(waiting(0, 40), Ending.CRASHED) if number == 0 and t > 40 else waiting(number, t)
 
-    expect(job(gives_up, idle), {30: [warning("absent")], 70: [page("absent")]}, also=[alert("RankVanished", pod="a")])
+    expect(job(gives_up, idle), {30: [warning("absent")], 70: [page("absent")]})
 
 
 def test_a_pod_that_vanishes_is_reported_and_its_victims_are_not_blamed(expect):

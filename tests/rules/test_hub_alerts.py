@@ -185,17 +185,14 @@ def test_a_culprit_whose_sidecar_is_not_scraped_is_placed_by_the_hub(tmp_path):
     check(tmp_path, series, {30: [warning("absent", pod="")]})
 
 
-def standing_still(instance, **labels):
-    own = {"namespace": "ml", "training_job": "llama", "world": "w", "instance": f"{instance}:19870"} | labels
-    return {selector("fr_world_standstill_seconds", own | {"where": "load (data.py:41)"}): "_x6 590+5x20"}
-
-
 def test_a_job_whose_ranks_all_stand_still_warns_once_and_not_while_any_pod_runs(tmp_path):
-    everywhere = standing_still("a") | standing_still("b")
+    def still(number, t):
+        return replace(idle(number, t), idle_seconds=t + 558, stack=(Frame("load", "/work/data.py", 41),))
+
     firing = {40: [], 45: [alert("JobStandsStill")]}
-    check(tmp_path, scraped(job(idle), 45) | everywhere, firing, labels=["instance", "where"])
-    check(tmp_path, both(job(idle), 45) | everywhere | standing_still("hub", scope="job"), firing)
-    check(tmp_path, scraped(job(idle, running), 45) | standing_still("a"), {45: []})
+    check(tmp_path, scraped(job(still), 45), firing, labels=["instance", "where"])
+    check(tmp_path, both(job(still), 45), firing)
+    check(tmp_path, scraped(job(still, running), 45), {45: []})
 
 
 @pytest.mark.parametrize(

@@ -57,8 +57,10 @@ class Job:
 
     def wait_for(self, condition, what):
         def holds():
-            assert "Traceback" not in self.output(), self.output()
-            return condition()
+            said = self.output()  # first, since a fault that has begun may well cause a traceback
+            if not (value := condition()):
+                assert "Traceback" not in said, said
+            return value
 
         return wait_for(holds, lambda: f"{what}; the job said:\n{self.output()}")
 

@@ -38,7 +38,7 @@ def _compile(source, output, *flags):
 def stand_in_torch(folder, *flags):
     works = _compile("stand_in.cpp", folder / "libtorch_cuda.so", "-Wl,-soname,libtorch_cuda.so", *flags)
     (folder / "torch.py").write_text(
-        f"import ctypes\n__version__ = 'stand-in'\nlibrary = ctypes.CDLL({str(works)!r})\n"
+        f"import ctypes\n__version__ = '2.14.0+stand.in'\nlibrary = ctypes.CDLL({str(works)!r})\n"
     )
     return Torch(sys.executable, works, {"PYTHONPATH": folder})
 
