@@ -27,6 +27,8 @@ _VARYING = (
     *("time_discovered_started_ns", "time_discovered_completed_ns"),
 )
 _FEWEST = 400  # entries, below which numpy's overhead outweighs what is saved
+_LONGEST_PLAIN_ENTRY = 512  # bytes, without frames
+_FIRST_FRAMES_BYTES = 1 << 15
 _WIDTHS = np.zeros(256, np.int64)  # of a number, by its opcode; LONG1 states its own
 _WIDTHS[list(pickle.BININT1 + pickle.BININT2 + pickle.BININT + pickle.BINFLOAT)] = 1, 2, 4, 8
 
@@ -73,11 +75,14 @@ def decode_by_shape(data: bytes, fewest: int = _FEWEST) -> dict[str, Any] | None
     """What `decode` would give, with Entries for the list. None where that cannot be done."""
     if not data.startswith(b"\x80\x02") or (first := data.find(_text("record_id"))) < 0:
         return None
-    references = {key: reference for key in _VARYING if (reference := _reference(data, key))}
-    opening = _reference(data, "frames") or references.get("record_id")
-    if not opening or len(data) - first < 64 * fewest or len({own[0] for own in references.values()}) != 1:
+    # A large job's lists of members come first, and are most of a short dump. So the searches begin after them.
+    references = {key: reference for key in _VARYING if (reference := _reference(data, key, first))}
+    opening = _reference(data, "frames", max(first - _FIRST_FRAMES_BYTES, 0)) or references.get("record_id")
+    if not opening or len({own[0] for own in references.values()}) != 1:
         return None
     boundary = pickle.EMPTY_DICT + pickle.MARK + opening
+    if len(data) - first < _LONGEST_PLAIN_ENTRY * fewest and data.count(boundary, first) + 1 < fewest:
+        return None
     blanked = bytearray(data[first:] + bytes(16))  # so that eight bytes can be read anywhere
     numbers = _lift(blanked, references)
     pieces = bytes(blanked[:-16]).split(boundary)
@@ -111,9 +116,9 @@ def _text(key: str) -> bytes:
     return pickle.BINUNICODE + struct.pack("<I", len(key)) + key.encode()
 
 
-def _reference(data: bytes, key: str) -> bytes | None:
+def _reference(data: bytes, key: str, start: int) -> bytes | None:
     """The bytes by which the pickle repeats a key, once it has spelt it out."""
-    end = data.find(text := _text(key)) + len(text)
+    end = data.find(text := _text(key), start) + len(text)
     stored = data[end : end + 5]
     if end < len(text) or len(stored) < 5:
         return None
