@@ -48,7 +48,8 @@ def main() -> int:
                 time.sleep(3)
                 shutil.copy2(home / "guilty", home / "draft")
                 if change % 2 == 0:
-                    os.utime(home / "draft", (1e9, 1e9))  # now an earlier attempt's, so it is only a suspect
+                    os.truncate(home / "draft", 1000)  # now it cannot be read, so its rank is only a suspect
+                    os.utime(home / "draft", (1e9, 1e9))
                 began = time.perf_counter()
                 (home / "draft").rename(guilty)
                 while bool(exporter.report()["jobs"][0]["culprits"]) != bool(change % 2):  # cheaper than a scrape
