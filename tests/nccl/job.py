@@ -2,6 +2,7 @@
 
 A step is the workload's, and then two reductions as for logging. The file `order-RANK` in --home gives a rank a
 fault, which it confirms by renaming the file to `began-RANK`. Deleting that one releases it, and `finish` ends the job.
+A rank does not call `init_process_group` while the file `late-RANK` exists.
 """
 
 import argparse
@@ -59,6 +60,8 @@ def train(args):
     device = torch.device("cpu") if args.cpu else torch.device("cuda", int(os.environ["LOCAL_RANK"]))
     if not args.cpu:
         torch.cuda.set_device(device)
+    while (home / f"late-{rank}").exists():
+        time.sleep(0.05)
     timeout = timedelta(seconds=args.timeout)
     dist.init_process_group(args.backend, timeout=timeout, device_id=device if args.bind else None)
     step = runpy.run_path(str(Path(__file__).with_name("workloads.py")))[args.workload](device, home)

@@ -31,14 +31,29 @@ def test_two_agents_on_the_store_of_the_attempt_before_agree_on_a_new_world(torc
     folders = ("--stats-dir", tmp_path / "stats", "--dump-dir", tmp_path / "dumps")
     two_nodes = {"ranks": 2, "nodes": [(), ()], "elastic": True}
     with serve(tmp_path, *STALL) as exporter, torchrun(tmp_path, LATEST, *folders, **two_nodes) as job:
+        job.advance()
+        (job.home / "late-1").touch()  # or it may read the old communicator's id from that store, and torch hangs
+        communicators = set(job.home.glob("wire/*/init.0"))
         job.fault("killed", 1)
         first = report_with(exporter, job, state="desync", ranks_in_sight=2)["world"]
+        job.wait_for(lambda: set(job.home.glob("wire/*/init.0")) - communicators, "rank 0's new communicator")
+        (job.home / "late-1").unlink()
+        job.advance()
         second = report_with(exporter, job, state="healthy", ranks_in_sight=2)["world"]
         job.fault("stuck", 0)
         report = report_with(exporter, job, world=second, state="desync", waiting=[1])
         attempts = {own.labels["world"]: own.labels["attempt"] for own in exporter.scrape().select("fr_world_info")}
     assert [(culprit["rank"], culprit["cause"]) for culprit in report["culprits"]] == [(0, "absent")]
     assert attempts == {first: "0", second: "1"}
+
+
+def test_a_gpu_that_hangs_before_any_collective_has_finished_is_named(torch, tmp_path):
+    (tmp_path / "job").mkdir()
+    (tmp_path / "job/order-2").write_text("gpu")
+    with watched(torch, tmp_path) as (exporter, job):
+        report = report_with(exporter, job, state="desync", waiting=[0, 1, 3])
+        assert job.steps() == 0
+    assert [(culprit["rank"], culprit["cause"]) for culprit in report["culprits"]] == [(2, "frozen")]
 
 
 def test_a_pipeline_pauses_and_then_has_one_fault_after_another(torch, tmp_path):

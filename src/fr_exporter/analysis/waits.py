@@ -86,7 +86,7 @@ def _has_surplus(world: World, rank: Rank, peer: Rank, transfer: Transfer) -> bo
 def _calls_made(world: World, rank: Rank, transfer: Transfer) -> int | None:
     """Of this rank's side of the transfers between the two, where its trace holds them all."""
     trace, members = rank.trace, world.groups[transfer.group].members
-    if not trace or not trace.from_start or transfer.group not in trace.labels or members is None:
+    if not trace or not trace.whole or transfer.group not in trace.labels or members is None:
         return None
     op, other = ("send", transfer.destination) if transfer.source == rank.rank else ("recv", transfer.source)
     peer = members.index(other) if other in members else -1

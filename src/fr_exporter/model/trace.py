@@ -72,6 +72,11 @@ class Trace:
         return len(self.group)
 
     @property
+    def whole(self) -> bool:
+        """It holds every call that the rank has made."""
+        return self.from_start and self.gapless
+
+    @property
     def surely_lasted(self) -> NDArray[np.float32]:
         return np.full(len(self), np.nan, np.float32) if self.lasted is None else self.lasted
 

@@ -118,7 +118,7 @@ def _left_over(dumps: list[Dump]) -> set[int]:
     begins = float(newest.rank.trace.created[0]) - _CLOCK_SLACK
     # Copying resets file times, so also go by the entries: nobody waits for much longer than the timeout.
     timeouts = [position.timeout or _LONGEST_TIMEOUT for position in newest.rank.positions.values()]
-    patience = _QUICKEST_RESTART if newest.rank.trace.from_start else 2 * max(timeouts, default=_LONGEST_TIMEOUT)
+    patience = _QUICKEST_RESTART if newest.rank.trace.whole else 2 * max(timeouts, default=_LONGEST_TIMEOUT)
     return {
         dump.rank.rank
         for dump in dumps

@@ -144,7 +144,7 @@ def _trace(ring: Ring, labels: Mapping[int, str]) -> Trace:
         created=ring.created[keep],
         duration=ring.durations()[keep],
         state=ring.state[keep],
-        from_start=ring.gapless and ring.entries[0].get("record_id") == 0,
+        from_start=ring.entries[0].get("record_id") == 0,
         gapless=ring.gapless,
         lasted=_lasted(ring)[keep] if ring.backend.notice_seconds else None,
     )

@@ -91,7 +91,7 @@ def _add_counters(
     rank, used = dump.rank, ring.last if ring else {}
     # Where the dump lists all that is unfinished, a counter that lags merely trails.
     all_finished = document.entries is not None and not (ring and ring.gapless and document.backend.on_device)
-    from_start = bool(rank.trace and rank.trace.from_start)
+    whole = bool(rank.trace and rank.trace.whole)
     placed, unplaced, busy = {}, [], rank.busy
     for pg_id, counters in document.status.items():
         if pg_id in used or pg_id in stale:
@@ -106,5 +106,5 @@ def _add_counters(
         rank = replace(rank, positions={**rank.positions, **placed}, unplaced=tuple(unplaced), busy=busy)
     if not ring and rank.unfinished:
         rank = replace(rank, idle_seconds=0.0)  # counters have no times, so they cannot show a long wait
-    complete = not unplaced and (from_start or bool(document.status) or (not ring and not document.legacy))
+    complete = not unplaced and (whole or bool(document.status) or (not ring and not document.legacy))
     return replace(dump, rank=rank, counted=frozenset(placed), complete=complete)
