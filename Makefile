@@ -4,14 +4,16 @@ BIN := $(VENV)/bin
 CUDA_PYTHON ?= .venv-cuda/bin/python
 VERSION ?= $(shell sed -n 's/^torch==//p' requirements-nccl.txt)
 
-.PHONY: run test test-torch test-kubelet test-cuda-build check-gpu check-gpu-emulated lint dashboards
+.PHONY: run test install-torch test-torch test-kubelet test-cuda-build check-gpu check-gpu-emulated lint dashboards
 
 run: $(VENV)/.run  ## Serve the recorded demo hang
 	$(BIN)/fr-exporter demo
 
-test: $(VENV)/.test  ## Run the tests; those whose outside program is missing skip
-	.ci/install-torch $(VERSION) 2.14.1
+test: $(VENV)/.test install-torch  ## Run the tests; those whose outside program is missing skip
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+install-torch:  ## The two releases of torch that the tests run on an emulated device
+	.ci/install-torch $(VERSION) 2.14.1
 
 test-torch: $(VENV)/.test  ## Every job, fault and backend on one release of torch: VERSION=2.15.0
 	.ci/install-torch $(VERSION)
