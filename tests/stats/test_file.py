@@ -63,6 +63,26 @@ def test_an_update_cut_at_any_byte_reads_as_the_one_before(writer, tmp_path, ear
             assert payloads(cut) == ({"a": b"n" * 50} if torn == after else old)
 
 
+@pytest.mark.parametrize("earlier", [1, 2])
+def test_a_section_is_found_though_its_writer_overtakes_the_reader_at_any_read(writer, monkeypatch, earlier):
+    real, reads = os.pread, []
+
+    def pread(*arguments):
+        reads.append(arguments)
+        if len(reads) == overtaken_at:
+            writer.write(section, b"second")
+            writer.write(section, b"third")
+        return real(*arguments)
+
+    monkeypatch.setattr(os, "pread", pread)
+    for count, nth in enumerate((1, 2, 3)):  # a section is read as two heads and a payload
+        section, overtaken_at = f"s{count}", 2 + 3 * count + nth
+        for _ in range(earlier):
+            writer.write(section, b"first")
+        reads.clear()
+        assert payloads(writer.path).get(section) in (b"second", b"third")
+
+
 @pytest.mark.parametrize(("section", "size"), [("a", 5000), ("new", 10)])
 def test_a_section_that_grows_or_appears_is_whole_at_every_step(writer, monkeypatch, section, size):
     writer.write("a", b"old")

@@ -74,6 +74,7 @@ def _table(fd: int) -> list[tuple[str, int, int]]:
 
 
 def _read_section(fd: int, offset: int, capacity: int, known: Section | None) -> Section | None:
+    done = known.update if known else 0
     for _ in range(_ATTEMPTS):  # a fast writer can overwrite both slots between two reads
         slots = []
         for index in (0, 1):
@@ -83,12 +84,13 @@ def _read_section(fd: int, offset: int, capacity: int, known: Section | None) ->
                 raise StatsError("truncated")
             _, length, update = layout.SLOT.unpack(head)
             slots.append((update, length, at))
-        for update, length, at in sorted(slots, reverse=True):
-            if update <= (known.update if known else 0):
-                return known
+        newer = sorted((slot for slot in slots if slot[0] > done), reverse=True)
+        if not newer:
+            return known
+        for update, length, at in newer:
             raw = os.pread(fd, layout.SLOT.size + min(length, capacity), at)
             if raw == layout.pack_slot(update, raw[layout.SLOT.size :]):
                 return Section(update, raw[layout.SLOT.size :])
-    if known is None:
+    if known is None and len(newer) == len(slots):  # with one, the first update was cut short
         raise StatsError("both slots of a section fail their checksum")
     return known
