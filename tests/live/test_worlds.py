@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.exporter import serve
 from tests.support.gloo import launch, torchrun, training
-from tests.support.live import STALL, ever_blamed, only_job, verdicts, wait_for_job
+from tests.support.live import STALL, ever_blamed, jobs_of, only_job, verdicts, wait_for_job
 from tests.support.rig import free_port, wait_for
 
 SCENARIOS = Path(__file__).with_name("scenarios.py")
@@ -26,9 +26,8 @@ def scenario(home, name, *flags, **variables):
 
 
 def states(exporter):
-    return sorted(
-        (job["state"], [c["rank"] for c in job["culprits"]], job["ranks_in_sight"]) for job in exporter.report()["jobs"]
-    )
+    jobs = jobs_of(exporter)
+    return sorted((job["state"], [c["rank"] for c in job["culprits"]], job["ranks_in_sight"]) for job in jobs)
 
 
 def test_a_slow_start_pages_nobody_and_a_pause_of_all_and_a_clean_exit_are_healthy(tmp_path, exporter):

@@ -1,5 +1,6 @@
 """Reading an exporter's verdicts."""
 
+from fr_exporter.model.rank import STARTING
 from tests.support.rig import wait_for
 
 STALL = ("--stall-after", "2")
@@ -19,8 +20,14 @@ def only_job(exporter):
     return job
 
 
+def jobs_of(exporter):
+    """Without ranks that are starting as they should: those show as a healthy job for a moment."""
+    jobs = exporter.report()["jobs"]
+    return [job for job in jobs if not (job["world"].startswith(STARTING) and job["state"] == "healthy")]
+
+
 def wait_for_job(exporter, **wanted):
     def found():
-        return next((job for job in exporter.report()["jobs"] if wanted.items() <= job.items()), None)
+        return next((job for job in jobs_of(exporter) if wanted.items() <= job.items()), None)
 
     return wait_for(found, lambda: f"{wanted}; the exporter says {exporter.report()} and logged {exporter.log()}", 60)
