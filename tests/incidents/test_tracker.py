@@ -15,7 +15,7 @@ from fr_exporter.model.rank import STARTING
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import State
 from tests.hub.test_silence import HALVES, NOW, ranks_at
-from tests.incidents.scene import Run, Scene, fallen
+from tests.incidents.scene import EVALUATING, Run, Scene, fallen
 from tests.support.exporter import Scrape
 from tests.support.pods import TestHub, deal
 from tests.support.story import Story, verdict_on, world_of
@@ -55,6 +55,14 @@ def test_the_record_of_a_hang_that_resumes():
         *(2, "absent", "gpu-2", "GPU-2", "/work/data.py:41")
     ]
     assert losses(scene) == {"absent": (1, 240)}
+
+
+@pytest.mark.parametrize(("away", "where"), [(2, "/work/data.py:41"), (40, "/work/train.py:70")])
+def test_the_record_has_the_line_where_the_culprit_stood_and_not_one_that_it_passed_as_it_resumed(away, where):
+    scene, run = hung_for_a_minute()
+    for now in (T + 61, T + 60 + away):
+        scene.show(now, run.hung(T, now, EVALUATING))
+    assert [culprit.where for culprit in scene.resume(run, T + 61 + away).incident.culprits] == [where]
 
 
 def test_counters_begin_at_zero_and_go_some_time_after_their_job():

@@ -6,12 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from fr_exporter.incidents.hang import Hang
-from fr_exporter.incidents.triage import place_of
+from fr_exporter.incidents.places import Places, places_now
 from fr_exporter.model.incident import Accused, Assessment, Incident, Kind, Step
 from fr_exporter.model.rank import Probe
 from fr_exporter.model.sight import Gap
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.text import clean
+from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Culprit
 from fr_exporter.story.summary import summary
 
@@ -22,14 +23,19 @@ _GRAVITY = {kind: place for place, kind in enumerate(Kind)}
 
 
 def brought_up_to_date(
-    incident: Incident, job: Job, hang: Hang, assessments: Sequence[Assessment], now: float
+    incident: Incident, job: Job, hang: Hang, assessments: Sequence[Assessment], places: Places, now: float
 ) -> Incident:
     fragment = job.world.gap is Gap.OUT_OF_SCOPE and len(job.world.ranks) < job.world.size
     incident = replace(incident, began=min(incident.began, hang.began), seen=hang.seen, fragment=fragment)
     if incident.culprits and not assessments:  # a culprit that goes out of sight is not cleared by that
         return incident
     findings = sorted(zip(job.verdict.culprits, assessments, strict=True), key=lambda pair: _GRAVITY[pair[1].kind])
-    culprits = tuple(_accused(job, culprit, assessment.kind) for culprit, assessment in findings[:MAX_CULPRITS])
+    current = places_now(job, (culprit for culprit, _ in findings[:MAX_CULPRITS]))
+    settled = places.settle(current, now)
+    culprits = tuple(
+        _accused(job, c, found.kind, settled.get((c.rank, c.cause))) for c, found in findings[:MAX_CULPRITS]
+    )
+    lines = (f"{frame.file}:{frame.line}" for frame in current.values() if frame.file)
     suspects = job.verdict.suspects
     return replace(
         incident,
@@ -41,7 +47,7 @@ def brought_up_to_date(
         culprit_count=len(findings),
         suspects=suspects[:MAX_SUSPECTS],
         suspect_count=len(suspects),
-        lines=tuple(dict.fromkeys([*(c.where for c in culprits if c.where), *incident.lines]))[:_MAX_LINES],
+        lines=tuple(dict.fromkeys([*lines, *incident.lines]))[:_MAX_LINES],
     )
 
 
@@ -50,9 +56,8 @@ def pages(assessment: Assessment) -> bool:
     return assessment.due and assessment.kind is not Kind.EXCEPTION
 
 
-def _accused(job: Job, culprit: Culprit, kind: Kind) -> Accused:
-    probe, rank = job.world.probe_of(culprit.rank) or Probe(), job.world.ranks.get(culprit.rank)
-    frame = place_of(culprit, rank) if rank else None
+def _accused(job: Job, culprit: Culprit, kind: Kind, frame: Frame | None) -> Accused:
+    probe = job.world.probe_of(culprit.rank) or Probe()
     return Accused(
         culprit.rank,
         culprit.cause,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from fr_exporter.incidents.book import Book
 from fr_exporter.incidents.hang import Hang, ended_at, hang_of
+from fr_exporter.incidents.places import Places
 from fr_exporter.incidents.record import brought_up_to_date, pages
 from fr_exporter.incidents.triage import Thresholds, Triage
 from fr_exporter.model.incident import Assessment, Incident, Outcome, WorldKey
@@ -35,7 +36,7 @@ class Sighting:
 class Tracker:
     def __init__(self, book: Book, thresholds: Thresholds) -> None:
         self._book, self._thresholds = book, thresholds
-        self._triages: dict[str, Triage] = {}
+        self._followed: dict[str, tuple[Triage, Places]] = {}
         self._old_dumps: dict[Job, Sighting] = {}
         self._missed_since: dict[str, float] = {}
         self._newest: dict[tuple[str, str], float] = {}  # by job: when its newest live world began
@@ -51,7 +52,7 @@ class Tracker:
         self._missed_since = {incident.id: self._missed_since.get(incident.id, now) for incident in missed}
         for incident in missed:
             self._close_if_over(incident, jobs, now)
-        self._triages = {id: t for id, t in self._triages.items() if id in shown or id in self._missed_since}
+        self._followed = {id: own for id, own in self._followed.items() if id in shown or id in self._missed_since}
         return sightings
 
     def _sight(self, job: Job, now: float) -> Sighting | None:
@@ -67,10 +68,11 @@ class Tracker:
             if not job.live and now - hang.seen > OLD_DUMPS_SECONDS:
                 return Sighting(None, job, hang, Triage(self._thresholds, {}).assess(job, hang))
             incident = Incident(secrets.token_hex(5), *job.key, job.relayed, job.world.size, hang.began, hang.seen)
-        if incident.id not in self._triages:
-            self._triages[incident.id] = Triage(self._thresholds, self._book.pauses(incident.owner))
-        assessments = self._triages[incident.id].assess(job, hang)
-        incident = brought_up_to_date(incident, job, hang, assessments, now)
+        if incident.id not in self._followed:
+            self._followed[incident.id] = Triage(self._thresholds, self._book.pauses(incident.owner)), Places()
+        triage, places = self._followed[incident.id]
+        assessments = triage.assess(job, hang)
+        incident = brought_up_to_date(incident, job, hang, assessments, places, now)
         if hang.over:
             restarted = incident.outcome is Outcome.RESTARTED or self._was_replaced(incident, hang.seen)
             incident = replace(incident, ended=hang.seen, outcome=Outcome.RESTARTED if restarted else Outcome.ENDED)
