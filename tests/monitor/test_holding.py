@@ -12,6 +12,7 @@ from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import End, Ending
 from fr_exporter.model.sight import Gap, Sight
 from fr_exporter.model.snapshot import Snapshot
+from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Activity, State
 from fr_exporter.monitor.case import Case
 from fr_exporter.monitor.docket import Docket
@@ -120,3 +121,17 @@ def test_a_sample_that_holds_a_destroyed_group_still_gives_the_page():
 
     seen = replace(observed({n: without_tp(rank) for n, rank in ranks_at(1, hung=False).items()}), samples=1)
     assert shown_everywhere(Case(10).update(seen))["state"] == "healthy"
+
+
+def test_the_first_rank_to_leave_a_standstill_is_a_suspect_only_if_the_others_stay():
+    def standing(after, line_of_rank_2):
+        lines = {0: 1, 1: 1, 2: line_of_rank_2, 3: 1}
+        ranks = ranks_at(after, hung=False).items()
+        return observed(
+            {n: replace(r, idle_seconds=after, stack=(Frame("main", "train.py", lines[n]),)) for n, r in ranks}
+        )
+
+    case = Case(10)
+    verdicts = [case.update(standing(*moment)).verdict for moment in ((60, 1), (61, 7), (69, 7), (71, 7))]
+    assert [verdict.suspects for verdict in verdicts] == [(), (), (), (2,)]
+    assert all(verdict.standstill for verdict in verdicts)

@@ -38,6 +38,7 @@ class Case:
         self._hang: Ruling | None = None
         self._hung_at = 0.0  # when its culprits were last seen stuck, with no rank fallen
         self._eased_at: float | None = None  # when they were first seen not to be
+        self._alike: tuple[Ruling, float] | None = None  # a standstill with no suspect, and when it was last seen
         self.fault = ""  # of the exporter's own, in the last update
 
     def update(self, seen: Observation) -> Job:
@@ -82,7 +83,20 @@ class Case:
         if not any(rank.sight.watched for rank in world.ranks.values()):
             return ruling
         now = max(rank.sight.latest for rank in world.ranks.values())
-        return self._while_all_stand(ruling, now) if fell_at is None else self._after_a_fall(ruling, fell_at, now)
+        if fell_at is not None:
+            return self._after_a_fall(ruling, fell_at, now)
+        return self._as_a_standstill_ends(self._while_all_stand(ruling, now), now)
+
+    def _as_a_standstill_ends(self, ruling: Ruling, now: float) -> Ruling:
+        """Ranks leave it one by one, and the first to do so is no suspect unless the others stay."""
+        verdict = ruling.verdict
+        if verdict.standstill and verdict.suspects and self._alike:
+            alike, seen_at = self._alike
+            stood = alike.verdict.standstill.ranks if alike.verdict.standstill else ()
+            if now - seen_at < self._stall_after and set(verdict.suspects).issubset(stood):
+                return _held(alike, ruling)
+        self._alike = (ruling, now) if verdict.standstill and not verdict.suspects else None
+        return ruling
 
     def _while_all_stand(self, ruling: Ruling, now: float) -> Ruling:
         """Peers can catch their timeouts and wait no longer. The hang is not over while its culprit is still stuck."""
