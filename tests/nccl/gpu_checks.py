@@ -7,7 +7,7 @@ from pathlib import Path
 from fr_exporter.feeds.sidecars import wire
 from tests.hub.test_serving import hub_of
 from tests.support.exporter import serve
-from tests.support.live import STALL, ever_blamed
+from tests.support.live import STALL, ever_blamed, jobs_of
 from tests.support.rig import wait_for
 
 JOB = Path(__file__).with_name("gpu_job.py")
@@ -46,7 +46,7 @@ def watched_by_all(torch, home, *, hub=False, holds=(), **flags):
 
 def report_with(exporter, job, condition, what):
     return wait_for(
-        lambda: next(filter(condition, exporter.report()["jobs"]), None),
+        lambda: next(filter(condition, jobs_of(exporter)), None),
         lambda: f"{what}; the exporter says {exporter.report()} and the job {job.output()}",
         60,
     )
