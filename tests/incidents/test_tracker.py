@@ -63,6 +63,7 @@ def test_the_record_has_the_line_where_the_culprit_stood_and_not_one_that_it_pas
     for now in (T + 61, T + 60 + away):
         scene.show(now, run.hung(T, now, EVALUATING))
     assert [culprit.where for culprit in scene.resume(run, T + 61 + away).incident.culprits] == [where]
+    assert where.removeprefix("/work/") in scene.incident.summary
 
 
 def test_counters_begin_at_zero_and_go_some_time_after_their_job():
@@ -158,6 +159,16 @@ def test_dumps_make_an_incident_unless_they_are_old(age, expected):
     job = Job("llama", "w", "dumps", world_of(dumps), verdict_on(dumps))
     scene = Scene(T).show_jobs(T + 600 + age, job).show_jobs(T + 601 + age, job)
     assert (outcomes(scene), scene.finding) == (expected, ("hang", True))
+
+
+def test_the_snapshots_of_an_earlier_pause_do_not_rewrite_a_later_hang():
+    story = Story(4, start=T - 30).run()
+    story.call(by=[1, 2, 3], finished=False)
+    dumps = story.dumps(waited=15)
+    scene, run = hung_for_a_minute()
+    record = scene.show(T + 62, run.hung(T, T + 62, ends=fallen(T + 61))).incident
+    scene.show_jobs(T + 70, Job("llama", "w", "dumps", world_of(dumps), verdict_on(dumps)))
+    assert (scene.incident, [culprit.rank for culprit in record.culprits]) == (record, [2])
 
 
 def test_old_incidents_go_and_where_there_are_too_many_pauses_go_first(monkeypatch):

@@ -36,13 +36,14 @@ def brought_up_to_date(
         _accused(job, c, found.kind, settled.get((c.rank, c.cause))) for c, found in findings[:MAX_CULPRITS]
     )
     lines = (f"{frame.file}:{frame.line}" for frame in current.values() if frame.file)
+    passing = culprits == incident.culprits and not current.items() <= settled.items()
     suspects = job.verdict.suspects
     return replace(
         incident,
         named=incident.named or (now if culprits else None),
         paged=incident.paged or (now if any(map(pages, assessments)) else None),
         kind=culprits[0].kind if culprits else Kind.HANG,
-        summary=clean(summary(job), 2000),
+        summary=incident.summary if passing else clean(summary(job), 2000),
         culprits=culprits,
         culprit_count=len(findings),
         suspects=suspects[:MAX_SUSPECTS],

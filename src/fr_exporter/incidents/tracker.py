@@ -60,6 +60,8 @@ class Tracker:
         if hang is None:
             return None
         incident = self._book.latest(job.key)
+        if incident and not job.live and hang.seen < incident.began - _SLACK:  # what an earlier pause has left behind
+            return None
         if incident and not _is_the_same(incident, job, hang):
             if incident.ended is None:  # it was over, and the next had begun, between two looks
                 self._close(incident, incident.seen, Outcome.RESTARTED if _ran_anew(incident, job) else Outcome.RESUMED)
