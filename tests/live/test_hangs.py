@@ -21,7 +21,7 @@ def exporter(tmp_path):
 
 def test_a_rank_stuck_in_its_loader_is_named_with_its_function_until_it_resumes(tmp_path, exporter):
     with training(tmp_path, launcher=torchrun(4), fault="loader") as job:
-        report = wait_for_job(exporter, state="desync", waiting=[0, 1, 3])
+        report = wait_for_job(exporter, saying="all_reduce", state="desync", waiting=[0, 1, 3])
         assert report["culprits"][0]["now_in"]["function"] == "hold_until_released"
         assert "never called all_reduce #6 in mesh_" in report["summary"]
         scrape = exporter.scrape()

@@ -80,7 +80,7 @@ def test_a_hang_is_not_healthy_once_the_peers_catch_their_timeout(tmp_path, expo
 
 def test_a_second_init_is_a_new_world_that_counts_from_zero(tmp_path, exporter):
     with scenario(tmp_path, "second_init") as job:
-        report = wait_for_job(exporter, state="desync")
+        report = wait_for_job(exporter, saying="barrier", state="desync")
         assert report["culprits"][0]["evidence"] == "never called barrier #4 in default_pg (gloo:0)"
         assert job.finish() == 0, job.output()
     assert ever_blamed(exporter) == {(1, "absent")}

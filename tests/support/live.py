@@ -26,8 +26,14 @@ def jobs_of(exporter):
     return [job for job in jobs if not (job["world"].startswith(STARTING) and job["state"] == "healthy")]
 
 
-def wait_for_job(exporter, **wanted):
-    def found():
-        return next((job for job in jobs_of(exporter) if wanted.items() <= job.items()), None)
+def wait_for_job(exporter, saying="", **wanted):
+    """`saying` is part of the summary. An operation's name comes with a sample, which the first verdict may precede."""
 
-    return wait_for(found, lambda: f"{wanted}; the exporter says {exporter.report()} and logged {exporter.log()}", 60)
+    def found():
+        jobs = (job for job in jobs_of(exporter) if saying in job["summary"])
+        return next((job for job in jobs if wanted.items() <= job.items()), None)
+
+    def missing():
+        return f"{wanted} {saying}; the exporter says {exporter.report()} and logged {exporter.log()}"
+
+    return wait_for(found, missing, 60)
