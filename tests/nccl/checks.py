@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 
 from tests.support.exporter import Exporter, serve
-from tests.support.live import STALL, ever_blamed, jobs_of, verdicts, wait_for_job
+from tests.support.live import STALL, ever_blamed, verdicts, wait_for_job
 from tests.support.nogpu import JOB, torchrun
 from tests.support.rig import free_port, program, wait_for
 
@@ -71,13 +71,6 @@ def each_fault_is_named(exporter, job, *faults):
 
 def scenario(torch, home, name, **flags):
     return watched(torch, home, script=JOB.with_name("scenarios.py"), scenario=name, **flags)
-
-
-def report_with(exporter, job, **wanted):
-    def found():
-        return next((own for own in jobs_of(exporter) if wanted.items() <= own.items()), None)
-
-    return wait_for(found, lambda: f"{wanted}; the exporter says {exporter.report()} and the job {job.output()}", 60)
 
 
 def shrinking(folder):

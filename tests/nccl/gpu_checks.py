@@ -7,7 +7,7 @@ from pathlib import Path
 from fr_exporter.feeds.sidecars import wire
 from tests.hub.test_serving import hub_of
 from tests.support.exporter import serve
-from tests.support.live import STALL, ever_blamed, jobs_of
+from tests.support.live import STALL, ever_blamed, job_where
 from tests.support.rig import wait_for
 
 JOB = Path(__file__).with_name("gpu_job.py")
@@ -44,19 +44,11 @@ def watched_by_all(torch, home, *, hub=False, holds=(), **flags):
         assert "fr-exporter:" not in job.output()
 
 
-def report_with(exporter, job, condition, what):
-    return wait_for(
-        lambda: next(filter(condition, jobs_of(exporter)), None),
-        lambda: f"{what}; the exporter says {exporter.report()} and the job {job.output()}",
-        60,
-    )
-
-
 def named(exporter, job, cause, late_for=None):
     def is_named(report):
         return [(c["rank"], c["cause"], c["late_for"]) for c in report["culprits"]] == [(2, cause, late_for)]
 
-    report = report_with(exporter, job, is_named, f"rank 2 to be {cause}")
+    report = job_where(exporter, job, is_named, f"rank 2 to be {cause}")
     assert b"ank 2" in exporter.get("/")
     if cause == "absent":
         assert report["culprits"][0]["now_in"]["line"] == STUCK_LINE
@@ -65,7 +57,7 @@ def named(exporter, job, cause, late_for=None):
 
 def recovers(exporter, job):
     job.advance()
-    report_with(exporter, job, lambda report: report["state"] == "healthy" and not report["standstill"], "health")
+    job_where(exporter, job, lambda report: report["state"] == "healthy" and not report["standstill"], "health")
 
 
 def late_rank_is_named(exporter, job, *calls):
@@ -86,14 +78,14 @@ def stuck_rank_is_named(exporter, job):
 def silent_rank_is_named_with_its_line(exporter, job):
     job.fault("gil")
     named(exporter, job, "unresponsive")
-    report_with(exporter, job, lambda own: f"it is in train (gpu_job.py:{GIL_LINE})" in own["summary"], "the line")
+    job_where(exporter, job, lambda own: f"it is in train (gpu_job.py:{GIL_LINE})" in own["summary"], "the line")
     job.release()
     recovers(exporter, job)
 
 
 def sidecar_shows_no_health_and_its_detail_rests(sidecar, job):
     """Only a detail that stays the same spares the hub from fetching it at every poll."""
-    report = report_with(sidecar, job, lambda own: own["state"] != "healthy", "the sidecar not to say healthy")
+    report = job_where(sidecar, job, lambda own: own["state"] != "healthy", "the sidecar not to say healthy")
     query, seen = f"{wire.PATH}?want={wire.Want(wire.world_id(report['name'], report['world']), 0, 128)}", {}
 
     def rests():
@@ -114,9 +106,7 @@ def hung_gpu_is_named(exporter, job, fault="gpu"):
 def standstill_is_reported(exporter, job):
     job.advance()
     (job.home / "all-stuck").touch()
-    report = report_with(
-        exporter, job, lambda own: len((own["standstill"] or {}).get("ranks", ())) == 4, "a standstill"
-    )
+    report = job_where(exporter, job, lambda own: len((own["standstill"] or {}).get("ranks", ())) == 4, "a standstill")
     assert (report["state"], report["suspects"]) == ("healthy", [])
     assert "every rank has stood still for" in report["summary"]
     assert exporter.scrape().value("fr_world_standstill_seconds", where=f"wait_while (gpu_job.py:{STUCK_LINE})") >= 2
@@ -126,7 +116,7 @@ def standstill_is_reported(exporter, job):
 
 def odd_stack_is_suspected(exporter, job):
     (job.home / "all-unseen").touch()
-    report = report_with(exporter, job, lambda own: own["suspects"] and len(own["waiting"]) == 3, "a suspect")
+    report = job_where(exporter, job, lambda own: own["suspects"] and len(own["waiting"]) == 3, "a suspect")
     assert (report["state"], report["suspects"], report["culprits"]) == ("stalled", [2], [])
     assert f"gpu_job.py:{STUCK_LINE}" in report["summary"]
     (job.home / "all-unseen").unlink()

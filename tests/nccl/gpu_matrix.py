@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.nccl import gpu_checks as checks
+from tests.support.live import job_where
 from tests.support.nogpu import LATEST, machine
 
 pytestmark = pytest.mark.timeout(300, func_only=True)
@@ -83,5 +84,5 @@ def test_no_rank_stands_out_until_one_is_slow(torch, tmp_path, workload, fault, 
 def test_without_marks_the_verdict_says_what_it_cannot_see(torch, tmp_path):
     with checks.watched(torch, tmp_path, variables={"FR_EXPORTER_GPU_MARKS": "off"}) as (exporter, job):
         job.fault("gpu")
-        report = checks.report_with(exporter, job, lambda own: "GPU_MARKS is off" in own["summary"], "the reason")
+        report = job_where(exporter, job, lambda own: "GPU_MARKS is off" in own["summary"], "the reason")
         assert (report["state"], report["culprits"]) == ("stalled", [])

@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from tests.nccl import checks
-from tests.nccl.checks import blamed, each_fault_is_named, report_with, scenario, stays_healthy, watched
+from tests.nccl.checks import blamed, each_fault_is_named, scenario, stays_healthy, watched
 from tests.support.exporter import COMMAND, serve
-from tests.support.live import STALL
+from tests.support.live import STALL, wait_for_job
 from tests.support.nogpu import LATEST, machine, torchrun
 from tests.support.rig import wait_for
 
@@ -35,13 +35,13 @@ def test_two_agents_on_the_store_of_the_attempt_before_agree_on_a_new_world(torc
         (job.home / "late-1").touch()  # or it may read the old communicator's id from that store, and torch hangs
         communicators = set(job.home.glob("wire/*/init.0"))
         job.fault("killed", 1)
-        first = report_with(exporter, job, state="desync", ranks_in_sight=2)["world"]
+        first = wait_for_job(exporter, job, state="desync", ranks_in_sight=2)["world"]
         job.wait_for(lambda: set(job.home.glob("wire/*/init.0")) - communicators, "rank 0's new communicator")
         (job.home / "late-1").unlink()
         job.advance()
-        second = report_with(exporter, job, state="healthy", ranks_in_sight=2)["world"]
+        second = wait_for_job(exporter, job, state="healthy", ranks_in_sight=2)["world"]
         job.fault("stuck", 0)
-        report = report_with(exporter, job, world=second, state="desync", waiting=[1])
+        report = wait_for_job(exporter, job, world=second, state="desync", waiting=[1])
         attempts = {own.labels["world"]: own.labels["attempt"] for own in exporter.scrape().select("fr_world_info")}
     assert [(culprit["rank"], culprit["cause"]) for culprit in report["culprits"]] == [(0, "absent")]
     assert attempts == {first: "0", second: "1"}
@@ -51,7 +51,7 @@ def test_a_gpu_that_hangs_before_any_collective_has_finished_is_named(torch, tmp
     (tmp_path / "job").mkdir()
     (tmp_path / "job/order-2").write_text("gpu")
     with watched(torch, tmp_path) as (exporter, job):
-        report = report_with(exporter, job, state="desync", waiting=[0, 1, 3])
+        report = wait_for_job(exporter, job, state="desync", waiting=[0, 1, 3])
         assert job.steps() == 0
     assert [(culprit["rank"], culprit["cause"]) for culprit in report["culprits"]] == [(2, "frozen")]
 
@@ -115,28 +115,28 @@ def analysed(folder):
 
 def test_a_split_group_is_followed(torch, tmp_path):
     with scenario(torch, tmp_path, "split") as (exporter, job):
-        report_with(exporter, job, state="desync", waiting=[2])
+        wait_for_job(exporter, job, state="desync", waiting=[2])
         assert blamed(exporter) == {(3, "absent")}
 
 
 def test_a_reconfigured_world_is_a_new_one_without_the_dropped_rank(torch, tmp_path):
     with scenario(torch, tmp_path, "reconfigured") as (exporter, job):
-        report_with(exporter, job, state="desync", size=3, ranks_in_sight=3, waiting=[0, 1])
+        wait_for_job(exporter, job, state="desync", size=3, ranks_in_sight=3, waiting=[0, 1])
         assert blamed(exporter) == {(2, "absent")}
 
 
 def test_a_shrunk_world_which_torch_does_not_record_is_never_healthy(torch, tmp_path):
     with scenario(torch, tmp_path, "shrunk") as (exporter, job):
-        assert "shrink_group" in report_with(exporter, job, state="no_data", size=3, ranks_in_sight=3)["summary"]
+        assert "shrink_group" in wait_for_job(exporter, job, state="no_data", size=3, ranks_in_sight=3)["summary"]
         assert blamed(exporter) == set()
 
 
 def test_a_job_whose_only_backend_is_not_recorded_is_never_healthy(torch, tmp_path):
     with scenario(torch, tmp_path, "unrecorded", ranks=2) as (exporter, job):
-        assert "does not record" in report_with(exporter, job, state="no_data", ranks_in_sight=2)["summary"]
+        assert "does not record" in wait_for_job(exporter, job, state="no_data", ranks_in_sight=2)["summary"]
 
 
 def test_on_a_backend_that_tells_nothing_of_completion_the_rank_is_a_suspect(torch, tmp_path):
     with scenario(torch, tmp_path, "outside") as (exporter, job):
-        report_with(exporter, job, state="stalled", suspects=[3])
+        wait_for_job(exporter, job, state="stalled", suspects=[3])
         assert blamed(exporter) == set()

@@ -5,8 +5,9 @@ import subprocess
 import pytest
 
 from tests.nccl import checks
-from tests.nccl.checks import blamed, each_fault_is_named, report_with, scenario, stays_healthy, watched
+from tests.nccl.checks import blamed, each_fault_is_named, scenario, stays_healthy, watched
 from tests.support.exporter import COMMAND
+from tests.support.live import wait_for_job
 from tests.support.nogpu import OLDER_BACKEND, machine
 
 pytestmark = pytest.mark.timeout(300, func_only=True)  # the fixture may have to install torch
@@ -32,7 +33,7 @@ def test_a_rank_that_never_sends_its_part_of_a_batch_is_named_in_a_mixed_group(t
 
 def test_a_shrunk_world_is_a_new_one_without_the_dropped_rank(torch, tmp_path):
     with scenario(torch, tmp_path, "shrunk") as (exporter, job):
-        report_with(exporter, job, state="desync", size=3, ranks_in_sight=3, waiting=[0, 1])
+        wait_for_job(exporter, job, state="desync", size=3, ranks_in_sight=3, waiting=[0, 1])
         assert blamed(exporter) == {(2, "absent")}
 
 
@@ -40,7 +41,7 @@ def test_a_backend_that_cannot_be_read_is_never_healthy_and_everything_says_what
     remedy = 'has no recorder for the backend nccl2: use backend="nccl", or torch 2.15 or later'
     with watched(torch, tmp_path, ranks=2, backend="cpu:gloo,cuda:nccl2") as (exporter, job):
         job.advance(10)
-        assert remedy in report_with(exporter, job, state="no_data", ranks_in_sight=2)["summary"]
+        assert remedy in wait_for_job(exporter, job, state="no_data", ranks_in_sight=2)["summary"]
         doctor = subprocess.run([*COMMAND, "doctor", "--stats-dir", tmp_path / "stats"], capture_output=True, text=True)
         job.finish()
     assert remedy in " ".join(doctor.stdout.split())

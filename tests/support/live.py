@@ -26,14 +26,20 @@ def jobs_of(exporter):
     return [job for job in jobs if not (job["world"].startswith(STARTING) and job["state"] == "healthy")]
 
 
-def wait_for_job(exporter, saying="", **wanted):
-    """`saying` is part of the summary. An operation's name comes with a sample, which the first verdict may precede."""
-
-    def found():
-        jobs = (job for job in jobs_of(exporter) if saying in job["summary"])
-        return next((job for job in jobs if wanted.items() <= job.items()), None)
+def job_where(exporter, job, condition, what):
+    """Waits for a job's report that meets the condition. If none comes, the output of `job`, if any, is shown too."""
 
     def missing():
-        return f"{wanted} {saying}; the exporter says {exporter.report()} and logged {exporter.log()}"
+        output = f", and the job wrote {job.output()}" if job else ""
+        return f"{what}; the exporter says {exporter.report()} and logged {exporter.log()}{output}"
 
-    return wait_for(found, missing, 60)
+    return wait_for(lambda: next(filter(condition, jobs_of(exporter)), None), missing, 60)
+
+
+def wait_for_job(exporter, job=None, *, saying="", **wanted):
+    """`saying` is part of the summary. An operation's name comes with a sample, which the first verdict may precede."""
+
+    def fits(report):
+        return saying in report["summary"] and wanted.items() <= report.items()
+
+    return job_where(exporter, job, fits, f"{wanted} {saying}")
