@@ -65,6 +65,20 @@ def test_a_variable_from_the_values_replaces_the_charts_own():
     assert [entry["value"] for entry in entries if entry["name"] == "FR_EXPORTER_LOG_FORMAT"] == ["text"]
 
 
+def test_the_monitors_get_their_access_and_namespaces_and_the_hubs_their_digest():
+    file = CHART / "ci/hardened-values.yaml"
+    values = yaml.safe_load(file.read_text())
+    templates = (f"--show-only=templates/{name}.yaml" for name in ("podmonitor", "hub-podmonitor", "hub-deployment"))
+    objects = render(CHART, "--values", file, "--kube-version=1.34.3", *templates)
+    sidecars, hubs = (own["spec"] for own in objects if own["kind"] == "PodMonitor")
+    for monitor in (sidecars, hubs):
+        (endpoint,) = monitor["podMetricsEndpoints"]
+        assert {key: endpoint[key] for key in ("scheme", "tlsConfig", "basicAuth")} == values["hub"]["monitor"]
+    assert sidecars["namespaceSelector"] == {"matchNames": ["default", "restricted", "unwatched"]}
+    pods = [own["spec"]["template"]["spec"] for own in objects if own["kind"] == "Deployment"]
+    assert [pod["containers"][0]["image"].partition("@")[2] for pod in pods] == [values["image"]["digest"]] * 2
+
+
 POLICY = "--api-versions=admissionregistration.k8s.io/{}/MutatingAdmissionPolicy"
 
 
