@@ -36,6 +36,7 @@ def brought_up_to_date(
         _accused(job, c, found.kind, settled.get((c.rank, c.cause))) for c, found in findings[:MAX_CULPRITS]
     )
     lines = (f"{frame.file}:{frame.line}" for frame in current.values() if frame.file)
+    # The summary quotes the line where a culprit is now, so it waits while that differs from the line on record.
     passing = culprits == incident.culprits and not current.items() <= settled.items()
     suspects = job.verdict.suspects
     return replace(
