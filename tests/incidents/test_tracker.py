@@ -15,7 +15,7 @@ from fr_exporter.model.rank import STARTING
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import State
 from tests.hub.test_silence import HALVES, NOW, ranks_at
-from tests.incidents.scene import EVALUATING, Run, Scene, fallen
+from tests.incidents.scene import EVALUATING, Run, Scene, fallen, with_rank
 from tests.support.exporter import Scrape
 from tests.support.pods import TestHub, deal
 from tests.support.story import Story, verdict_on, world_of
@@ -142,6 +142,24 @@ def test_a_culprit_that_goes_out_of_sight_stays_on_record_with_its_evidence():
     scene, run = hung_for_a_minute()
     scene.show(T + 200, run.hung(T, T + 200, in_sight=[0, 1]))
     assert [culprit.rank for culprit in scene.incident.culprits] == [2]
+    assert "never called all_reduce #4" in scene.desk.archive.evidence(scene.incident.id)
+
+
+def before_any_sample(observation):
+    for number, rank in observation.world.ranks.items():
+        positions = {
+            label: own._replace(pending=own.pending and own.pending._replace(call=None))
+            for label, own in rank.positions.items()
+        }
+        observation = with_rank(observation, number, trace=None, positions=positions)
+    return observation
+
+
+def test_the_kept_page_names_the_operation_as_soon_as_the_record_does():
+    run = Run(T - 99)
+    scene = Scene(T).show(T + 20, before_any_sample(run.hung(T, T + 20)))
+    assert "never called collective #4" in scene.desk.archive.evidence(scene.incident.id)
+    scene.show(T + 21, run.hung(T, T + 21))
     assert "never called all_reduce #4" in scene.desk.archive.evidence(scene.incident.id)
 
 

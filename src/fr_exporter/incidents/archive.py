@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fr_exporter.incidents.book import Book
 from fr_exporter.incidents.clerk import Clerk
+from fr_exporter.incidents.hang import Hang
 from fr_exporter.incidents.store import Store
 from fr_exporter.incidents.tracker import Sighting
 from fr_exporter.model.incident import Incident
@@ -35,7 +36,7 @@ class Archive:
         self.revision = 0  # rises when any incident changes in more than its age
         self._store = Store(directory) if directory else None
         self._pages: dict[str, bytes] = {}
-        self._pictured: dict[str, tuple[int, float]] = {}  # by incident: what its evidence shows, and when
+        self._pictured: dict[str, Incident] = {}  # each as it was when its page was kept
         self._pruned_at = 0.0
         self._clerk = Clerk(self._store, self._adopt) if self._store else None
 
@@ -66,14 +67,11 @@ class Archive:
             self._prune(snapshot.taken_at - self._keep_seconds, {s.id for s in sightings if s.id})
 
     def _picture(self, incident: Incident, sighting: Sighting, snapshot: Snapshot) -> None:
-        """Anew when there is news, and as the hang doubles in length. What ranks do as they fall is no news."""
-        hang, (shown, at) = sighting.hang, self._pictured.get(incident.id, (None, 0.0))
-        stands = hang.fell_at is None and not hang.over
-        aged = stands and hang.seen - at >= at - incident.began
+        shown = self._pictured.get(incident.id)
         lost_its_culprit = bool(incident.culprits) and not sighting.assessments
-        if lost_its_culprit or (_news(incident) == shown and not aged):
+        if lost_its_culprit or (shown and not _is_outdated(shown, incident, sighting.hang)):
             return
-        self._pictured[incident.id] = (_news(incident), hang.seen)
+        self._pictured[incident.id] = incident
         try:
             page = zlib.compress(self._render(sighting, snapshot).encode(errors="replace"))
         except Exception:
@@ -94,7 +92,7 @@ class Archive:
 
     def _adopt(self, incidents: list[Incident]) -> None:
         for incident in incidents:  # what is left of their worlds may tell less than what was stored
-            self._pictured.setdefault(incident.id, (_news(incident), incident.seen))
+            self._pictured.setdefault(incident.id, incident)
         self.book.adopt(incidents)
         self.revision += 1
         self._pruned_at = 0.0
@@ -109,5 +107,14 @@ class Archive:
             self._clerk.forget(gone)
 
 
-def _news(incident: Incident) -> int:
-    return hash((tuple((c.rank, c.cause) for c in incident.culprits), bool(incident.paged)))
+def _is_outdated(shown: Incident, incident: Incident, hang: Hang) -> bool:
+    """When there is news, when more is known of a culprit, such as its operation's name, and as the hang doubles in
+    length. What ranks do as they fall is no news."""
+    stands = hang.fell_at is None and not hang.over
+    reworded = [c.evidence for c in shown.culprits] != [c.evidence for c in incident.culprits]
+    doubled = hang.seen - shown.seen >= shown.seen - incident.began
+    return _news(shown) != _news(incident) or (stands and (reworded or doubled))
+
+
+def _news(incident: Incident) -> object:
+    return [(c.rank, c.cause) for c in incident.culprits], bool(incident.paged)
