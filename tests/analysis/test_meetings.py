@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from fr_exporter.analysis.meetings import with_meetings
+from fr_exporter.analysis.meetings import with_lateness, with_meetings
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.hidden_wait import HiddenWait
-from fr_exporter.model.rank import End, Ending, Meeting, Probe, Rank, Setup
+from fr_exporter.model.rank import INIT, End, Ending, Group, Meeting, Probe, Rank, Setup
 from fr_exporter.model.sight import Gap, Sight
 from fr_exporter.model.trace import Frame
-from fr_exporter.model.verdict import State
+from fr_exporter.model.verdict import Cause, Culprit, State
 from fr_exporter.model.world import World
 
 
@@ -82,3 +82,14 @@ def test_a_sidecar_whose_ranks_do_not_advance_cannot_call_the_job_healthy(idle, 
 def test_the_one_rank_that_waits_while_the_others_are_stuck_is_no_suspect():
     verdict = verdict_on(rank(0), rank(1), rank(2, line=7, hidden_wait=HiddenWait.GPU), rank(3))
     assert (verdict.suspects, verdict.standstill.ranks) == ((), (0, 1, 3))
+
+
+@pytest.mark.parametrize(
+    ("starting", "sequence", "late_for"), [(False, 1, "new_group"), (True, 1, INIT), (False, 4, ""), (True, 4, "")]
+)
+def test_a_silent_rank_is_not_late_for_a_group_in_which_it_has_finished_a_collective(starting, sequence, late_for):
+    """Its last heartbeat is from before it made the group."""
+    group = Group("nccl:3", "", range(2), on_device=True)
+    world = World(2, {1: rank(1, setup=Setup({}, starting=starting))}, {group.label: group}, Gap.OUT_OF_SCOPE)
+    culprit = Culprit(1, Cause.UNRESPONSIVE, "has stopped publishing", group.label, sequence)
+    assert with_lateness(world, culprit).late_for == late_for

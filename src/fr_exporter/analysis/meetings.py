@@ -40,6 +40,8 @@ def with_lateness(world: World, culprit: Culprit) -> Culprit:
     rank, group = world.ranks[culprit.rank], world.groups.get(culprit.group or "")
     if rank.setup is None or group is None or culprit.cause not in (Cause.ABSENT, Cause.UNRESPONSIVE):
         return culprit
+    if not group.is_meeting and (culprit.sequence or 1) > 1:  # it was in the first, whatever its last heartbeat says
+        return culprit
     if rank.setup.starting:
         return replace(culprit, late_for=INIT)
     if group.is_meeting:
