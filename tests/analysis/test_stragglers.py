@@ -18,7 +18,7 @@ GROUPS = {label: Group(label, "", members, on_device=True) for label, members in
 SECONDS = 120
 
 
-def arrivals(dice, layers, work, slowness):
+def arrivals(dice, layers, work, slowness, since=0):
     """By rank: (group, number, when it was seen to arrive). A step is `layers` collectives in pairs, and one across."""
     clocks, counts, calls = [0.0] * 4, dict.fromkeys(MESH, 0), [[] for _ in range(4)]
     looks = [[0.0] for _ in range(4)]
@@ -30,7 +30,9 @@ def arrivals(dice, layers, work, slowness):
             counts[label] += 1
             for rank in MESH[label]:
                 if "tp" in label:
-                    clocks[rank] += work * dice.uniform(0.98, 1.02) * (slowness if rank == 2 else 1)
+                    clocks[rank] += (
+                        work * dice.uniform(0.98, 1.02) * (slowness if rank == 2 and clocks[2] >= since else 1)
+                    )
                 after = bisect(looks[rank], clocks[rank])
                 calls[rank].append((label, counts[label], sum(looks[rank][after - 1 : after + 1]) / 2))
             together = max(clocks[rank] for rank in MESH[label])
@@ -39,8 +41,8 @@ def arrivals(dice, layers, work, slowness):
     return calls
 
 
-def delays(calls, in_sight=range(4)):
-    """Each rank reports every 4 s, and rank 2 out of step with the others."""
+def delays(calls, in_sight=range(4), error=0.0):
+    """Each rank reports every 4 s, and rank 2 out of step with the others, on a clock that may be off by `error`."""
     totals, blocks = Timings(), [{label: Blocks() for label, members in MESH.items() if n in members} for n in range(4)]
     for now in range(4, SECONDS, 4):
         ranks = {}
@@ -50,7 +52,8 @@ def delays(calls, in_sight=range(4)):
                 blocks[number][label].add(count, time)
             said = {label: found for label, own in blocks[number].items() if (found := own.published(at))}
             said = {g: Arrivals(at, b["first"], b["stride"], tuple(b["times"]), 0.05) for g, b in said.items()}
-            ranks[number] = Rank(number, now, 0.0, arrivals=said, sight=Sight.at(now, watched=True))
+            off = error * (number == 2)
+            ranks[number] = Rank(number, now, 0.0, arrivals=said, sight=Sight(now - off, now + off, watched=True))
         world = World(4, ranks, GROUPS)
         totals = accumulate(world, totals)
         assert accumulate(world, totals).delays == totals.delays  # nothing is counted twice
@@ -62,6 +65,14 @@ def test_the_slow_rank_has_the_delay_and_its_partner_that_passes_it_on_has_none(
     found = delays(arrivals(random.Random(1), layers, work, slowness))
     assert found[2] >= 0.9 * sum(found.values())
     assert found[2] == pytest.approx(SECONDS * (1 - 1 / slowness), rel=0.3)
+
+
+@pytest.mark.parametrize("error", [0, 0.005, 0.1])
+@pytest.mark.parametrize("since", range(30, 38))
+def test_the_partner_is_not_charged_as_a_rank_turns_slow_nor_where_the_clocks_hide_that_rank(since, error):
+    found = delays(arrivals(random.Random(since), 1, 0.03, 4, since), error=error)
+    assert found[3] < 0.1
+    assert (found[2] > 40) is (error < 0.1)
 
 
 @pytest.mark.parametrize(("layers", "work"), [(1, 0.1), (1, 1.0), (50, 0.005)])

@@ -24,14 +24,13 @@ class _Lateness(NamedTuple):
     shares: list[float]  # of the time that the others waited for it; 0 where that is within the noise
     seconds: list[float]  # likewise, over the collectives that had not been counted
     waited: list[float]  # for the last member, over the same collectives, and be it noise
-    waits_for_last: list[bool]  # beyond the noise
-    last: int
+    waiting: list[float]  # the share of the time that it may have waited, as far as the clocks can be off
     up_to: int
 
 
 def add_delays(world: World, before: Timings) -> Timings:
     """A rank that arrives after the middle one of its group is charged the difference, in the group where that is
-    most, less what it waited itself. If it waits for a rank that is about as late, it only passes the delay on."""
+    most, less what it waited itself. If it may wait about as much as it is late, it only passes the delay on."""
     members: dict[str, list[Rank]] = defaultdict(list)
     for rank in world.ranks.values():
         for label in rank.arrivals.keys() & world.groups.keys():
@@ -51,10 +50,12 @@ def add_delays(world: World, before: Timings) -> Timings:
             shares[number] = max(shares[number], share)
             if whole.issuperset(world.ranks[number].arrivals.keys() - {label}):  # or it may have waited out of sight
                 charges[number] = max(charges.get(number, 0.0), seconds)
+    waiting: dict[int, float] = defaultdict(float)
     for found in measured.values():
-        for number, waited, waits in zip(found.ranks, found.waited, found.waits_for_last, strict=True):
+        for number, waited, share in zip(found.ranks, found.waited, found.waiting, strict=True):
+            waiting[number] += share
             if number in charges:
-                passes_on = waits and shares[found.last] >= shares[number] / 2
+                passes_on = waiting[number] >= shares[number] / 2
                 charges[number] = 0.0 if passes_on else max(charges[number] - waited, 0.0)
     return replace(
         before,
@@ -73,7 +74,8 @@ def _compare(label: str, ranks: list[Rank], counted: int, horizon: float) -> _La
     if end <= first:
         return None
     times = np.array([_blocks(own, stride, first, end) + (own.at - horizon) for own in arrivals])
-    times = times[:, : np.count_nonzero(times.max(axis=0) <= 0)]
+    middles = times.max(axis=0)  # a block that runs past the horizon would be counted in some groups and not in others
+    times = times[:, : np.count_nonzero(middles + np.diff(middles, prepend=middles[0]) <= 0)]
     end = first + times.shape[1]
     if end - first < _FEWEST_BLOCKS:
         return None
@@ -82,9 +84,9 @@ def _compare(label: str, ranks: list[Rank], counted: int, horizon: float) -> _La
         return None
 
     calls, resolution = (end - first) * stride, max(max(own.resolution for own in arrivals), 1e-6)
-    noise = _NOISE * resolution / math.sqrt(max(min(calls, span / resolution), 1.0))
-    if len({rank.sight for rank in ranks}) > 1:  # on different hosts' clocks
-        noise += 2 * max(rank.sight.error for rank in ranks)
+    on_one_clock = len({rank.sight for rank in ranks}) == 1
+    clocks = 0.0 if on_one_clock else 2 * max(rank.sight.error for rank in ranks)
+    noise = clocks + _NOISE * resolution / math.sqrt(max(min(calls, span / resolution), 1.0))
     # With nothing fresh, a group still shows who waits in it, and so only passes on what it is late by in another.
     fresh = times[:, max(-(-counted // stride) - first, 0) :]
     means, totals = times.mean(axis=1), fresh.sum(axis=1) * stride
@@ -95,8 +97,7 @@ def _compare(label: str, ranks: list[Rank], counted: int, horizon: float) -> _La
         (np.minimum(late * calls / span, 1.0) * (late > noise)).tolist(),
         seconds.tolist(),
         (totals.max() - totals).tolist(),
-        (means.max() - means > noise).tolist(),
-        ranks[int(means.argmax())].rank,
+        (np.maximum(_ahead_of_the_others(means) + clocks, 0.0) * calls / span).tolist(),
         max(end * stride, counted),
     )
 
@@ -110,3 +111,9 @@ def _blocks(own: Arrivals, stride: int, first: int, end: int) -> NDArray[np.floa
 def _behind(times: NDArray[np.float64]) -> NDArray[np.float64]:
     """The middle one; in a group of two, the earlier."""
     return np.asarray(times - np.sort(times)[(len(times) - 1) // 2])
+
+
+def _ahead_of_the_others(times: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Of the last among them, and so negative for the last of all."""
+    second, last = np.sort(times)[-2:]
+    return np.asarray(np.where(times == last, second, last) - times)
