@@ -22,8 +22,12 @@ class Backend(NamedTuple):
     numbers_collectives: bool = False  # the group's own sequence number leaves out sends and receives
     dumps_alone: bool = False  # only a rank that times out writes a dump, since nothing tells its peers
     notice_seconds: float = 0.0  # how late it may notice that an op has finished, where that is bounded
+    blind_to_batches_in: str = ""  # the release of torch that records a batch's transfers as finished at once
     events: str = ""  # where its CUDA events come from: the "cache", or a "pool" for each group
     remedy: str = ""  # for a release of torch that has the backend and does not record it
+
+    def is_blind_to_batches(self, version: str) -> bool:
+        return bool(self.blind_to_batches_in) and version.startswith(f"{self.blind_to_batches_in}.")
 
     @property
     def queries_events(self) -> bool:
@@ -52,6 +56,7 @@ _NCCL2 = Backend(
     numbers_collectives=True,
     dumps_alone=True,
     notice_seconds=1.25,  # its watchdog looks once a second
+    blind_to_batches_in="2.15",
     events="pool",
     remedy='use backend="nccl", or torch 2.15 or later',
 )

@@ -1,15 +1,23 @@
 """A rank that goes in and out of a wait that the recorder cannot see, from its probe's sections, second by second."""
 
+import math
 from dataclasses import replace
+
+import pytest
 
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.feeds.feed import world_of_probes
+from fr_exporter.model.gpu import Queue
 from fr_exporter.model.rank import Probe
 from fr_exporter.model.sight import Gap
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import State
 from fr_exporter.recorder import facts
+from fr_exporter.recorder.gpu import Reading
 from fr_exporter.recorder.live import Memory, live_rank
+from fr_exporter.recorder.load import load
+from fr_exporter.recorder.refusal import Limits
+from tests.nccl.test_dumps import DUMPS
 
 GROUP = {"backend": "gloo", "name": "0", "desc": "default_pg", "members": [[0, 2, 1]], "id": 0}
 
@@ -54,3 +62,17 @@ def test_a_standstill_after_a_long_wait_counts_from_the_end_of_that_wait():
     ranks = Probed(0, called=5), Probed(1, called=5)
     verdict_on(*(rank.at(1000, ".get") for rank in ranks))
     assert verdict_on(*(rank.at(1021, ".sleep", since=1001) for rank in ranks)).standstill.seconds == 20
+
+
+@pytest.mark.parametrize(("torch", "queue"), [("2.15.0+cu132", Queue.UNKNOWN), ("2.16.0+cu132", Queue.STUCK)])
+def test_a_gpu_that_stops_after_a_batch_may_be_waiting_where_torch_records_the_batch_as_finished(torch, queue):
+    group = GROUP | {"backend": "nccl2", "hooked": True, "members": [[0, 4, 1]]}
+    raw = {"epoch": 1, "world": "w", "rank": 1, "size": 4, "started": 1, "groups": [group], "torch": torch}
+    memory = Memory()
+    memory.learn(load((DUMPS / "nccl2-batch-finished-at-once/rank_1").read_bytes(), 1, 30, Limits()))
+    pulse = facts.read_pulse(
+        {"epoch": 1, "at": 30, "progress": 1, "idle": 30, "recorder": "on", "status": {}, "calls": {}}
+    )
+    stopped = Reading(1, 1, 0.0, "on", 0.0, math.inf, False, "stuck")
+    rank = live_rank(facts.read_identity(raw), pulse, None, memory, syncing=False, now=30, stall_after=10, gpu=stopped)
+    assert (rank.gpu.queue, rank.unfinished) == (queue, queue is Queue.UNKNOWN)

@@ -1,9 +1,10 @@
 """What the tests of each release have in common."""
 
 import contextlib
+import json
 import subprocess
 
-from tests.support.exporter import Exporter, serve
+from tests.support.exporter import COMMAND, Exporter, serve
 from tests.support.live import STALL, ever_blamed, verdicts, wait_for_job
 from tests.support.nogpu import JOB, torchrun
 from tests.support.rig import free_port, program, wait_for
@@ -71,6 +72,11 @@ def each_fault_is_named(exporter, job, *faults):
 
 def scenario(torch, home, name, **flags):
     return watched(torch, home, script=JOB.with_name("scenarios.py"), scenario=name, **flags)
+
+
+def analysed(folder):
+    done = subprocess.run([*COMMAND, "analyze", folder, "--json", *STALL], capture_output=True)
+    return json.loads(done.stdout)["jobs"]
 
 
 def shrinking(folder):

@@ -103,6 +103,12 @@ def hung_gpu_is_named(exporter, job, fault="gpu"):
     return report
 
 
+def hung_gpu_goes_unnamed(exporter, job, reason):
+    job.fault("gpu")
+    report = job_where(exporter, job, lambda own: reason in own["summary"], "the reason")
+    assert (report["state"], report["culprits"]) == ("stalled", [])
+
+
 def standstill_is_reported(exporter, job):
     job.advance()
     (job.home / "all-stuck").touch()

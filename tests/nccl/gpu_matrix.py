@@ -4,9 +4,13 @@ import os
 
 import pytest
 
+from fr_exporter.torch_settings import release
 from tests.nccl import gpu_checks as checks
 from tests.support.live import job_where
 from tests.support.nogpu import LATEST, machine
+
+VERSION = os.environ.get("NOGPU_TORCH", LATEST)
+BLIND_TO_BATCHES = release(VERSION) == (2, 15)
 
 pytestmark = pytest.mark.timeout(300, func_only=True)
 either_way = pytest.mark.parametrize("hub", [False, True], ids=["alone", "hub"])
@@ -14,7 +18,7 @@ either_way = pytest.mark.parametrize("hub", [False, True], ids=["alone", "hub"])
 
 @pytest.fixture(scope="module")
 def torch():
-    with machine(os.environ.get("NOGPU_TORCH", LATEST)) as started:
+    with machine(VERSION) as started:
         yield started
 
 
@@ -24,9 +28,13 @@ def test_a_stuck_rank_and_then_a_hung_gpu_are_named(torch, tmp_path, workload, h
     with checks.watched(torch, tmp_path, hub=hub, workload=workload, read_every=3) as (exporter, job):
         if workload == "graph":
             checks.stuck_rank_is_named(exporter, job)
-        checks.hung_gpu_is_named(exporter, job)
+        if BLIND_TO_BATCHES and workload in ("pipeline", "ring"):
+            checks.hung_gpu_goes_unnamed(exporter, job, "when a batch of sends and receives ends")
+        else:
+            checks.hung_gpu_is_named(exporter, job)
 
 
+@pytest.mark.skipif(BLIND_TO_BATCHES, reason="on this release a rank that sends or receives may always be waiting")
 @either_way
 def test_a_hung_gpu_is_named_in_a_pipeline_with_timing_on(torch, tmp_path, hub):
     timing = {"TORCH_NCCL_ENABLE_TIMING": 1}
@@ -82,7 +90,16 @@ def test_no_rank_stands_out_until_one_is_slow(torch, tmp_path, workload, fault, 
 
 
 def test_without_marks_the_verdict_says_what_it_cannot_see(torch, tmp_path):
-    with checks.watched(torch, tmp_path, variables={"FR_EXPORTER_GPU_MARKS": "off"}) as (exporter, job):
-        job.fault("gpu")
-        report = job_where(exporter, job, lambda own: "GPU_MARKS is off" in own["summary"], "the reason")
-        assert (report["state"], report["culprits"]) == ("stalled", [])
+    with checks.watched(torch, tmp_path, variables={"FR_EXPORTER_GPU_MARKS": "off"}) as watched:
+        checks.hung_gpu_goes_unnamed(*watched, "GPU_MARKS is off")
+
+
+@either_way
+def test_a_rank_that_is_stuck_while_all_others_wait_in_batches_is_pointed_at(torch, tmp_path, hub):
+    with checks.watched(torch, tmp_path, hub=hub, workload="ring_then_wait") as (exporter, job):
+        job.fault("stuck")
+        if BLIND_TO_BATCHES:
+            report = job_where(exporter, job, lambda own: own["suspects"] == [2], "rank 2 alone to be a suspect")
+            assert report["state"] == "stalled"
+        else:
+            checks.named(exporter, job, "absent")

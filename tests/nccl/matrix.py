@@ -5,8 +5,19 @@ import os
 import pytest
 
 from fr_exporter.torch_settings import release
-from tests.nccl.checks import a_users_run_names_the_stuck_line, each_fault_is_named, stays_healthy, watched
+from tests.nccl.checks import (
+    a_users_run_names_the_stuck_line,
+    analysed,
+    blamed,
+    each_fault_is_named,
+    named,
+    stays_healthy,
+    watched,
+)
+from tests.support.exporter import serve
+from tests.support.live import STALL, job_where
 from tests.support.nogpu import LATEST, machine
+from tests.support.rig import wait_for
 
 VERSION = os.environ.get("NOGPU_TORCH", LATEST)
 MIXED = "cpu:gloo,cuda:nccl"
@@ -44,6 +55,18 @@ def test_a_fault_that_is_for_good_is_named(torch, tmp_path, name, fault):
         pytest.skip("gloo aborts the rank that receives too much")
     with watched(torch, tmp_path, **JOBS[name]) as (exporter, job):
         each_fault_is_named(exporter, job, fault)
+
+
+def test_neither_polling_nor_snapshots_blame_a_rank_that_waits_in_a_batch(torch, tmp_path):
+    workers = [f"--worker={rank}=unix:{tmp_path}/{rank}.sock" for rank in range(4)]
+    with serve(tmp_path / "polling", *STALL, *workers) as exporter:
+        with torch.job(tmp_path, workload="ring_then_wait", control_plane=tmp_path) as job:
+            named(exporter, job, "stuck", 2)
+            job_where(exporter, job, lambda own: "not been read yet" not in own["summary"], "the others' stacks")
+            wait_for(lambda: len(list(tmp_path.glob("dumps/fr-exporter/*/*/rank_?"))) == 4, "every rank's snapshot")
+        assert blamed(exporter) == {(2, "absent")}
+    (kept,) = analysed(tmp_path / "dumps")
+    assert [culprit["rank"] for culprit in kept["culprits"]] == [2]
 
 
 def test_a_users_run_names_the_stuck_line(torch, tmp_path):

@@ -18,6 +18,7 @@ CASES = {
         "nccl2-mixed-absent": ("stuck", (0, 1, 3), MIXED),
         "nccl2-mixed-wrong-size": ("wrong_size", range(4), MIXED),
     },
+    "2.15.0": {"nccl2-batch-finished-at-once": ("stuck", (0, 1, 3), {"workload": "ring_then_wait"})},
     OLDER_BACKEND: {"nccl-absent": ("stuck", range(4), {"workload": "ring"})},
 }
 

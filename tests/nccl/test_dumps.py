@@ -32,6 +32,7 @@ def verdict(folder, change=lambda rank, document: None):
     [
         ("nccl-absent", [(2, "absent")], []),
         ("nccl2-absent", [], [2]),
+        ("nccl2-batch-finished-at-once", [], [1, 2, 3]),  # on torch 2.15; ranks 1 and 3 wait in theirs
         ("nccl2-wrong-size", [(2, "mismatch")], []),
         ("nccl2-wrong-order", [(2, "deadlock")], []),
         ("nccl2-mixed-absent", [], [2]),

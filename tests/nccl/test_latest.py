@@ -1,13 +1,10 @@
 """The latest torch, whose NCCL and gloo are both recorded through the hook, on an emulated device."""
 
-import json
-import subprocess
-
 import pytest
 
 from tests.nccl import checks
 from tests.nccl.checks import blamed, each_fault_is_named, scenario, stays_healthy, watched
-from tests.support.exporter import COMMAND, serve
+from tests.support.exporter import serve
 from tests.support.live import STALL, wait_for_job
 from tests.support.nogpu import LATEST, machine, torchrun
 from tests.support.rig import wait_for
@@ -103,14 +100,8 @@ def test_the_control_plane_and_the_snapshots_name_the_rank_too(torch, tmp_path):
             checks.named(exporter, job, "stuck", 2)
             wait_for(lambda: len(list(tmp_path.glob("dumps/fr-exporter/*/*/rank_?"))) == 4, "every rank's snapshot")
         assert blamed(exporter) == {(2, "absent")}
-    (kept,) = analysed(tmp_path / "dumps")
+    (kept,) = checks.analysed(tmp_path / "dumps")
     assert [(c["rank"], c["now_in"]["line"]) for c in kept["culprits"]] == [(2, checks.STUCK_LINE)]
-
-
-def analysed(folder):
-    return json.loads(subprocess.run([*COMMAND, "analyze", folder, "--json", *STALL], capture_output=True).stdout)[
-        "jobs"
-    ]
 
 
 def test_a_split_group_is_followed(torch, tmp_path):

@@ -72,6 +72,12 @@ def ring(device, home):
     return step
 
 
+def ring_then_wait(device, home):
+    """A rank that waits in its batch calls nothing more, and its line does not show that it waits."""
+    exchange, loss = ring(device, home), torch.ones(1, device=device)
+    return lambda: (exchange(), float(loss))
+
+
 def ahead(device, home):
     """The CPU queues three seconds of work in a moment."""
     tensor = torch.ones(WIDTH, device=device)

@@ -51,6 +51,7 @@ class Identity:
     background: frozenset[str]  # labels of the groups that the probe leaves out of its progress
     links: Mapping[tuple[str, int], str]  # backend and pg_id: name, where the backend tells
     launch: str = ""
+    blind_to_batches: bool = False  # its recorder shows a batch of sends and receives as finished at once
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +110,7 @@ def read_identity(raw: Any) -> Identity:
         dump_path=str(raw.get("dump_path") or "").replace("\0", ""),
         started_at=amount(raw["started"]),
         launch=clean(str(raw.get("launch") or "")),
+        blind_to_batches=any(d.backend.is_blind_to_batches(str(raw.get("torch"))) for d in declared),
         thread=str(raw.get("thread", "")),
         declared=declared,
         groups=groups,

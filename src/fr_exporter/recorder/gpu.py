@@ -26,6 +26,7 @@ _BLIND = {
 _UNSAMPLED = (
     "the recorder's ring is too large to be sampled, or too small for the queue: set TORCH_FR_BUFFER_SIZE=20000"
 )
+_BLIND_TO_BATCHES = "this release of torch does not record when a batch of sends and receives ends, as 2.16 does"
 _MOST_BLOCKS = 256
 _ARRIVALS_KEEP_SECONDS = 60.0
 
@@ -131,6 +132,14 @@ def with_gpu(rank: Rank, pulse: Pulse, reading: Reading, *, exact: bool) -> Rank
         elif reading.stream == "idle" and pulse.replays and hidden is HiddenWait.GRAPH_REPLAY:
             hidden = None  # a line that reads the GPU stays in doubt, since it may wait for another stream
     return replace(rank, gpu=Gpu(queue, reading.since, blind), hidden_wait=hidden)
+
+
+def allowing_for_batches(rank: Rank, reading: Reading) -> Rank:
+    """For a recorder that is blind to them. A GPU that does not advance may be waiting in any earlier transfer."""
+    transfers = rank.trace is None or not rank.trace.sequence.all()
+    if transfers and rank.gpu and (rank.gpu.is_behind or reading.stream == "stuck"):
+        return replace(rank, busy=True, gpu=Gpu(Queue.UNKNOWN, reading.since, _BLIND_TO_BATCHES))
+    return rank
 
 
 def _queue(rank: Rank, pulse: Pulse, reading: Reading, exact: bool) -> tuple[Queue, str]:

@@ -10,7 +10,7 @@ from fr_exporter.model.sight import Sight
 from fr_exporter.recorder.document import Status
 from fr_exporter.recorder.dump import Dump
 from fr_exporter.recorder.facts import Identity, Pulse, Stack
-from fr_exporter.recorder.gpu import Reading, with_gpu, with_replays
+from fr_exporter.recorder.gpu import Reading, allowing_for_batches, with_gpu, with_replays
 from fr_exporter.recorder.groups import Declared
 from fr_exporter.recorder.hooked import position_from_calls
 from fr_exporter.recorder.links import pair_in_order
@@ -94,6 +94,7 @@ def live_rank(
         rank = _waiting_for_communicator(with_stack(rank, stack), identity, pulse, memory)
     if gpu:
         rank = with_gpu(rank, pulse, gpu, exact=exact is not None)
+        rank = allowing_for_batches(rank, gpu) if identity.blind_to_batches else rank
     if syncing:
         rank = replace(rank, hidden_wait=HiddenWait.WEIGHT_SYNC)
     if rank.hidden_wait:

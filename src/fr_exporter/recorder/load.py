@@ -105,6 +105,8 @@ def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
     )
     if raw.get("stack"):
         rank = with_stack(rank, read_stack(raw["stack"]))
+    if unclear := next((part.rank.hidden_wait for part in parts if part.rank.hidden_wait), None):
+        rank = replace(rank, hidden_wait=rank.hidden_wait or unclear)
     if raw.get("syncing"):
         rank = replace(rank, hidden_wait=HiddenWait.WEIGHT_SYNC)
     return Dump(

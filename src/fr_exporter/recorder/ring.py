@@ -24,6 +24,7 @@ _STATES = {"scheduled": int(EntryState.SCHEDULED), "started": int(EntryState.STA
 _NUMBERS = ("pg_id", "collective_seq_id", "time_created_ns")
 _ARGUMENTS = {"profiling_name": "", "input_sizes": (), "output_sizes": (), "input_dtypes": ()}
 _OPTIONAL = {"state": "scheduled", "retired": False, "thread_id": ""}
+_AT_ONCE_SECONDS = 0.002
 _MANY_OVERTAKEN = 8
 _ROW = marshal.dumps((None,) * len(_ARGUMENTS), 2)[: -len(_ARGUMENTS)]
 
@@ -97,6 +98,7 @@ def read_ring(entries: Sequence[Entry], status: Mapping[int, Status], backend: B
     except KeyError:
         ring = _columns([_ARGUMENTS | _OPTIONAL | entry for entry in entries], backend)
     if backend.hooked:
+        ring.doubtful = bool(backend.blind_to_batches_in) and _ends_in_a_blind_batch(ring)
         return ring
     _close_batches(ring)
     if not ring.gapless:
@@ -145,6 +147,12 @@ def _calls(arguments: list[tuple[Any, ...]]) -> tuple[list[Call], NDArray[np.int
     index: dict[bytes, int] = defaultdict(itertools.count().__next__)
     call = np.fromiter(map(index.__getitem__, keys), np.int32, len(keys))
     return [call_from_key(_ROW + key) for key in index], call
+
+
+def _ends_in_a_blind_batch(ring: Ring) -> bool:
+    """A dump does not name its release. But the true end of its last call is noticed only once a second."""
+    noticed = int(ring.entries[-1].get("time_discovered_completed_ns") or 0) / 1e9
+    return bool(ring.p2p[-1] and abs(noticed - ring.created[-1]) < _AT_ONCE_SECONDS)
 
 
 def _close_batches(ring: Ring) -> None:

@@ -39,7 +39,7 @@ class PolledWorld:
             sight=Sight.at(clock_zero + sighting.asked_at, watched=True),
             idle_seconds=max(sighting.asked_at - sighting.still_since, 0.0),  # only what was seen, never since
             stack=frames,
-            hidden_wait=hidden_wait or (HiddenWait.GRAPH_REPLAY if rank.partial else None),
+            hidden_wait=hidden_wait or rank.hidden_wait or (HiddenWait.GRAPH_REPLAY if rank.partial else None),
         )
         if sighting.exact:
             return rank
