@@ -85,7 +85,7 @@ def test_a_real_hang_is_named_with_its_stack_then_clears_and_a_stopped_worker_is
 @pytest.mark.parametrize(
     ("flags", "rank", "reason"),
     [
-        (["--fault", "loader", "--relay", "--at", "0"], 3, "gloo send or receive"),
+        (["--fault", "loader", "--relay", "--at", "0"], 3, "send or receive that the control plane"),
         (["--fault", "store"], 2, "waits in the store"),
         (["--fault", "gil"], 2, "may hold the GIL"),
     ],

@@ -39,7 +39,7 @@ REASONS = {
     HiddenWait.GRAPH_REPLAY: "may be waiting for its GPU, which replays collectives that the recorder cannot see",
     HiddenWait.GPU: "waits for its GPU, which may be hung or in a communicator that the recorder cannot see",
     HiddenWait.HELPER_PROCESS: "is a trainer's helper process, and may be waiting for that trainer",
-    HiddenWait.POLLED_TRANSFER: "may be waiting on a gloo send or receive, which the control plane cannot see",
+    HiddenWait.POLLED_TRANSFER: "may be waiting on a send or receive that the control plane cannot see",
     HiddenWait.UNCLEAR_TRANSFER: "its dump leaves open whether a send or receive has finished",
     HiddenWait.STACK_UNREAD: "its stack has not been read yet",
     HiddenWait.STACK_UNREADABLE: "its stack could not be read: it may hold the GIL",

@@ -1,6 +1,6 @@
 """One world seen through its workers' control planes. It sees less than a probe, and so doubts more."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from fr_exporter.feeds.control.worker import Sighting
@@ -29,7 +29,9 @@ class PolledWorld:
         world = assemble(dumps, silent)
         set_aside = {number: silent.get(number, why) for number, why in world.set_aside.items()}
         world = replace(world, gap=Gap.OUT_OF_SCOPE, set_aside=set_aside)
-        return world if all(dump.recorder.records_transfers for dump in dumps) else self._allow_for_receives(world)
+        if not all(dump.recorder.records_transfers for dump in dumps):
+            return self._allow_for_receives(world)
+        return self._allow_for_batches(world) if any(dump.recorder.blind_to_batches_in for dump in dumps) else world
 
     def _rank(self, sighting: Sighting, clock_zero: float) -> Rank:
         rank, (frames, hidden_wait) = sighting.dump.rank, sighting.whereabouts
@@ -39,7 +41,7 @@ class PolledWorld:
             sight=Sight.at(clock_zero + sighting.asked_at, watched=True),
             idle_seconds=max(sighting.asked_at - sighting.still_since, 0.0),  # only what was seen, never since
             stack=frames,
-            hidden_wait=hidden_wait or rank.hidden_wait or (HiddenWait.GRAPH_REPLAY if rank.partial else None),
+            hidden_wait=hidden_wait or (HiddenWait.GRAPH_REPLAY if rank.partial else None),
         )
         if sighting.exact:
             return rank
@@ -52,7 +54,20 @@ class PolledWorld:
         """`irecv(...).wait()` leaves neither an entry nor a frame. A rank is clear of it only where the job has not
         been seen to send, and every other rank is seen to wait in a collective."""
         free = [rank for rank in world.ranks.values() if not rank.unfinished]
-        if len(free) == 1 and len(world.ranks) == world.size and not self._mixed:
+        alone = len(free) == 1 and len(world.ranks) == world.size
+        return world if alone and not self._mixed else _doubt(world, free)
+
+    def _allow_for_batches(self, world: World) -> World:
+        """No answer names the release, which may be one that shows a batch as finished at once. A rank is clear of
+        that where every other rank is seen to wait, or where all the groups that it has used hold only collectives."""
+        free = [rank for rank in world.ranks.values() if not rank.unfinished]
+        if len(free) == 1 and len(world.ranks) == world.size:
             return world
-        doubted = {r.rank: replace(r, hidden_wait=r.hidden_wait or HiddenWait.POLLED_TRANSFER) for r in free}
-        return replace(world, ranks={**world.ranks, **doubted})
+        pure = self._pure - self._mixed
+        sending = (r for r in free if r.unplaced or any(p.enqueued and g not in pure for g, p in r.positions.items()))
+        return _doubt(world, sending)
+
+
+def _doubt(world: World, ranks: Iterable[Rank]) -> World:
+    doubted = {r.rank: replace(r, hidden_wait=r.hidden_wait or HiddenWait.POLLED_TRANSFER) for r in ranks}
+    return replace(world, ranks={**world.ranks, **doubted})
