@@ -92,4 +92,5 @@ def test_a_slow_gpu_is_charged_and_the_clocks_difference_is_not():
         return lambda number: rank(number, 0.0, groups=(ALL,), arrivals={ALL.label: Arrivals(NOW, 0, 1, times, 0.05)})
 
     pods = [replace(pod, samples=1) for pod in pods_of(arriving(0.0), arriving(0.5))]
-    assert TestHub(pods).job(NOW).timings.delays == pytest.approx({0: 0, 1: 0, 2: 10, 3: 0}, abs=0.1)
+    counted = 19  # the newest block of the 20 may not be over yet
+    assert TestHub(pods).job(NOW).timings.delays == pytest.approx({0: 0, 1: 0, 2: 0.5 * counted, 3: 0}, abs=0.1)
