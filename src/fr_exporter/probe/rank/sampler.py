@@ -132,7 +132,8 @@ class Sampler:
             self._looked_at, self._learnt_at = self._groups_in_use(), time.monotonic()
             harmless = self._harmless
             if harmless == counters.backends and any(backend.hooked for backend in harmless):
-                self._take(entries, _UNMOVED)  # only entries show what a hook's counters count
+                # Only entries show what a hook's counters count. In a stall, this replaces that stall's sample.
+                self._take(entries, progress if self._stall else _UNMOVED)
             else:
                 samples = {backend: counters.recorders.entries(backend) for backend in harmless}
                 counters.callers.learn(samples, whole=harmless == counters.backends)
