@@ -8,6 +8,7 @@ import pytest
 from fr_exporter.collectors.registry import SUCCESS, samples
 from fr_exporter.feeds.feed import View, world_of_probes
 from fr_exporter.feeds.settings import Settings
+from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import End, Ending
 from fr_exporter.model.sight import Gap, Sight
@@ -104,6 +105,20 @@ def test_a_death_just_after_a_hang_has_cleared_is_a_new_fault_unless_the_hang_ti
     assert case.update(observed(ranks_at(cleared, hung=False))).verdict.state is State.HEALTHY
     ends = {n: (Ending.VANISHED, cleared + 0.5) if n == 0 else (Ending.TERMINATED, cleared + 0.7) for n in range(4)}
     fell = {n: fallen(rank, *ends[n], cleared + 3) for n, rank in ranks_at(cleared, hung=False).items()}
+    assert blamed(case.update(observed(fell)).verdict) == culprits
+
+
+@pytest.mark.parametrize(("moved", "culprits"), [(21.2, {0: "dead"}), (21.6, {2: "absent"})])
+def test_a_culprit_that_moved_before_a_death_is_cleared_though_both_are_seen_at_once(moved, culprits):
+    case = Case(10)
+    case.update(observed(ranks_at(20)))
+    lagging = replace(
+        ranks_at(21)[2], hidden_wait=HiddenWait.GPU
+    )  # its stack has been read again, but not its counters
+    assert not case.update(observed(ranks_at(21, hung=False) | {2: lagging})).verdict.culprits
+    ranks = ranks_at(21.2, hung=False)
+    ranks[2] = replace(ranks[2], seen_at=STOP + moved, idle_seconds=0.0)
+    fell = {n: fallen(r, *((Ending.TERMINATED, 21.7) if n else (Ending.VANISHED, 21.5)), 24) for n, r in ranks.items()}
     assert blamed(case.update(observed(fell)).verdict) == culprits
 
 

@@ -118,6 +118,8 @@ class Case:
         if any(_runs(rank, now - fell_at - _AFTERMATH_SECONDS) for rank in ruling.world.ranks.values()):
             self._hang = None
             return ruling
+        if self._hang and self._eased_at and _moved(self._hang.verdict, ruling.world, self._hung_at, fell_at):
+            self._hang = None  # the news of that came together with the fall
         if self._hang is None or fell_at - self._hung_at > _AFTERMATH_SECONDS:
             self._hang, self._hung_at = self._hang_before(ruling.world, fell_at), fell_at
         if self._hang is None:
@@ -172,6 +174,11 @@ def _resumed(hang: Verdict, current: Ruling, after: float) -> bool:
         if rank and runs and (hang.activity[culprit.rank] in _STUCK or rank.seen_at - rank.idle_seconds > after):
             return True
     return False
+
+
+def _moved(hang: Verdict, world: World, after: float, before: float) -> bool:
+    stuck = (world.ranks.get(c.rank) for c in hang.culprits if hang.activity[c.rank] in _STUCK)
+    return any(rank and after < rank.seen_at - rank.idle_seconds < before for rank in stuck)
 
 
 def _runs(rank: Rank, within: float) -> bool:
