@@ -23,7 +23,7 @@ setup(
     ext_modules=[
         Extension(
             "fr_exporter.probe.sources.libfr_events",
-            ["src/fr_exporter/probe/sources/event_counter.c"],
+            ["fr_exporter/probe/sources/event_counter.c"],
             extra_compile_args=["-std=gnu11", "-O2", "-g0", "-fexceptions", "-fvisibility=hidden"],
             extra_link_args=["-ldl", "-pthread"],
             optional=True,

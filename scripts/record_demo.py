@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from fr_exporter.cli.demo import RECORDING, live_job
+from fr_exporter.cli.demo.command import RECORDING, live_job
 
 RANKS, STALL_SECONDS = 8, 42
 

@@ -12,10 +12,10 @@ from fr_exporter.model.rank import Probe
 from fr_exporter.model.sight import Gap
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import State
-from fr_exporter.recorder import facts
-from fr_exporter.recorder.gpu import Reading
-from fr_exporter.recorder.live import Memory, live_rank
-from fr_exporter.recorder.load import load
+from fr_exporter.recorder.dumps.load import load
+from fr_exporter.recorder.live import sections
+from fr_exporter.recorder.live.gpu import Reading
+from fr_exporter.recorder.live.rank import Memory, live_rank
 from fr_exporter.recorder.refusal import Limits
 from tests.nccl.test_dumps import DUMPS
 
@@ -25,13 +25,15 @@ GROUP = {"backend": "gloo", "name": "0", "desc": "default_pg", "members": [[0, 2
 class Probed:
     def __init__(self, number, called):
         identity = {"epoch": 1, "world": "w", "rank": number, "size": 2, "started": 1, "groups": [GROUP]}
-        self._identity, self._called, self._memory = facts.read_identity(identity), called, Memory()
+        self._identity, self._called, self._memory = sections.read_identity(identity), called, Memory()
 
     def at(self, second, name, since=0.0):
         """It has finished five collectives, and is at a line that calls `name`."""
         counters = {"status": {"gloo": {"0": [self._called, -1, 5]}}, "calls": {"gloo:0": self._called}}
-        pulse = facts.read_pulse({"epoch": 1, "at": second, "progress": 1, "idle": second, "recorder": "on"} | counters)
-        stack = facts.Stack(1, 1, (Frame("fetch", "train.py", len(name)),), (name,), (), since=since)
+        pulse = sections.read_pulse(
+            {"epoch": 1, "at": second, "progress": 1, "idle": second, "recorder": "on"} | counters
+        )
+        stack = sections.Stack(1, 1, (Frame("fetch", "train.py", len(name)),), (name,), (), since=since)
         rank = live_rank(self._identity, pulse, stack, self._memory, syncing=False, now=second, stall_after=10)
         return replace(rank, probe=Probe())
 
@@ -70,9 +72,11 @@ def test_a_gpu_that_stops_after_a_batch_may_be_waiting_where_torch_records_the_b
     raw = {"epoch": 1, "world": "w", "rank": 1, "size": 4, "started": 1, "groups": [group], "torch": torch}
     memory = Memory()
     memory.learn(load((DUMPS / "nccl2-batch-finished-at-once/rank_1").read_bytes(), 1, 30, Limits()))
-    pulse = facts.read_pulse(
+    pulse = sections.read_pulse(
         {"epoch": 1, "at": 30, "progress": 1, "idle": 30, "recorder": "on", "status": {}, "calls": {}}
     )
     stopped = Reading(1, 1, 0.0, "on", 0.0, math.inf, False, "stuck")
-    rank = live_rank(facts.read_identity(raw), pulse, None, memory, syncing=False, now=30, stall_after=10, gpu=stopped)
+    rank = live_rank(
+        sections.read_identity(raw), pulse, None, memory, syncing=False, now=30, stall_after=10, gpu=stopped
+    )
     assert (rank.gpu.queue, rank.unfinished) == (queue, queue is Queue.UNKNOWN)

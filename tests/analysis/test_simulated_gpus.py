@@ -11,7 +11,7 @@ from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.rank import Probe
 from fr_exporter.model.sight import Gap
 from fr_exporter.model.verdict import State
-from fr_exporter.recorder.gpu import Reading, with_gpu
+from fr_exporter.recorder.live.gpu import Reading, with_gpu
 from tests.support.pods import TestHub, deal, seen_at
 from tests.support.simulation import FAULTS, simulate
 from tests.support.story import blamed, world_of

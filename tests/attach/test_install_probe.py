@@ -122,8 +122,8 @@ def test_the_pth_file_attaches_whatever_pythonpath_says(copy, venv):
 def test_the_pth_file_yields_to_a_package_that_a_later_pth_file_adds(copy, venv):
     python, packages = venv
     shutil.copy(copy / "fr-exporter.pth", packages)
-    (packages / "later.pth").write_text(str(ROOT / "src"))
-    assert output(python, LOADED) == str(ROOT / "src/fr_exporter/probe/boot.py")
+    (packages / "later.pth").write_text(str(ROOT))
+    assert output(python, LOADED) == str(ROOT / "fr_exporter/probe/boot.py")
 
 
 def test_the_pth_file_is_silent_once_the_copy_is_gone(copy, venv):
@@ -140,7 +140,7 @@ def test_the_copy_is_the_probe_alone_and_anyone_can_read_it(tmp_path):
     assert {path.stat().st_mode & 0o777 for path in written if path.is_file()} == {0o644}
     package = tmp_path / "new/probe/fr-exporter-probe/fr_exporter"
     assert {path.name for path in package.iterdir() if path.is_dir()} == {"probe", "stats"}
-    assert {p.name for p in package.rglob("*.so")} == {p.name for p in (ROOT / "src/fr_exporter/probe").rglob("*.so")}
+    assert {p.name for p in package.rglob("*.so")} == {p.name for p in (ROOT / "fr_exporter/probe").rglob("*.so")}
 
 
 def test_installing_again_repairs_the_copy_and_never_writes_into_an_open_file(copy):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 
-from fr_exporter.cli.demo import unpack_recording
+from fr_exporter.cli.demo.command import unpack_recording
 from tests.support.exporter import COMMAND, fetch, serve
 from tests.support.rig import clean_environment, free_port, process, wait_for
 from tests.support.story import Story, write_dumps

@@ -125,7 +125,7 @@ def test_another_interpreter_gets_the_probe_and_nothing_else_of_ours():
 
 def test_without_serve_the_exporter_is_not_loaded():
     imports = run("--dump-dir=/dev/null/dumps", "--", "true", PYTHONPROFILEIMPORTTIME=1).stderr
-    assert ("fr_exporter.cli.flags" in imports, "numpy" in imports) == (True, False)
+    assert ("fr_exporter.cli.flags.parser" in imports, "numpy" in imports) == (True, False)
 
 
 def test_streams_arguments_and_the_exit_status_pass_through():

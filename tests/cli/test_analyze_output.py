@@ -122,7 +122,7 @@ def test_a_page_that_cannot_be_written_is_one_line(tmp_path):
 def test_no_command_loads_a_library_before_it_needs_it(tmp_path):
     code = (
         "import sys; from fr_exporter.cli.main import main; main(['analyze', sys.argv[1]]);"
-        "assert 'tornado' not in sys.modules; import fr_exporter.cli.serve;"
+        "assert 'tornado' not in sys.modules; import fr_exporter.cli.serve.command;"
         "print(sorted({'bcrypt', 'jinja2', 'rich', 'yaml'} & sys.modules.keys()))"
     )
     output = subprocess.check_output([sys.executable, "-c", code, hung().write(tmp_path)], env=environment(), text=True)

@@ -22,7 +22,9 @@ def demo(home, command, *flags):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs_from_an_installed_package(tmp_path, source):
     project, git = tmp_path / "project", program("git")
-    shutil.copytree(ROOT / "src", project / "src", ignore=shutil.ignore_patterns("*.egg-info", "__pycache__"))
+    shutil.copytree(
+        ROOT / "fr_exporter", project / "fr_exporter", ignore=shutil.ignore_patterns("*.egg-info", "__pycache__")
+    )
     for name in ("pyproject.toml", "setup.py", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, project)
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)

@@ -11,7 +11,7 @@ import pytest
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from fr_exporter.cli.demo import unpack_recording
+from fr_exporter.cli.demo.command import unpack_recording
 from fr_exporter.collectors import positions
 from fr_exporter.collectors.exposition import expose
 from fr_exporter.model.snapshot import Job, Snapshot

@@ -16,7 +16,7 @@ from fr_exporter.feeds.stats.ledger import ENDED_JOB_SECONDS, Ledger
 from fr_exporter.model.records import EventCache
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.sources import event_cache
-from fr_exporter.recorder.records import SECTIONS, Writer, in_weight_sync
+from fr_exporter.recorder.live.records import SECTIONS, Writer, in_weight_sync
 from fr_exporter.stats.reader import Section, read_stats
 from tests.support.records import recording, writers
 from tests.support.rig import ROOT

@@ -16,9 +16,9 @@ from fr_exporter.feeds.settings import Settings
 from fr_exporter.feeds.stats.feed import LiveFeed
 from fr_exporter.monitor.merge import judge_once
 from fr_exporter.recorder.refusal import Limits
+from fr_exporter.report.document import report
 from fr_exporter.stats.reader import read_stats
 from fr_exporter.stats.writer import StatsWriter
-from fr_exporter.web.report import report
 from tests.support.fuzz import mutate
 from tests.support.rig import ROOT, process, wait_for
 

@@ -11,7 +11,7 @@ from fr_exporter.feeds.sidecars import wire
 from fr_exporter.model.rank import End, Ending
 from fr_exporter.model.snapshot import Snapshot
 from fr_exporter.model.verdict import State
-from fr_exporter.story.summary import summary
+from fr_exporter.report.summary import summary
 from tests.support.pods import TestHub, deal, seen_at
 from tests.support.story import Story, blamed, world_of
 

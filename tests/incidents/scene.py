@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fr_exporter.cli.acting import render
+from fr_exporter.cli.serve.incident_flags import render
 from fr_exporter.feeds.feed import View, world_of_probes
 from fr_exporter.incidents.desk import Desk, Orders
 from fr_exporter.model.observation import Observation

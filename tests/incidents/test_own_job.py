@@ -8,8 +8,8 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from fr_exporter.cli.own_job import follow_own_job
-from fr_exporter.cli.run_serve import END_HANG_VARIABLE, JOB_VARIABLE
+from fr_exporter.cli.run.end_hang import follow_own_job
+from fr_exporter.cli.run.supervisor import END_HANG_VARIABLE, JOB_VARIABLE
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.model.incident import Step
 from tests.incidents.scene import Run, Scene

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 
-from fr_exporter.recorder.load import load
+from fr_exporter.recorder.dumps.load import load
 from fr_exporter.recorder.refusal import Limits
 from tests.support.rig import ROOT, clean_environment
 
@@ -22,7 +22,7 @@ print(json.dumps([recorders.has(NCCL), recorders.status([NCCL]), attributes, tor
 
 def test_the_probe_reads_the_nccl_recorder_without_initialising_cuda(tmp_path):
     command = [os.environ["CUDA_PYTHON"], "-c", SCRIPT, tmp_path / "dump"]
-    output = subprocess.run(command, env=clean_environment(PYTHONPATH=ROOT / "src"), capture_output=True, check=True)
+    output = subprocess.run(command, env=clean_environment(PYTHONPATH=ROOT), capture_output=True, check=True)
     attributes = ["name", "uid", "options", "_get_sequence_number_for_group"]
     assert json.loads(output.stdout) == [True, [{"nccl": {}}, False], attributes, False]
     assert not load((tmp_path / "dump").read_bytes(), 0, 0, Limits()).recording

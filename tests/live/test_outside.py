@@ -12,7 +12,7 @@ from fr_exporter.feeds.stats import py_spy
 from fr_exporter.feeds.stats.py_spy import Outside, Subject, read_stack
 from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.trace import Frame
-from fr_exporter.story.frames import from_outside, library_call
+from fr_exporter.report.frames import from_outside, library_call
 from tests.support.exporter import serve
 from tests.support.gloo import launch
 from tests.support.live import STALL, ever_blamed, verdicts, wait_for_job

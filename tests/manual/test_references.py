@@ -1,13 +1,12 @@
 """Whatever a page links to or names must exist."""
 
-import importlib
 import re
 from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from fr_exporter.cli.flags import Parser
-from fr_exporter.cli.main import COMMANDS
+from fr_exporter.cli.flags.parser import Parser
+from fr_exporter.cli.main import COMMANDS, load
 from fr_exporter.collectors import registry
 from tests.support.manual import DOCS, parse
 from tests.support.rig import ROOT
@@ -39,7 +38,7 @@ def usage():
     helps = []
     for name in COMMANDS:
         parser = Parser()
-        importlib.import_module(f"fr_exporter.cli.{name.replace('-', '_')}").configure(parser)
+        load(name).configure(parser)
         helps.append(parser.format_help() + " ".join(parser.variables))
     scripts = [*ROOT.glob("scripts/*.py"), *ROOT.glob("benchmarks/*.py")]
     return " ".join([*helps, "--version", *(script.read_text() for script in scripts)])
@@ -77,7 +76,7 @@ def test_variables_exist(page, usage, source):
 
 @pytest.fixture(scope="module")
 def source():
-    return " ".join(file.read_text() for file in (ROOT / "src/fr_exporter").rglob("*.py"))
+    return " ".join(file.read_text() for file in (ROOT / "fr_exporter").rglob("*.py"))
 
 
 @each_page

@@ -11,7 +11,7 @@ from fr_exporter.collectors.registry import samples
 from fr_exporter.feeds.feed import View
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.monitor.monitor import Monitor
-from fr_exporter.web.report import report
+from fr_exporter.report.document import report
 from tests.monitor.test_holding import observed, ranks_at
 from tests.support.rig import wait_for
 

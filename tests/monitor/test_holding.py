@@ -18,9 +18,9 @@ from fr_exporter.model.verdict import Activity, State
 from fr_exporter.monitor.case import Case
 from fr_exporter.monitor.docket import Docket
 from fr_exporter.monitor.merge import snapshot_of
+from fr_exporter.report.document import report
 from fr_exporter.web.page import served_page
 from fr_exporter.web.query import Query
-from fr_exporter.web.report import report
 from tests.support.pods import seen_at
 from tests.support.story import Story, blamed, world_of
 

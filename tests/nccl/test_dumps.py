@@ -7,10 +7,10 @@ import pytest
 
 from fr_exporter import backends
 from fr_exporter.analysis.verdict import judge
-from fr_exporter.recorder.assemble import assemble
-from fr_exporter.recorder.document import read_document
+from fr_exporter.recorder.dumps.assemble import assemble
+from fr_exporter.recorder.dumps.document import read_document
+from fr_exporter.recorder.dumps.load import load
 from fr_exporter.recorder.hooked import unshare
-from fr_exporter.recorder.load import load
 from fr_exporter.recorder.refusal import Limits
 
 DUMPS = Path(__file__).with_name("dumps")

@@ -17,7 +17,7 @@ import pytest
 from fr_exporter.feeds.dumps import intake
 from fr_exporter.feeds.dumps.scan import Scanner
 from fr_exporter.recorder.compression import zstd
-from fr_exporter.recorder.load import load
+from fr_exporter.recorder.dumps.load import load
 from fr_exporter.recorder.refusal import Limits, Refused
 from tests.support.exporter import COMMAND
 from tests.support.post_mortem import FIXTURES, analyze, hang, named, only

@@ -13,7 +13,11 @@ from tests.support.rig import ROOT, clean_environment, library, program
 @pytest.mark.parametrize("compiler", [True, False])
 def test_the_library_is_optional(tmp_path, compiler):
     library("setuptools")
-    shutil.copytree(ROOT / "src", tmp_path / "src", ignore=shutil.ignore_patterns("*.so", "*.egg-info", "__pycache__"))
+    shutil.copytree(
+        ROOT / "fr_exporter",
+        tmp_path / "fr_exporter",
+        ignore=shutil.ignore_patterns("*.so", "*.egg-info", "__pycache__"),
+    )
     for name in ("pyproject.toml", "setup.py", "README.md"):
         shutil.copy(ROOT / name, tmp_path)
     build = [sys.executable, "-c", "from setuptools import build_meta; build_meta.build_wheel('dist')"]

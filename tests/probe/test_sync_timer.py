@@ -8,7 +8,7 @@ import pytest
 
 from fr_exporter import probe
 from fr_exporter.probe.sources import sync_actors, sync_timer
-from fr_exporter.recorder.records import in_weight_sync
+from fr_exporter.recorder.live.records import in_weight_sync
 from tests.support.records import recorded, recording, writers
 from tests.support.rig import wait_for
 

@@ -8,9 +8,9 @@ import re
 import pytest
 
 from fr_exporter.analysis.verdict import judge
-from fr_exporter.recorder.assemble import assemble
-from fr_exporter.recorder.load import load
-from fr_exporter.recorder.names import Naming
+from fr_exporter.recorder.dumps.assemble import assemble
+from fr_exporter.recorder.dumps.load import load
+from fr_exporter.recorder.dumps.names import Naming
 from fr_exporter.recorder.refusal import Limits, Refused
 from tests.support.story import Story, blamed
 

@@ -13,10 +13,10 @@ from fr_exporter.analysis.verdict import judge
 from fr_exporter.collectors.registry import SUCCESS, samples
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.timings import Timings
-from fr_exporter.recorder.assemble import assemble
-from fr_exporter.recorder.load import load
+from fr_exporter.recorder.dumps.assemble import assemble
+from fr_exporter.recorder.dumps.load import load
 from fr_exporter.recorder.refusal import REASONS, Limits, Refused
-from fr_exporter.web.report import report
+from fr_exporter.report.document import report
 from tests.support.fuzz import mutate
 from tests.support.simulation import simulate
 

@@ -9,10 +9,10 @@ from dataclasses import fields
 import numpy as np
 import pytest
 
-from fr_exporter.recorder.decode import decode
-from fr_exporter.recorder.load import load
+from fr_exporter.recorder.dumps.decode import decode
+from fr_exporter.recorder.dumps.load import load
+from fr_exporter.recorder.dumps.shapes import decode_by_shape
 from fr_exporter.recorder.refusal import Limits
-from fr_exporter.recorder.shapes import decode_by_shape
 from tests.support.rig import shared
 from tests.support.story import Story
 

@@ -3,8 +3,8 @@ import pytest
 from fr_exporter.model.rank import Rank
 from fr_exporter.model.sight import Sight
 from fr_exporter.model.trace import Frame
-from fr_exporter.recorder.dump import frame
-from fr_exporter.recorder.stacks import hidden_wait
+from fr_exporter.recorder.dumps.dump import frame
+from fr_exporter.recorder.live.stacks import hidden_wait
 
 SITE = "/opt/conda/lib/python3.11/site-packages"
 LIB = "/opt/conda/lib/python3.11"

@@ -11,8 +11,8 @@ import pytest
 
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.snapshot import Job, Snapshot
-from fr_exporter.recorder.assemble import assemble
-from fr_exporter.recorder.load import load
+from fr_exporter.recorder.dumps.assemble import assemble
+from fr_exporter.recorder.dumps.load import load
 from fr_exporter.recorder.refusal import Limits
 from tests.support.exporter import COMMAND
 from tests.support.prometheus import exposition, many_exporters, prometheus

@@ -24,7 +24,7 @@ import os, pathlib, time
 from fr_exporter import probe
 from fr_exporter.feeds.stats.ledger import Ledger
 from fr_exporter.probe.channel import channel
-from fr_exporter.recorder.records import Writer
+from fr_exporter.recorder.live.records import Writer
 from fr_exporter.stats.reader import read_stats
 
 folder = pathlib.Path(os.environ["FR_EXPORTER_STATS_DIR"])

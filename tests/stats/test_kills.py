@@ -11,7 +11,7 @@ PRELUDE = """
 import os, pathlib, random, signal, time
 from fr_exporter.feeds.stats.ledger import Ledger
 from fr_exporter.probe import record_plan, record_weight_sync
-from fr_exporter.recorder.records import Writer, decode
+from fr_exporter.recorder.live.records import Writer, decode
 from fr_exporter.stats.reader import read_stats
 
 directory = os.environ["FR_EXPORTER_STATS_DIR"]

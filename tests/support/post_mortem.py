@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from fr_exporter.cli import analyze as command
-from fr_exporter.cli.flags import Parser
+from fr_exporter.cli.analyze import command
+from fr_exporter.cli.flags.parser import Parser
 from fr_exporter.feeds.decoding import decoder
 from fr_exporter.feeds.decoding.worker import read_file
 from tests.support.story import Story

@@ -12,7 +12,7 @@ from fr_exporter.feeds.stats.ledger import Ledger
 from fr_exporter.model.records import Records
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.sources import event_cache, plans, sync_timer, sync_totals
-from fr_exporter.recorder.records import Writer
+from fr_exporter.recorder.live.records import Writer
 from fr_exporter.stats.layout import SUFFIX
 from fr_exporter.stats.reader import read_stats
 from tests.support.rig import clean_environment

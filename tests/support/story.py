@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.sight import Gap, Sight
-from fr_exporter.recorder.assemble import assemble
-from fr_exporter.recorder.load import load
+from fr_exporter.recorder.dumps.assemble import assemble
+from fr_exporter.recorder.dumps.load import load
 from fr_exporter.recorder.refusal import Limits
 
 WORLD = "default_pg"

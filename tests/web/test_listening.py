@@ -10,7 +10,7 @@ import sys
 import psutil
 import pytest
 
-from fr_exporter.cli.logs import RateLimit
+from fr_exporter.cli.flags.logs import RateLimit
 from tests.support.exporter import serve
 from tests.support.namespaces import on_loopback_alone
 from tests.support.rig import ROOT, wait_for

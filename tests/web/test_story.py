@@ -5,18 +5,18 @@ from dataclasses import replace
 import pytest
 
 from fr_exporter.analysis.verdict import judge
-from fr_exporter.cli.terminal_story import story as terminal_story
+from fr_exporter.cli.terminal_report import story as terminal_story
 from fr_exporter.model.rank import Group, Pending, Position, Rank
 from fr_exporter.model.sight import Gap, Sight
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.world import World
-from fr_exporter.story.cast import Cast, Role
-from fr_exporter.story.chain import chain
-from fr_exporter.story.folding import fold
-from fr_exporter.story.lag_map import lag_map
-from fr_exporter.story.stacks import stacks
-from fr_exporter.story.timeline import timelines
+from fr_exporter.report.cast import Cast, Role
+from fr_exporter.report.chain import chain
+from fr_exporter.report.folding import fold
+from fr_exporter.report.lag_map import lag_map
+from fr_exporter.report.stacks import stacks
+from fr_exporter.report.timeline import timelines
 from fr_exporter.web.page import saved_page, served_page
 from fr_exporter.web.query import Query
 from tests.support.simulation import simulate

@@ -1,0 +1,1 @@
+"""`fr-exporter analyze`: the verdict on dumps and logs, once."""

@@ -1,0 +1,1 @@
+"""`fr-exporter demo`: serves a recorded or a live hang."""

@@ -1,0 +1,1 @@
+"""`fr-exporter doctor`: one file for each area that it checks."""

@@ -1,0 +1,1 @@
+"""`fr-exporter run`: starts a training command with the probe attached."""

@@ -1,0 +1,129 @@
+"""What the exporter of `run --serve` does for the job that it was started with: it writes the verdict to the job's
+log, and with --end-hang it ends the job."""
+
+import contextlib
+import logging
+import os
+import re
+import signal
+import socket
+import sys
+import time
+from collections.abc import Iterable
+
+import psutil
+
+from fr_exporter.cli.run.supervisor import END_HANG_VARIABLE, JOB_VARIABLE
+from fr_exporter.cli.terminal import plain
+from fr_exporter.feeds.settings import Settings
+from fr_exporter.incidents.desk import Desk
+from fr_exporter.incidents.tracker import Sighting
+from fr_exporter.model.incident import Incident, Step, WorldKey
+from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.verdict import Activity
+from fr_exporter.report.incident import course, gpu_time
+
+_LAUNCHERS_TURN_SECONDS = 60.0  # once a rank has fallen: torchrun gives the rest 30 s, and may then restart them
+_SETTLE_SECONDS = 30.0  # the longest that a disk, a webhook or --on-hang can put off the end
+_AT_WORK = frozenset({Activity.RUNNING, Activity.PAUSED})
+
+
+class OwnJob:
+    def __init__(self, desk: Desk, settings: Settings, process: psutil.Process, run: str, *, end_hang: bool) -> None:
+        self._desk, self._settings, self._process, self._run, self._end_hang = desk, settings, process, run, end_hang
+        self._worlds: set[WorldKey] = set()
+        self._told: dict[str, object] = {}
+        self._ripe_at: dict[str, float] = {}
+        self._ended = False
+        self._started_at = process.create_time()
+
+    def follow(self, incident: Incident, sighting: Sighting, ripe: bool) -> None:
+        job, hang = sighting.job, sighting.hang
+        if self._ended or not self._is_ours(job):
+            return
+        launchers_turn = hang.fell_at is not None and hang.seen - hang.fell_at < _LAUNCHERS_TURN_SECONDS
+        if self._end_hang and ripe and job.live and not hang.over and not launchers_turn and not self._works_on():
+            waited = time.monotonic() - self._ripe_at.setdefault(incident.id, time.monotonic())
+            if self._desk.settled(incident) or waited >= _SETTLE_SECONDS:
+                self._end(incident, job)
+        elif ripe or sighting.due or hang.fell_at is not None:
+            named = [(culprit.rank, culprit.cause) for culprit in incident.culprits]
+            if self._told.get(incident.id) != named:
+                self._told[incident.id] = named
+                _tell(incident, job, "")
+
+    def _works_on(self) -> bool:
+        """Ending the command ends all its worlds, such as the other replicas, or the other runs of a sweep."""
+        jobs = (job for job in self._desk.snapshot.jobs if job.live)
+        return any(not _AT_WORK.isdisjoint(job.verdict.activity.values()) and self._is_ours(job) for job in jobs)
+
+    def _is_ours(self, job: Job) -> bool:
+        """Other jobs of the same user can publish in the same stats directory."""
+        if job.key not in self._worlds:
+            ours = {(socket.gethostname(), pid) for pid in self._pids()}
+            probes = (rank.probe for rank in job.world.ranks.values() if rank.probe)
+            named = job.relayed and job.name == self._settings.training_job  # as when the command is srun
+            named = named and (job.started_at or 0.0) >= self._started_at  # a name is not unique
+            if named or any((probe.host, probe.pid) in ours for probe in probes):
+                self._worlds.add(job.key)
+        return job.key in self._worlds
+
+    def _pids(self) -> Iterable[int]:
+        with contextlib.suppress(OSError):
+            names = os.listdir(self._settings.stats_dir or "")
+            return [int(match[1]) for name in names if (match := re.match(re.escape(self._run) + r"(\d+)-", name))]
+        return []
+
+    def _end(self, incident: Incident, job: Job) -> None:
+        """A scheduler ends this process as soon as the job's has gone, so the verdict must come first, and nothing of
+        the job's may speak after it. Hence SIGKILL, which also leaves no handler the chance to exit with success."""
+        self._ended = True
+        try:
+            # A container's first process inherits orphans, and so counts this exporter among its children.
+            ours = {psutil.Process(), *psutil.Process().children(recursive=True)}
+            family = [p for p in self._process.children(recursive=True) if p not in ours and p.pid != os.getppid()]
+        except psutil.NoSuchProcess:
+            return
+        self._desk.archive.book.mark(incident.id, Step.END_HANG)
+        self._desk.archive.catch_up(2.0)
+        logging.disable(logging.WARNING)
+        try:
+            _tell(incident, job, " Ending it, as --end-hang asks.")
+            _signal(family, signal.SIGSTOP)
+        finally:
+            killed = _signal([self._process, *family], signal.SIGKILL)
+            if self._process.pid == 1:  # a container's first process gets only the signals that it handles
+                _signal([self._process], signal.SIGTERM)
+        self._desk.count("end_hang", killed)
+
+
+def follow_own_job(desk: Desk, settings: Settings) -> None:
+    # It is taken out, or a job that --on-hang submits would inherit it, and take this pid for one of its own machine.
+    pid, _, run = os.environ.pop(JOB_VARIABLE, "").partition(":")
+    if pid.isdecimal():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            end_hang = bool(os.environ.get(END_HANG_VARIABLE))
+            desk.followers.append(OwnJob(desk, settings, psutil.Process(int(pid)), run, end_hang=end_hang).follow)
+
+
+def _tell(incident: Incident, job: Job, action: str) -> None:
+    from fr_exporter.cli.terminal_report import story
+
+    heading, *details = filter(None, map(plain, story(Snapshot(jobs=(job,)))))
+    cost = f"The job {course(incident)}, with {gpu_time(incident.gpu_seconds_lost)} lost (incident {incident.id})."
+    with contextlib.suppress(OSError):  # nobody reads the log any longer
+        sys.stderr.write("".join(f"fr-exporter: {line}\n" for line in (cost + action, *details, heading)))
+        sys.stderr.flush()
+
+
+def _signal(processes: Iterable[psutil.Process], number: int) -> bool:
+    """psutil refuses a pid that has been used again."""
+    reached_all = True
+    for process in processes:
+        try:
+            process.send_signal(number)
+        except psutil.NoSuchProcess:
+            pass
+        except psutil.AccessDenied:
+            reached_all = False
+    return reached_all

@@ -1,0 +1,1 @@
+"""`fr-exporter serve`: the exporter, as a sidecar, a hub or on its own."""

@@ -1,0 +1,37 @@
+"""--sidecars, which makes `serve` a hub. Its code is loaded only then, since a sidecar has no memory to spare."""
+
+import argparse
+
+from fr_exporter.cli.flags.parser import Parser, UsageError
+from fr_exporter.feeds.feed import Feed
+from fr_exporter.feeds.settings import Settings
+
+
+def add_flags(parser: Parser) -> None:
+    parser.flag(
+        "--sidecars",
+        action="append",
+        split=lambda text: [text],
+        metavar="TARGET",
+        help="judge whole jobs from HOST:PORT, gpu[01-16]:PORT, dns+NAME:PORT, file:PATH or k8s:SELECTOR:PORT",
+    )
+    parser.flag("--sidecars.config.file", metavar="FILE", help="TLS and basic auth towards the sidecars")
+
+
+def feeds_from(args: argparse.Namespace, settings: Settings) -> list[Feed]:
+    if not getattr(args, "sidecars", None):
+        return []
+    from fr_exporter.feeds.sidecars.discovery import parse_source, split_sources
+    from fr_exporter.feeds.sidecars.feed import SidecarFeed
+    from fr_exporter.feeds.sidecars.roster import Roster
+
+    try:
+        sources = [
+            parse_source(text) for text in dict.fromkeys(t for given in args.sidecars for t in split_sources(given))
+        ]
+    except ValueError as error:
+        raise UsageError(f"--sidecars {error}") from None
+    try:
+        return [SidecarFeed(settings, Roster(sources, args.sidecars_config_file))]
+    except ValueError as error:
+        raise UsageError(f"--sidecars.config.file {args.sidecars_config_file!r}: {error}") from None

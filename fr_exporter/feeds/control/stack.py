@@ -1,0 +1,47 @@
+"""Where a polled rank is, from the control plane's `dump_traceback` and `wait_counter_values`."""
+
+import json
+import re
+from typing import NamedTuple
+
+from fr_exporter.model.hidden_wait import HiddenWait
+from fr_exporter.model.trace import Frame
+from fr_exporter.recorder.dumps.dump import MAX_FRAMES, frame
+from fr_exporter.recorder.live.stacks import hidden_wait
+
+_FRAME = re.compile(r'^  File "(.{1,600})", line ([0-9]{1,9}|\?+) in (.*)$', re.MULTILINE)
+_STORE_WAIT = re.compile(r"TCPStore__(wait|get|multiGet|queuePop|barrier)")
+
+
+class Whereabouts(NamedTuple):
+    frames: tuple[Frame, ...]  # of the main thread, innermost first
+    hidden_wait: HiddenWait | None
+
+
+UNREAD = Whereabouts((), HiddenWait.STACK_UNREAD)
+UNREADABLE = Whereabouts((), HiddenWait.STACK_UNREADABLE)
+
+
+def whereabouts(traceback: bytes, counters: bytes) -> Whereabouts:
+    """Nothing says which thread trains, so a wait in any of them counts."""
+    threads = [frames for text in traceback.decode(errors="replace").split("\n\n") if (frames := _frames(text))]
+    if not threads:
+        return UNREADABLE
+    reasons = (hidden_wait(frames, (), partial=False, background_waits=False) for frames in reversed(threads))
+    in_store = HiddenWait.STORE if _in_the_store(counters) else None
+    return Whereabouts(threads[-1], next(filter(None, reasons), in_store))  # faulthandler lists the oldest last
+
+
+def _frames(text: str) -> tuple[Frame, ...]:
+    return tuple(
+        frame(function, file, int(line) if line.isdecimal() else 0)
+        for file, line, function in _FRAME.findall(text)[:MAX_FRAMES]
+    )
+
+
+def _in_the_store(counters: bytes) -> bool:
+    """A call into C++ has no frame, but the store counts those that are inside it."""
+    try:
+        return any(_STORE_WAIT.search(name) and own["active_count"] for name, own in json.loads(counters).items())
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        return False

@@ -1,0 +1,118 @@
+"""Sorts dump files into worlds, and puts a world together again when one of its files has changed."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from fr_exporter.feeds.dumps.files import DumpFile
+from fr_exporter.feeds.dumps.job_names import job_name
+from fr_exporter.feeds.dumps.joining import Gathering, gather
+from fr_exporter.feeds.dumps.places import places_of
+from fr_exporter.feeds.feed import DEFAULT_NAME
+from fr_exporter.feeds.settings import Settings
+from fr_exporter.model.observation import Observation
+from fr_exporter.model.sight import Gap
+from fr_exporter.model.snapshot import Unreadable
+from fr_exporter.model.text import clean
+from fr_exporter.recorder.dumps.assemble import assemble
+from fr_exporter.recorder.dumps.copies import better_of
+from fr_exporter.recorder.dumps.dump import Dump
+
+Key = tuple[str, str]  # training job, world
+
+
+@dataclass(frozen=True)
+class DumpJob:
+    observation: Observation
+    files: frozenset[DumpFile]
+    notes: tuple[str, ...]
+    settled: bool = False
+
+
+class DumpWorlds:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.jobs: dict[Key, DumpJob] = {}
+        self.over_limit: list[Unreadable] = []
+
+    def update(self, files: Collection[DumpFile]) -> bool:
+        """Whether anything changed."""
+        gatherings = self._worlds(files)
+        held = {key: frozenset(f for place in own.places for f in place.files) for key, own in gatherings.items()}
+        worlds = sorted(held.items(), key=lambda item: -max(f.found.stamp.modified_ns for f in item[1]))
+        most = self._settings.max_jobs
+        detail = f"{len(worlds) - most} older worlds are left out, over the limit of {most} (--max-jobs)"
+        self.over_limit = [Unreadable(worlds[most][0][1], "limit", detail)] if len(worlds) > most else []
+        jobs = {}
+        for key, members in worlds[:most]:
+            known = self.jobs.get(key)
+            if known and (known.files, known.notes) == (members, tuple(gatherings[key].notes)):
+                jobs[key] = known
+            else:
+                jobs[key] = self._observe(key, gatherings[key], members, known)
+        changed = jobs.keys() != self.jobs.keys() or any(job is not self.jobs[key] for key, job in jobs.items())
+        self.jobs = jobs
+        return changed
+
+    def settle(self) -> None:
+        """Says that each world's dumps have all landed. The timings wait for that, and the verdict does not."""
+        for key, entry in self.jobs.items():
+            if not entry.settled:
+                observation = replace(entry.observation, samples=entry.observation.samples + 1)
+                self.jobs[key] = replace(entry, observation=observation, settled=True)
+
+    def _observe(self, key: Key, gathering: Gathering, files: frozenset[DumpFile], known: DumpJob | None) -> DumpJob:
+        dumps: dict[int, Dump] = {}
+        for file in sorted(files, key=_preference):
+            if dump := file.dump:
+                dumps[dump.rank.rank] = better_of(dumps.get(dump.rank.rank), dump)
+        unreadable = {f.found.name.rank: f.refusal.reason for f in files if f.refusal and not f.dump}
+        settings = self._settings
+        limit = settings.limits.ranks
+        world = assemble(dumps.values(), {r: why for r, why in unreadable.items() if r < limit}, settings.world_size)
+        world = replace(world, notes=(*gathering.notes, *world.notes))
+        origin = next((dump.origin for dump in dumps.values() if dump.origin), None)
+        written = {os.path.join(f.found.root.path, f.found.relative): f.found.stamp.modified_ns / 1e9 for f in files}
+        observation = Observation(
+            *key,
+            source="dumps",
+            world=replace(world, gap=Gap.OUT_OF_SCOPE) if settings.local_ranks_only else world,
+            written=written,
+            samples=known.observation.samples if known else 0,
+            attempt=origin.attempt if origin else "",
+            folder=clean(os.path.commonpath([place.path or "/" for place in gathering.places]), 512),
+        )
+        return DumpJob(observation, files, tuple(gathering.notes))
+
+    def _worlds(self, files: Collection[DumpFile]) -> dict[Key, Gathering]:
+        worlds: dict[Key, Gathering] = {}
+        for gathering in gather(places_of(files), self._settings.folders):
+            first, (root, folder) = gathering.places[0], _shared_place(gathering)
+            origin = next((place.origin for place in gathering.places if place.origin), None)
+            name = self._settings.training_job or (
+                clean(origin.job or DEFAULT_NAME) if origin else job_name(root, folder)
+            )
+            label = clean(origin.world if origin else "/".join(filter(None, (folder, first.suffix))) or DEFAULT_NAME)
+            while (name, label) in worlds:  # the same subfolder in two dump directories, or two runs in one
+                label = clean(f"{first.path if len(gathering.places) > 1 else root}/{label}")
+            worlds[name, label] = gathering
+        return worlds
+
+
+def _shared_place(gathering: Gathering) -> tuple[str, str]:
+    """The directory and the folder below it, without the names that differ between hosts."""
+    root = os.path.commonpath([place.root for place in gathering.places])
+    paths = [place.path[len(root) :].strip("/").split("/") for place in gathering.places]
+    return root, "/".join(names[0] for names in zip(*paths, strict=False) if len(set(names)) == 1)
+
+
+def _preference(file: DumpFile) -> tuple[object, ...]:
+    """Of a rank's two files the newer wins, and if both show the same, the one with frames."""
+    rank = file.dump.rank if file.dump else None
+    newest = float(rank.trace.created[-1]) if rank and rank.trace else 0.0
+    return (
+        round(file.found.stamp.modified_ns / 1e10),
+        newest,
+        bool(rank and rank.last_call),
+        file.found.stamp.modified_ns,
+    )

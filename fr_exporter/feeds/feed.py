@@ -1,0 +1,48 @@
+"""What each kind of input hands to the monitor."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from fr_exporter.model.observation import Observation
+from fr_exporter.model.rank import Group, Rank
+from fr_exporter.model.records import Records
+from fr_exporter.model.sight import Gap
+from fr_exporter.model.snapshot import Unreadable, Watched
+from fr_exporter.model.world import World
+from fr_exporter.recorder.dumps.assemble import merge_groups
+
+DEFAULT_NAME = "default"  # of a job or a world that nothing names
+
+
+@dataclass(frozen=True)
+class View:
+    observations: tuple[Observation, ...] = ()
+    records: Mapping[str, Records] = field(default_factory=dict)
+    unreadable: tuple[Unreadable, ...] = ()
+    watched: tuple[Watched, ...] = ()
+    files_read: int = 0
+    files_refused: Mapping[str, int] = field(default_factory=dict)
+
+
+class Feed(Protocol):
+    """Each runs on a thread of its own, so that a file server that hangs cannot hold up a live verdict."""
+
+    name: str
+
+    def poll(self) -> View | None:
+        """None where nothing has changed."""
+
+    def wait(self) -> None:
+        """Returns when it is time to poll again."""
+
+    def close(self) -> None: ...
+
+
+def world_of_probes(ranks: Iterable[Rank], size: int, gap: Gap) -> World:
+    by_number = {rank.rank: rank for rank in sorted(ranks, key=lambda rank: rank.rank)}
+    groups = merge_groups(by_number.values(), size)
+    # A rank's last sample still holds the calls of a group that it has since destroyed.
+    sampled = {label for rank in by_number.values() if rank.trace for label in rank.trace.labels}
+    groups |= {label: Group(label, "", None, on_device=False, comparable=False) for label in sampled - groups.keys()}
+    return World(size, by_number, groups, gap)

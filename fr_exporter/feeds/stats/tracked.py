@@ -1,0 +1,220 @@
+"""Follows one stats file: what its process says, and whether it is still there."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import psutil
+
+from fr_exporter.feeds.decoding.decoder import Decoder, Outcome, Task
+from fr_exporter.feeds.stats.py_spy import Outside, Subject
+from fr_exporter.model.rank import End, Ending, Probe, Rank, Usage
+from fr_exporter.model.text import clean
+from fr_exporter.recorder.dumps.dump import Dump
+from fr_exporter.recorder.live import sections
+from fr_exporter.recorder.live.gpu import Arrived, arrivals_of, read_arrived, read_reading
+from fr_exporter.recorder.live.rank import Memory, live_rank
+from fr_exporter.recorder.live.records import MALFORMED, in_weight_sync
+from fr_exporter.recorder.live.setup import Start, read_setup, read_start
+from fr_exporter.recorder.refusal import Refused
+from fr_exporter.stats.layout import SAMPLE_SUFFIX, TERMINATED_SUFFIX
+from fr_exporter.stats.reader import Section, StatsError, StatsFile, read_stats
+
+T = TypeVar("T")
+_HEARTBEAT_SLACK = 0.75
+_USAGE_SECONDS = 2.0
+_LOOK_FROM_OUTSIDE_SECONDS = 1.5  # of silence, or of waiting for a DataLoader worker
+
+
+class Tracked:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.file: StatsFile | None = None
+        self.process = sections.Process("", "", 0, 0, 0.0)
+        self.identity: sections.Identity | None = None
+        self.pulse: sections.Pulse | None = None
+        self.end: End | None = None  # of its part in its world, which `destroy_process_group` also is
+        self.gone_since: float | None = None
+        self.memory = Memory()
+        self.sample_problem: Refused | None = None
+        self.has_new_arrivals = False
+        self._arrived: Arrived | None = None
+        self._start: Start | None = None
+        self._decoded: dict[str, tuple[Section, Any]] = {}
+        self._heard_at = 0.0  # on the monotonic clock, which a step of the wall clock cannot move
+        self._locked_at = 0.0
+        self._lock_lost = False
+        self._usage: tuple[float, Usage | None] = (-_USAGE_SECONDS, None)
+        self._outside = Outside()
+        self._sample_stamp: object = None
+        self._loading: Future[list[Outcome]] | None = None
+
+    def read(self, now: float, clock: float) -> None:
+        """Raises OSError or StatsError."""
+        before, was_unlocked = self.pulse, self.file is not None and not self.file.locked
+        self.file = file = read_stats(self.path, self.file)
+        self.process = self._section("process", sections.read_process) or self.process
+        identity, pulse = self._section("rank", sections.read_identity), self._section("pulse", sections.read_pulse)
+        self._start = None if identity and pulse else self._section("start", read_start)
+        if self._start:
+            identity, pulse = self._start.identity, self._start.pulse
+        if identity and pulse and identity.epoch == pulse.epoch:
+            if self.identity and self.identity.epoch != identity.epoch:
+                self.memory = Memory()
+            self.identity, self.pulse = identity, pulse
+        self._section("stack", sections.read_stack)  # so that `rank` cannot fail
+        self._section("pause", sections.read_pause)
+        self._section("gpu", read_reading)
+        self._section("setup", read_setup)
+        arrived, self._arrived = self._arrived, self._section("arrivals", read_arrived)
+        self.has_new_arrivals = self._arrived is not arrived
+        if self.pulse and self.pulse is not before:
+            self._heard_at = clock if before else clock - max(now - self.pulse.at, 0.0)
+            # Closing any descriptor of the file drops the lock, and then only silence says anything.
+            self._lock_lost = self._lock_lost or was_unlocked
+        if file.locked or self._lock_lost:
+            self._locked_at, self.gone_since = now, None
+        elif self.gone_since is None:
+            self.gone_since = now if self._locked_at else min(now, os.stat(self.path).st_mtime)
+        self.end = self._ending()
+        if clock - self._usage[0] >= _USAGE_SECONDS or self.silent_for(clock) > _HEARTBEAT_SLACK:
+            self._usage = (clock, _usage(file.pid))
+        self._outside.follow(self._out_of_the_probes_sight(clock), clock)
+
+    @property
+    def starting(self) -> bool:
+        """It has no world yet, and its identity is of its launch."""
+        return self._start is not None
+
+    def silent_for(self, clock: float) -> float:
+        return clock - self._heard_at
+
+    def fetch_sample(self, decoder: Decoder) -> bool:
+        """Never blocks. True where a new sample has arrived."""
+        if self._loading is None:
+            with contextlib.suppress(OSError):
+                status = os.stat(self.path + SAMPLE_SUFFIX)
+                if (stamp := (status.st_ino, status.st_mtime_ns, status.st_size)) != self._sample_stamp:
+                    self._sample_stamp = stamp
+                    self._loading = decoder.submit([Task(self.path + SAMPLE_SUFFIX, 0, 0.0)])
+            return False
+        if not self._loading.done():
+            return False
+        (outcome,), self._loading = self._loading.result(), None
+        self.sample_problem = outcome if isinstance(outcome, Refused) else None
+        if (
+            isinstance(outcome, Dump)
+            and outcome.origin
+            and self.identity
+            and outcome.origin.world == self.identity.world
+        ):
+            self.memory.learn(outcome)
+            return True
+        return False
+
+    @property
+    def loading(self) -> bool:
+        return self._loading is not None
+
+    def rank(self, now: float, clock: float, stall_after: float, dump_visible: Callable[[str], bool]) -> Rank:
+        assert self.file
+        assert self.identity
+        assert self.pulse
+        identity, pulse = self.identity, self.pulse
+        rank = live_rank(
+            identity,
+            pulse,
+            self._start.stack if self._start else self._section("stack", sections.read_stack),
+            self.memory,
+            syncing=in_weight_sync(self.file),
+            now=now,
+            stall_after=stall_after,
+            gpu=self._section("gpu", read_reading),
+        )
+        pause = self._section("pause", sections.read_pause)
+        probe = Probe(
+            host=self.process.host,
+            local_rank=identity.local_rank,
+            gpu_uuid=identity.gpu_uuid,
+            recorder=pulse.recorder,
+            dump_path=clean(identity.dump_path, 512),
+            dump_visible=dump_visible(identity.dump_path) if identity.dump_path else None,
+            silent_seconds=0.0 if self.end else self.silent_for(clock),
+            busy=pulse.busy,
+            pause=pause.reason if pause and pause.until > now else "",
+            waiting_seconds=pulse.waiting_seconds if pulse.recorder == "on" else None,
+            cpu_seconds=pulse.cpu_seconds,
+            end=self.end,
+            problem=pulse.problem,
+            launch=identity.launch,
+            pid=self.process.pid or None,
+            outside=self._outside.stack,
+            usage=self._usage[1],
+        )
+        if probe.outside and probe.outside.frames and not probe.outside.of_worker:
+            rank = replace(rank, stack=probe.outside.frames)
+        epoch, setup = (0, self._start.setup) if self._start else self._section("setup", read_setup) or (0, None)
+        arrivals = arrivals_of(identity, pulse, self._arrived)
+        return replace(rank, probe=probe, setup=setup if epoch == identity.epoch else None, arrivals=arrivals)
+
+    def delete_siblings(self) -> None:
+        for suffix in (SAMPLE_SUFFIX, SAMPLE_SUFFIX + ".tmp", TERMINATED_SUFFIX):
+            with contextlib.suppress(OSError):
+                os.unlink(self.path + suffix)
+
+    def _out_of_the_probes_sight(self, clock: float) -> Subject | None:
+        if not (self.file and self.identity and self.pulse) or self.end or self.pulse.busy:
+            return None
+        pulse, stack = self.pulse, self._section("stack", sections.read_stack)
+        if self.silent_for(clock) >= _LOOK_FROM_OUTSIDE_SECONDS:
+            return Subject(self.process.pid, False, self.file.pid, self.identity.thread, pulse.at)
+        current = stack and (stack.epoch, stack.progress) == (pulse.epoch, pulse.progress)
+        if stack and stack.worker and current and pulse.idle_seconds >= _LOOK_FROM_OUTSIDE_SECONDS:
+            return Subject(stack.worker, True, self.file.pid, "", (pulse.epoch, pulse.progress))
+        return None
+
+    def _ending(self) -> End | None:
+        if self.identity is None or self.pulse is None:
+            return None
+        epoch, said = self._section("end", sections.read_end) or (None, None)
+        if epoch == self.identity.epoch:
+            return said
+        if self.gone_since is None:
+            return None
+        with contextlib.suppress(OSError):
+            marker = os.stat(self.path + TERMINATED_SUFFIX)
+            if marker.st_size:
+                return End(Ending.TERMINATED, marker.st_mtime, marker.st_mtime + 0.01)  # file times are coarse
+        earliest = max(self.pulse.at, self._locked_at)
+        return End(
+            Ending.VANISHED, earliest, self.gone_since + 0.05 if self._locked_at else earliest + _HEARTBEAT_SLACK
+        )
+
+    def _section(self, name: str, read: Callable[[Any], T]) -> T | None:
+        section = self.file.sections.get(name) if self.file else None
+        if section is None:
+            return None
+        known = self._decoded.get(name)
+        if known is None or known[0] is not section:
+            try:
+                known = self._decoded[name] = (section, read(json.loads(section.payload)))
+            except (*MALFORMED, OverflowError) as error:
+                raise StatsError(f"the {name} section is malformed: {clean(repr(error))}") from None
+        value: T = known[1]
+        return value
+
+
+def _usage(pid: int | None) -> Usage | None:
+    if pid is None:
+        return None
+    try:
+        process = psutil.Process(pid)
+        with process.oneshot():
+            times = process.cpu_times()
+            return Usage(times.user + times.system, process.memory_info().rss, process.status())
+    except psutil.Error:
+        return None

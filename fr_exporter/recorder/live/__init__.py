@@ -1,0 +1,1 @@
+"""Decodes the stats files of running probes into ranks."""

@@ -1,0 +1,167 @@
+"""From the probe's marks and counts of replays to where a rank's GPU is."""
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fr_exporter.model.gpu import REPLAY, Arrivals, Gpu, Queue
+from fr_exporter.model.hidden_wait import HiddenWait
+from fr_exporter.model.rank import Group, Pending, Position, Rank
+from fr_exporter.model.trace import EntryState
+from fr_exporter.recorder.live.records import amount, count
+from fr_exporter.recorder.live.sections import Identity, Pulse
+
+_TIMING = "TORCH_NCCL_ENABLE_TIMING=1 would show it on the older NCCL backend, at some cost to overlap"
+_BLIND = {
+    "off": "FR_EXPORTER_GPU_MARKS is off",
+    "old": f"that takes torch 2.14 or later; {_TIMING}",
+    "busy": f"collectives are too frequent for the probe to mark within its budget; {_TIMING}",
+    "blocked": "a call to the CUDA driver does not return",
+    "failed": "the probe could not use CUDA, and the job's log says why",
+}
+_UNSAMPLED = (
+    "the recorder's ring is too large to be sampled, or too small for the queue: set TORCH_FR_BUFFER_SIZE=20000"
+)
+_BLIND_TO_BATCHES = "this release of torch does not record when a batch of sends and receives ends, as 2.16 does"
+_MOST_BLOCKS = 256
+_ARRIVALS_KEEP_SECONDS = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """Of a rank that stands still."""
+
+    epoch: int
+    progress: int
+    since: float
+    marks: str  # "on", or why there are none
+    complete_since: float  # every call from this time on has a mark
+    unreached_at: float  # when the first call was made whose mark the GPU has not reached; infinite for none
+    in_replay: bool  # that mark is at the end of a replay
+    stream: str  # idle, working, stuck, unread or unknown
+
+
+@dataclass(frozen=True, slots=True)
+class Arrived:
+    epoch: int
+    at: float
+    groups: Mapping[str, Arrivals]  # by the probe's name for the group
+
+
+def read_reading(raw: Any) -> Reading:
+    first, complete = raw.get("unreached"), raw.get("complete_since")
+    return Reading(
+        count(raw["epoch"]),
+        count(raw["progress"]),
+        amount(raw["since"]),
+        str(raw["marks"]),
+        math.inf if complete is None else amount(complete),
+        amount(first["called_at"]) if first else math.inf,
+        bool(first and first["ends"]),
+        str(raw["stream"]),
+    )
+
+
+def read_arrived(raw: Any) -> Arrived:
+    """A rank that sends or receives may be late from a wait that its arrivals do not show."""
+    at, resolution = amount(raw["at"]), amount(raw["resolution"])
+    groups = {
+        str(name): Arrivals(
+            at,
+            count(own["first"]),
+            count(own["stride"]),
+            tuple(-amount(-time) for time in own["times"][:_MOST_BLOCKS]),
+            resolution,
+        )
+        for name, own in raw["groups"].items()
+    }
+    return Arrived(count(raw["epoch"]), at, {} if raw["transfers"] else groups)
+
+
+def arrivals_of(identity: Identity, pulse: Pulse, arrived: Arrived | None) -> dict[str, Arrivals]:
+    if arrived is None or arrived.epoch != pulse.epoch or pulse.at - arrived.at > _ARRIVALS_KEEP_SECONDS:
+        return {}
+    labels = {}
+    for declared, group in zip(identity.declared, identity.groups, strict=True):
+        if group.on_device and group.comparable:
+            labels[declared.name] = group.label
+            if declared.key in pulse.replays:
+                labels[f"graph:{declared.key}"] = _replayed(group).label
+    return {labels[name]: own for name, own in arrived.groups.items() if name in labels}
+
+
+def with_replays(rank: Rank, identity: Identity, pulse: Pulse, reading: Reading | None) -> Rank:
+    """The replays of all graphs that hold a group's collectives count as the calls of a group of their own."""
+    groups, positions = [], {}
+    for declared, group in zip(identity.declared, identity.groups, strict=True):
+        if declared.key in pulse.replays and group.comparable:
+            launched, finished = pulse.replays[declared.key]
+            confirmed = finished or 0
+            if finished is None and reading and reading.stream in ("idle", "stuck"):  # it has no marks
+                finished = launched - (reading.stream == "stuck")
+            pending = Pending(finished + 1) if finished is not None and finished < launched else None
+            groups.append(_replayed(group))
+            positions[groups[-1].label] = Position(launched, finished, confirmed, pending=pending)
+    if not groups:
+        return rank
+    eager = rank.positions
+    if any(position.pending for position in positions.values()):  # it may be ahead of all that is recorded
+        eager = {g: p._replace(pending=p.pending and p.pending._replace(oldest=False)) for g, p in eager.items()}
+    return replace(rank, groups=(*rank.groups, *groups), positions={**eager, **positions}, partial=True)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _replayed(group: Group) -> Group:
+    description = f"graphs of {group.description or group.label}"
+    return group._replace(label=f"graph:{group.label}", description=description, counts=REPLAY)
+
+
+def with_gpu(rank: Rank, pulse: Pulse, reading: Reading, *, exact: bool) -> Rank:
+    """`exact` says that the rank's trace is of this stall."""
+    queue, blind = _queue(rank, pulse, reading, exact)
+    hidden = rank.hidden_wait
+    if hidden in (None, HiddenWait.GPU, HiddenWait.GRAPH_REPLAY):
+        if reading.stream in ("stuck", "unread"):
+            hidden = HiddenWait.GPU
+        elif reading.stream == "working":
+            hidden = None
+        elif reading.stream == "idle" and pulse.replays and hidden is HiddenWait.GRAPH_REPLAY:
+            hidden = None  # a line that reads the GPU stays in doubt, since it may wait for another stream
+    return replace(rank, gpu=Gpu(queue, reading.since, blind), hidden_wait=hidden)
+
+
+def allowing_for_batches(rank: Rank, reading: Reading) -> Rank:
+    """For a recorder that is blind to them. A GPU that does not advance may be waiting in any earlier transfer."""
+    transfers = rank.trace is None or not rank.trace.sequence.all()
+    if transfers and rank.gpu and (rank.gpu.is_behind or reading.stream == "stuck"):
+        return replace(rank, busy=True, gpu=Gpu(Queue.UNKNOWN, reading.since, _BLIND_TO_BATCHES))
+    return rank
+
+
+def _queue(rank: Rank, pulse: Pulse, reading: Reading, exact: bool) -> tuple[Queue, str]:
+    """A mark is made just before the recorder's entry, on the same clock. So the GPU has not reached the oldest
+    unfinished entry if an unreached mark is older still."""
+    on_device = {group.label for group in rank.groups if group.on_device}
+    unfinished = rank.busy or any(g in on_device for g in (*rank.pending, *(t.group for t in rank.transfers)))
+    if not unfinished and reading.unreached_at == math.inf:
+        by_stream = {"idle": Queue.CLEAR, "working": Queue.CLEAR, "stuck": Queue.STUCK}
+        return by_stream.get(reading.stream, Queue.UNKNOWN), ""
+    if reading.marks != "on" or any(finished is None for _, finished in pulse.replays.values()):
+        return Queue.UNKNOWN, _BLIND.get(reading.marks, _BLIND["busy"])
+    if not exact:
+        return Queue.UNKNOWN, _UNSAMPLED
+    oldest = math.inf
+    if trace := rank.trace:
+        ours = np.array([label in on_device for label in trace.labels])[trace.group]
+        rows = np.flatnonzero(ours & (trace.state < EntryState.FINISHED))
+        if len(rows) and rows[0] == 0 and not trace.from_start:
+            return Queue.UNKNOWN, _UNSAMPLED
+        oldest = float(trace.created[rows].min(initial=math.inf))
+    if oldest < reading.complete_since:
+        return Queue.UNKNOWN, _BLIND["busy"]
+    before = reading.unreached_at <= oldest and reading.unreached_at < math.inf and not reading.in_replay
+    return Queue.BEFORE if before else Queue.INSIDE, ""

@@ -1,0 +1,1 @@
+"""Parses the logs of failed jobs into ranks and errors."""

@@ -1,0 +1,101 @@
+"""Weight syncs, the event cache, the planner and stragglers, as a few figures each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fr_exporter.model.records import EventCache, Records, summed
+from fr_exporter.model.snapshot import Job
+from fr_exporter.model.verdict import State
+from fr_exporter.report.cast import counted
+from fr_exporter.report.summary import duration
+
+_SHOWN = 5
+
+
+class Fact(NamedTuple):
+    name: str
+    value: str
+    worrying: bool = False
+
+
+@dataclass(frozen=True)
+class Glance:
+    title: str
+    figure: str
+    caption: str
+    facts: tuple[Fact, ...]
+
+
+def glances(records: Records | None, job: Job | None, now: float) -> list[Glance]:
+    # In a hang, who was late before it is beside the point, and would read as blame.
+    found = [*_stragglers(job)] if job and job.verdict.state is State.HEALTHY else []
+    if records:
+        found += [*_weight_sync(records, now), *_event_cache(records), *_planner(records)]
+    return found
+
+
+def _seconds(value: float) -> str:
+    return f"{value * 1000:.0f} ms" if value < 1 else f"{value:.1f} s" if value < 120 else duration(value)
+
+
+def _stragglers(job: Job) -> Iterator[Glance]:
+    if (whole := sum(job.timings.delays.values())) >= 0.001:
+        worst = sorted(job.timings.delays.items(), key=lambda item: -item[1])[:3]
+        facts = tuple(Fact(f"rank {n}", f"{_seconds(delay)}, {delay / whole:.0%}") for n, delay in worst if delay)
+        yield Glance("Late arrivals", _seconds(whole), "of waiting caused", facts)
+
+
+def _weight_sync(records: Records, now: float) -> Iterator[Glance]:
+    syncs, facts = records.weight_syncs, []
+    for running in records.running_syncs[:_SHOWN]:
+        awaited = ", ".join(running.awaited[:_SHOWN]) + (", …" if running.awaited_count > _SHOWN else "")
+        facts.append(Fact("running for", duration(max(now - running.since, 0)) + (awaited and f", awaits {awaited}")))
+    last = syncs.last if syncs else None
+    if syncs and last:
+        count = sum(syncs.duration.counts)
+        facts.append(Fact(f"mean of {count:,}", _seconds(syncs.duration.total / max(count, 1))))
+        spread = [_seconds(last.stats[stat]) for stat in ("min", "median", "max") if stat in last.stats]
+        facts += [Fact("min, median, max", ", ".join(spread))] if spread else []
+        facts += [Fact("slowest actor", last.slowest_actor)] if last.slowest_actor else []
+    if syncs and syncs.failures.count:
+        facts.append(Fact("failed", f"{syncs.failures.count:,}", worrying=True))
+    if last:
+        yield Glance(
+            "Weight sync", _seconds(last.seconds), f"the last, {duration(max(now - last.at, 0))} ago", tuple(facts)
+        )
+    elif facts:
+        yield Glance("Weight sync", "none", "has finished yet", tuple(facts))
+
+
+def _event_cache(records: Records) -> Iterator[Glance]:
+    """Sources are never added up: each may have seen the same requests."""
+    sources: dict[str, EventCache] = summed((source, cache) for (_, _, source), cache in records.event_caches.items())
+    facts = [
+        Fact(source, f"{cache.requests - cache.hits:,} missed of {cache.requests:,}")
+        for source, cache in sorted(sources.items())
+    ]
+    if off := sum(not enabled for enabled in records.event_cache_enabled.values()):
+        facts.append(Fact("switched off on", counted(off, "rank"), worrying=True))
+    best = next((s for s in ("counted", "reported", "estimated") if s in sources and sources[s].requests), None)
+    if best:
+        ratio = sources[best].hits / sources[best].requests
+        yield Glance("CUDA event cache", f"{ratio:.1%}", f"hits, {best}", tuple(facts))
+    elif off:
+        yield Glance("CUDA event cache", "off", "", tuple(facts))
+
+
+def _planner(records: Records) -> Iterator[Glance]:
+    facts = [
+        Fact(
+            planner if technique == "none" else f"{planner}, {technique}",
+            f"{_seconds(plans.duration.total / plans.runs)} each",
+        )
+        for (planner, technique), plans in sorted(records.plans.items())[:_SHOWN]
+        if plans.runs
+    ]
+    failures = summed((why, failed.count) for plans in records.plans.values() for why, failed in plans.failures.items())
+    worst = sorted(failures.items(), key=lambda item: -item[1])[:_SHOWN]
+    facts += [Fact(reason, f"{count:,} failed", worrying=True) for reason, count in worst if count]
+    if runs := sum(plans.runs for plans in records.plans.values()):
+        yield Glance("Planner", f"{runs - sum(failures.values()):,} of {runs:,}", "plans succeeded", tuple(facts))

@@ -1,0 +1,75 @@
+"""The first two seconds: who, and what to do next."""
+
+from collections.abc import Iterable
+
+from fr_exporter.model.snapshot import Job
+from fr_exporter.model.verdict import Cause, State
+from fr_exporter.report.cast import counted
+from fr_exporter.report.folding import fold, named
+from fr_exporter.report.next_step import next_step
+from fr_exporter.report.tense import have_ended
+
+_URGENCY = (State.DESYNC, State.STALLED, State.NO_DATA, State.HEALTHY)
+_ADVICE = {
+    Cause.ABSENT: "Find what runs in place of that call: read the rank's stack and log, and check its data loader.",
+    Cause.FROZEN: "A GPU has stopped finishing work. Look for Xid errors and link faults on that node.",
+    Cause.MISMATCH: "Look for a branch or a shape that depends on the rank's own data.",
+    Cause.DEADLOCK: "Look for a branch that changes the order of its collectives.",
+    Cause.UNRESPONSIVE: "Take its stack from outside, with py-spy dump, and check its node for memory pressure.",
+    Cause.DEAD: "Read the end of its log, and its node's kernel log for an out-of-memory kill.",
+}
+_SOURCES = {
+    "sidecars": "live, from its sidecars",
+    "probe": "live, from the probe",
+    "dumps": "from dumps",
+    "logs": "from the log",
+    "control_plane": "live, from the control plane",
+}
+
+
+def by_urgency(jobs: Iterable[Job]) -> list[Job]:
+    """A hang that goes on comes before one that is over."""
+    return sorted(
+        jobs,
+        key=lambda job: (not is_stuck(job), _URGENCY.index(job.verdict.state), -(job.started_at or 0.0)),
+    )
+
+
+def is_stuck(job: Job) -> bool:
+    return job.verdict.state in (State.DESYNC, State.STALLED) and not have_ended(job.verdict)
+
+
+def headline(job: Job) -> str:
+    verdict = job.verdict
+    if culprits := [culprit.rank for culprit in verdict.culprits]:
+        verb = "held" if have_ended(verdict) else "holds" if len(culprits) == 1 else "hold"
+        if have_ended(verdict) and all(culprit.cause is Cause.DEAD for culprit in verdict.culprits):
+            return f"{named(culprits).capitalize()} died and brought the job down"
+        return f"{named(culprits).capitalize()} {verb} up the job"
+    if verdict.standstill and not verdict.doubts:
+        return "The whole job stands still"
+    if verdict.state in (State.DESYNC, State.STALLED):
+        return f"No proven culprit; check {named(verdict.suspects)}" if verdict.doubts else "No culprit in sight"
+    if verdict.state is State.HEALTHY:
+        return "The job has ended" if have_ended(verdict) else "Nothing is stuck"
+    return "Nothing to judge by"
+
+
+def advice(job: Job) -> str:
+    verdict = job.verdict
+    if verdict.culprits:
+        return " ".join(_ADVICE[cause] for cause in list(dict.fromkeys(c.cause for c in verdict.culprits))[:2])
+    return next_step(job)
+
+
+def circumstances(job: Job) -> list[str]:
+    world = job.world
+    seen = ("" if world.sized else "at least ") + counted(world.size, "rank")
+    if len(world.ranks) < world.size:
+        seen = f"{len(world.ranks):,} of {seen} in sight" + (f" ({fold(list(world.ranks), 24)})" if world.ranks else "")
+    facts = [seen, _SOURCES.get(job.source, job.source), *([f"attempt {job.attempt}"] if job.attempt else [])]
+    if job.namespace:
+        facts.insert(0, f"namespace {job.namespace}")
+    if any(rank.partial for rank in world.ranks.values()):
+        facts.append("partial view: collectives in CUDA graphs are not recorded")
+    return facts

@@ -1,0 +1,74 @@
+"""An incident in words, for the page, the terminal and a chat."""
+
+from fr_exporter.model.incident import Accused, Incident, Kind, Outcome, Step
+from fr_exporter.report.folding import named
+from fr_exporter.report.summary import duration
+
+KINDS = {
+    Kind.DEVICE_ERROR: "CUDA or ECC error",
+    Kind.KILLED: "kill",
+    Kind.HANG: "hang",
+    Kind.LATE_START: "late start",
+    Kind.KNOWN_PAUSE: "known pause",
+    Kind.CHECKPOINT: "slow checkpoint",
+    Kind.EXCEPTION: "exception",
+    Kind.WRONG_RESULT: "wrong result",
+}
+_OUTCOMES = {Outcome.RESUMED: "resumed", Outcome.ENDED: "ended", Outcome.RESTARTED: "was restarted"}
+# Slack and Mattermost both read <!channel> even inside a code span, and only Slack decodes &lt; there.
+_INERT = str.maketrans({"`": "'", "<": "\u2039", ">": "\u203a", "&": "&amp;", "\n": " "})
+
+
+def gpu_time(seconds: float) -> str:
+    if seconds < 3600:
+        return f"{seconds / 60:.0f} GPU-min" if seconds >= 120 else f"{seconds:.0f} GPU-s"
+    return f"{seconds / 3600:,.{1 if seconds < 36000 else 0}f} GPU-h"
+
+
+def job_name(incident: Incident) -> str:
+    return f"{incident.namespace}/{incident.job}" if incident.namespace else incident.job
+
+
+def course(incident: Incident) -> str:
+    """Completes "the job ..."."""
+    if incident.outcome is None:
+        return f"has stood still for {duration(incident.seconds)}"
+    return f"{_OUTCOMES[incident.outcome]} after {duration(incident.seconds)}"
+
+
+def who(incident: Incident) -> str:
+    if not incident.culprits:
+        more = ", …" if incident.suspect_count > len(incident.suspects) else ""
+        return f"perhaps {named(incident.suspects, 24)}{more}" if incident.suspects else "nobody named"
+    more = ", …" if incident.culprit_count > len(incident.culprits) else ""
+    return f"{named([culprit.rank for culprit in incident.culprits], 24)}{more} ({incident.cause})"
+
+
+def nodes(incident: Incident) -> list[str]:
+    return list(dict.fromkeys(culprit.node for culprit in incident.culprits if culprit.node))
+
+
+def place(culprit: Accused) -> str:
+    """Its line, or what it died of."""
+    return f"{culprit.function} ({culprit.file.rpartition('/')[2]}:{culprit.line})" if culprit.file else culprit.error
+
+
+def actions(incident: Incident) -> list[str]:
+    flags = {Step.ON_HANG: "--on-hang", Step.END_HANG: "--end-hang"}
+    return [flag for step, flag in flags.items() if step in incident.done]
+
+
+def chat_message(incident: Incident, link: str) -> str:
+    """Whatever came from the job is in a code span, where neither chat sees markup, mentions or links."""
+    lines = [
+        f"Job {_code(job_name(incident))} {course(incident)} ({KINDS[incident.kind]}), "
+        f"with {gpu_time(incident.gpu_seconds_lost)} lost.",
+        _code(incident.summary),
+    ]
+    if found := nodes(incident):
+        lines.append(f"{'Node' if len(found) == 1 else 'Nodes'}: {_code(', '.join(found[:8]))}")
+    return "\n".join([*lines, link or f"Incident {incident.id}"])
+
+
+def _code(text: str) -> str:
+    return f"`{text.translate(_INERT) or ' '}`"

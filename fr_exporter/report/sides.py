@@ -1,0 +1,56 @@
+"""A mismatch side by side."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fr_exporter.model.verdict import Mismatch
+from fr_exporter.report.cast import Cast, Role
+from fr_exporter.report.lanes import call_of
+from fr_exporter.report.summary import own_frame
+
+MAX_MISMATCHES = 3
+MAX_SIDES = 4
+
+
+class Value(NamedTuple):
+    text: str
+    differs: bool = False
+
+
+@dataclass(frozen=True)
+class Comparison:
+    title: str
+    majority: bool
+    sides: tuple[tuple[Role, tuple[int, ...]], ...]  # the largest first
+    fields: tuple[tuple[str, tuple[Value, ...]], ...]  # a name, and a value for each side
+    left_out: int  # sides
+
+
+def comparisons(cast: Cast) -> list[Comparison]:
+    return [_compare(cast, mismatch) for mismatch in cast.verdict.mismatches[:MAX_MISMATCHES]]
+
+
+def _compare(cast: Cast, mismatch: Mismatch) -> Comparison:
+    label, sequence, sides = mismatch.group, mismatch.sequence, mismatch.sides[:MAX_SIDES]
+    fields = []
+    for name, texts in zip(("op", "elements", "dtypes"), zip(*(s for s, _ in sides), strict=True), strict=True):
+        # A field is empty where the op lets it differ, which is no difference.
+        differs = len(set(filter(None, texts))) > 1
+        marks = [bool(text) and differs and (text != texts[0] or not mismatch.majority) for text in texts]
+        fields.append((name, tuple(map(Value, texts, marks))))
+    ranks = [cast.world.ranks[numbers[0]] for _, numbers in sides]
+    calls = [call_of(rank, label, sequence) for rank in ranks]
+    inside = (rank if (at := rank.pending.get(label)) and at.sequence == sequence else None for rank in ranks)
+    frames = [own_frame(rank.stack or rank.last_call) if rank else None for rank in inside]
+    fields += [
+        ("input shapes", tuple(Value(call.inputs if call else "") for call in calls)),
+        ("output shapes", tuple(Value(call.outputs if call else "") for call in calls)),
+        ("where", tuple(Value(str(frame or "")) for frame in frames)),
+    ]
+    return Comparison(
+        f"collective #{sequence} in {cast.group_name(label)}",
+        mismatch.majority,
+        tuple((max(map(cast.role, numbers)), numbers) for _, numbers in sides),
+        tuple(field for field in fields if any(value.text for value in field[1])),
+        len(mismatch.sides) - len(sides),
+    )

@@ -1,0 +1,121 @@
+"""The verdict in words: the same sentence in the log, the terminal and the page."""
+
+from fr_exporter.model.rank import STARTING, Probe
+from fr_exporter.model.records import Records
+from fr_exporter.model.sight import Gap
+from fr_exporter.model.snapshot import Job
+from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, State
+from fr_exporter.report.folding import named
+from fr_exporter.report.frames import below_own_frame, from_outside
+from fr_exporter.report.frames import own_frame as own_frame
+from fr_exporter.report.tense import have_ended, past
+
+_SHOWN = 3
+
+
+def duration(seconds: float) -> str:
+    for unit, size, limit in (("s", 1, 120), ("min", 60, 120), ("h", 3600, 48)):
+        if seconds < size * limit:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds / 86400:.0f} days"
+
+
+def accusation(job: Job, culprit: Culprit) -> str:
+    rank = job.world.ranks[culprit.rank]
+    evidence = past(culprit.evidence, bool(rank.end) and culprit.cause is not Cause.DEAD)
+    text = f"rank {culprit.rank}{_place(rank.probe)} {evidence}"
+    outside = rank.probe.outside if rank.probe else None
+    if culprit.cause is not Cause.DEAD and (frame := own_frame(rank.stack)):
+        if outside and outside.frames and not outside.of_worker:
+            text += f"; it is in {frame}"
+        elif culprit.cause is Cause.UNRESPONSIVE or rank.end:
+            text += f"; it was last seen in {frame}"
+        else:
+            text += f"; it has been in {frame} for {duration(rank.idle_seconds)}"
+        text += below_own_frame(rank.stack)
+    elif frame := own_frame(rank.last_call):
+        text += f"; its {'unfinished' if rank.unfinished else 'last'} call came from {frame}"
+    return text + from_outside(outside)
+
+
+def _suspicion(job: Job, doubt: Doubt) -> str:
+    rank = job.world.ranks.get(doubt.ranks[0]) if job.verdict.standstill else None
+    frame = own_frame(rank.stack) if rank else None
+    where = f" (rank {doubt.ranks[0]} is in {frame})" if frame else ""
+    return f"{named(doubt.ranks)} cannot be ruled out: {doubt.reason}{where}"
+
+
+def _place(probe: Probe | None) -> str:
+    if probe is None:
+        return ""
+    return (probe.pod and f" in pod {probe.pod}") + ((node := probe.node or probe.host) and f" on {node}")
+
+
+def _vanished_node(job: Job) -> str:
+    """The node that has all the suspects, none of them in sight, where every rank in sight waits."""
+    world, verdict = job.world, job.verdict
+    if verdict.culprits or len(verdict.waiting) < len(world.ranks) or not world.ranks:
+        return ""
+    nodes = {probe and (probe.node or probe.host) for probe in map(world.last_known.get, verdict.suspects)}
+    living = {rank.probe.node or rank.probe.host for rank in world.ranks.values() if rank.probe}
+    return (nodes.pop() or "") if len(nodes) == 1 and nodes.isdisjoint(living) else ""
+
+
+def summary(job: Job, records: Records | None = None) -> str:
+    verdict = job.verdict
+    if node := _vanished_node(job):
+        ranks, why = named(verdict.suspects), verdict.doubts[0].reason
+        return f"node {node} has vanished with {ranks}, and all other ranks wait for it alone: {why}"
+    parts = [accusation(job, culprit) for culprit in verdict.culprits[:_SHOWN]]
+    if len(verdict.culprits) > _SHOWN:
+        parts.append(f"there is evidence against {named([c.rank for c in verdict.culprits[_SHOWN:]])} too")
+    if not parts:
+        parts = [_suspicion(job, doubt) for doubt in verdict.doubts[:_SHOWN]]
+    if verdict.state in (State.DESYNC, State.STALLED):
+        for sync in records.running_syncs[:1] if records else ():
+            if sync.awaited:
+                parts.append(f"a weight sync is waiting for {', '.join(sync.awaited[:_SHOWN])}")
+        if (count := len(verdict.waiting)) and not verdict.standstill:
+            them = "" if not verdict.culprits else " on it" if len(verdict.culprits) == 1 else " on them"
+            unexplained = "" if parts else ", and nothing in sight explains it"
+            waits = f"{count} {'rank waits' if count == 1 else 'ranks wait'}{them}"
+            parts.append(past(waits, have_ended(verdict, verdict.waiting)) + unexplained)
+        parts += filter(None, (_standing(job), verdict.blind, "the job has ended" * have_ended(verdict)))
+    elif verdict.standstill:
+        parts.append(_standing(job))
+    return "; ".join(parts) or _all_is_quiet(job)
+
+
+def _standing(job: Job) -> str:
+    if (still := job.verdict.standstill) is None:
+        return ""
+    who = "every rank" if len(still.ranks) == job.world.size else named(still.ranks)
+    where = f" in {frame}{below_own_frame(still.where)}" if (frame := own_frame(still.where)) else ""
+    verb = "have" if who.startswith("ranks") else "has"
+    return f"{who} {verb} stood still for {duration(still.seconds)}{where}"
+
+
+def _all_is_quiet(job: Job) -> str:
+    doing = set(job.verdict.activity.values())
+    if job.verdict.state is State.NO_DATA:
+        if job.verdict.blind:
+            return job.verdict.blind
+        if job.source == "control_plane":
+            return "no worker has answered with its recorder on"
+        probes = [rank.probe for rank in job.world.ranks.values() if rank.probe]
+        if problem := next((probe.problem for probe in probes if probe.problem), None):
+            return problem
+        return (
+            "the recorder is off or cannot be read: set TORCH_FR_BUFFER_SIZE" if probes else "no dump here can be used"
+        )
+    if doing <= {Activity.EXITED, Activity.FAILED, Activity.DEAD}:
+        return "the job has ended"
+    if paused := [number for number, activity in job.verdict.activity.items() if activity is Activity.PAUSED]:
+        probe = job.world.ranks[paused[0]].probe
+        return f"{named(paused)} declared a pause ({probe.pause if probe else ''})"
+    if job.label.startswith(STARTING):
+        return f"its ranks are starting ({len(job.world.ranks)} of {job.world.size} in sight)"
+    world = job.world
+    own_pod = world.gap is Gap.OUT_OF_SCOPE and len(world.ranks) < world.size
+    seen = f"{len(world.ranks)} of {'' if world.sized else 'at least '}{world.size} in sight"
+    return f"no rank holds up another ({seen}{'; this exporter is meant to see only its own pod' * own_pod})"

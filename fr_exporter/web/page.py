@@ -1,0 +1,127 @@
+"""The page: one self-contained document, whether served or saved. Jinja escapes everything that it is given."""
+
+import base64
+import functools
+import hashlib
+import time
+from collections import Counter
+from importlib import resources
+
+import jinja2
+
+from fr_exporter import __version__
+from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.report import cast, chain, folding, glances, headline, incident, lag_map, sides, stacks, tables, tense
+from fr_exporter.report.summary import summary
+from fr_exporter.report.timeline import timelines
+from fr_exporter.web import markup
+from fr_exporter.web.query import Query, link, rank_number
+
+MAX_SAVED_STORIES = 64  # further jobs have their verdict alone
+_SCRIPTS = ("morph.js", "filter.js", "arrows.js", "refresh.js", "ranks.js")
+
+
+def served_page(snapshot: Snapshot, query: Query, *, ready: bool = True) -> str:
+    """Every job's state, and the story of the one asked for, or else of the most urgent."""
+    jobs = headline.by_urgency(snapshot.jobs)
+    query = query.narrowed(jobs)
+    job = query.choose(jobs)
+    found = job or (query.training_job in snapshot.records and not query.world)
+    name = "/".join(filter(None, (query.namespace, query.training_job)))
+    return _render(
+        snapshot,
+        jobs,
+        [job] if job else [],
+        query,
+        served=True,
+        lost="" if found else f"{name} {query.world}".strip(),
+        ready=ready,
+        stuck=[other for other in jobs if other is not job and _needs_a_look(other, job)],
+        newer=job and _newer_run(job, jobs),
+    )
+
+
+def saved_page(snapshot: Snapshot) -> str:
+    jobs = headline.by_urgency(snapshot.jobs)
+    return _render(snapshot, jobs, jobs, Query(), served=False, lost="", ready=True, stuck=[], newer=None)
+
+
+def _needs_a_look(other: Job, told: Job | None) -> bool:
+    """Dumps stay hung for ever, so they are no news to somebody who is reading of a hang already."""
+    return headline.is_stuck(other) and (other.live or not (told and headline.is_stuck(told)))
+
+
+def _newer_run(job: Job, jobs: list[Job]) -> Job | None:
+    runs = (other for other in jobs if (other.name, other.namespace) == (job.name, job.namespace) and other.live)
+    going = (other for other in runs if not tense.have_ended(other.verdict))
+    return next(going, None) if tense.have_ended(job.verdict) else None
+
+
+def _render(snapshot: Snapshot, jobs: list[Job], told: list[Job], query: Query, **values: object) -> str:
+    return template("page.html").render(
+        snapshot=snapshot,
+        jobs=jobs,
+        states=Counter(job.verdict.state.value for job in jobs),
+        told=told,
+        most_told=MAX_SAVED_STORIES,
+        query=query,
+        without_ranks=sorted(snapshot.records.keys() - {job.name for job in jobs}),
+        now=time.time(),
+        **values,
+    )
+
+
+def template(name: str) -> jinja2.Template:
+    return _environment().get_template(name)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("fr_exporter.web"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    static = resources.files("fr_exporter.web") / "static"
+    style = (static / "page.css").read_text("utf-8")
+    script = "".join((static / name).read_text("utf-8") for name in _SCRIPTS)
+    environment.globals |= {
+        "style": style,
+        "script": script,
+        # Should some text ever escape the escaping, the browser would still run and fetch nothing of it.
+        "policy": f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; connect-src 'self'; "
+        "img-src data:; base-uri 'none'; form-action 'self'",
+        "version": __version__,
+        "Cast": cast.Cast,
+        "Links": markup.Links,
+        "advice": headline.advice,
+        "chain": chain.chain,
+        "circumstances": headline.circumstances,
+        "comparisons": sides.comparisons,
+        "glances": glances.glances,
+        "headline": headline.headline,
+        "lag_map": lag_map.lag_map,
+        "stacks": stacks.stacks,
+        "summary": summary,
+        "tables": tables.tables,
+        "timelines": timelines,
+        "words": incident,
+    }
+    environment.filters |= {
+        "counted": cast.counted,
+        "fold": folding.fold,
+        "link": link,
+        "named": folding.named,
+        "packed": markup.packed,
+        "past": tense.past,
+        "rank_number": rank_number,
+        "utc": lambda at: time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(at)),
+    }
+    return environment
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

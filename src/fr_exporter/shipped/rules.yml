@@ -1,1 +1,0 @@
-../../../deploy/prometheus/rules.yml
