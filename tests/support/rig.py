@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+_port_holders = []
 
 
 def missing(reason):
@@ -39,9 +40,16 @@ def shared(relative):
 
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    """A loopback port that stays reserved until this process ends, and refuses connections until a server listens.
+
+    Linux gives a bound port to no other `bind(0)` or `connect`, but lets a server that names it bind it too, as long as
+    the holder does not listen and both allow reuse. Every server that the tests start sets one of the two options."""
+    holder = socket.socket()
+    holder.bind(("127.0.0.1", 0))
+    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+        holder.setsockopt(socket.SOL_SOCKET, option, 1)
+    _port_holders.append(holder)
+    return holder.getsockname()[1]
 
 
 def wait_for(condition, what, timeout=120):
