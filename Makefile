@@ -4,13 +4,23 @@ BIN := $(VENV)/bin
 CUDA_PYTHON ?= .venv-cuda/bin/python
 VERSION ?= $(shell sed -n 's/^torch==//p' requirements-nccl.txt)
 
-.PHONY: run test install-torch test-torch test-kubelet test-cuda-build check-gpu check-gpu-emulated lint dashboards
+WORKERS ?= 4
+# More workers than cores, since a real job mostly sleeps. A file stays with one worker, which shares its fixtures.
+PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadfile
+
+.PHONY: run test-quick test test-all install-torch test-torch test-kubelet test-cuda-build check-gpu check-gpu-emulated lint dashboards
 
 run: $(VENV)/.run  ## Serve the recorded demo hang
 	$(BIN)/fr-exporter demo
 
-test: $(VENV)/.test install-torch  ## Run the tests; those whose outside program is missing skip
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+test-quick: $(VENV)/.test  ## The tests that need no torch job or outside server
+	$(BIN)/pytest -n auto --dist loadfile -m "not slow and not wide" $(ARGS)
+
+test: $(VENV)/.test install-torch  ## Those and the slow ones, as in CI; a test whose outside program is missing skips
+	$(PYTEST) -m "not wide" $(ARGS)
+
+test-all: $(VENV)/.test install-torch  ## Those and the wide ones
+	$(PYTEST) $(ARGS)
 
 install-torch:  ## The two releases of torch that the tests run on an emulated device
 	.ci/install-torch $(VERSION) 2.14.1

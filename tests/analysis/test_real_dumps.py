@@ -41,6 +41,7 @@ HUNG = {"ranks": 6, "dump_after": 2.5}
 STALL = ("--stall-after", "1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
@@ -57,6 +58,7 @@ def test_gloo_faults_give_exactly_the_right_culprit(tmp_path, flags, cause):
     assert (job["blamed"], job["suspects"]) == ({2: cause}, [])
 
 
+@pytest.mark.slow
 def test_a_stuck_gloo_rank_is_named_with_its_last_call_and_is_a_suspect_without_its_dump(tmp_path):
     folder = gloo_dumps(tmp_path, fault="loader", rank=3, dump_after=2.5, frames=True)
     job = analyze(folder, *STALL)
@@ -67,17 +69,20 @@ def test_a_stuck_gloo_rank_is_named_with_its_last_call_and_is_a_suspect_without_
     assert (job["state"], job["blamed"], job["suspects"]) == ("stalled", {}, [3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tp", [1, 2])
 def test_after_a_gloo_timeout_the_stuck_rank_is_a_suspect(tmp_path, tp):
     job = analyze(gloo_dumps(tmp_path, of=[0, 1, 3], fault="loader", timeout=5, tp=tp))
     assert (job["state"], job["blamed"], job["suspects"]) == ("stalled", {}, [2])
 
 
+@pytest.mark.slow
 def test_a_healthy_job_with_uneven_collectives_gives_nobody(tmp_path):
     job = analyze(gloo_dumps(tmp_path, steps=5, uneven=True, relay=True), *STALL)
     assert (job["state"], job["blamed"], job["suspects"]) == ("healthy", {}, [])
 
 
+@pytest.mark.slow
 def test_a_running_job_whose_ranks_dump_at_different_steps_gives_nobody(tmp_path):
     with training(tmp_path, probe=False, dump_to=tmp_path, fault="dump", steps=20) as running:
         assert running.process.wait(120) == 0

@@ -60,6 +60,7 @@ def test_an_unrelated_process_gets_no_thread_file_variable_or_torch(copy, tmp_pa
     assert not any(folder.exists() for folder in folders.values())
 
 
+@pytest.mark.slow
 def test_the_recorder_is_switched_on_when_torch_is_imported_and_the_users_size_stands(copy, tmp_path):
     code = "import json, os, torch; print(json.dumps(dict(os.environ)))"
     variables = {"FR_EXPORTER_DUMP_DIR": tmp_path / "dumps", "FR_EXPORTER_STATS_DIR": tmp_path / "stats"}

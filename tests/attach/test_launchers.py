@@ -9,6 +9,8 @@ import pytest
 from tests.support.exporter import COMMAND, serve
 from tests.support.rig import ROOT, clean_environment, library, process, wait_for
 
+pytestmark = pytest.mark.slow
+
 # Slurm itself does not run here: each task is a process with the variables that srun gives it.
 SLURM_TASKS = [{"SLURM_JOB_ID": 7, "SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in range(2)]
 

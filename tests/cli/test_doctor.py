@@ -80,6 +80,7 @@ def test_permissions_and_damaged_stats_files_are_found(home):
     assert says(findings, "^FAIL .*old.frstats: not a stats file")
 
 
+@pytest.mark.slow
 def test_running_ranks_say_whether_their_recorder_is_on_and_where_they_will_dump(home):
     def per_rank(rank):
         return {2: {"TORCH_FR_BUFFER_SIZE": 0}, 1: {"TORCH_FR_DUMP_TEMP_FILE": home / "rank_"}}.get(rank, {})

@@ -12,6 +12,8 @@ from tests.support.exporter import COMMAND, Exporter
 from tests.support.live import ever_blamed, only_job, wait_for_job
 from tests.support.rig import ROOT, clean_environment, free_port, library, process, program, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def demo(home, command, *flags):
     address, log_file = f"127.0.0.1:{free_port()}", home / "log"

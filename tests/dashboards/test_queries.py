@@ -29,6 +29,8 @@ from tests.support.exporter import COMMAND, serve
 from tests.support.prometheus import exposition, many_exporters, prometheus, target
 from tests.support.rig import ROOT, clean_environment, free_port, library, process, wait_for
 
+pytestmark = pytest.mark.slow
+
 BOARDS = {path.stem.removeprefix("fr-exporter-"): json.loads(path.read_text()) for path in FOLDER.iterdir()}
 CULPRIT, SUSPECT, STRAGGLER, LEAKER = 777, 778, 5, 3
 STEP = 3

@@ -14,7 +14,7 @@ from tests.support.gloo import GLOO, TRAIN
 from tests.support.node import ADDRESS, NODE, node
 from tests.support.rig import library, wait_for
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 ON_THE_NODE = {"nodeName": NODE, "hostNetwork": True}
 HUB_PORT = 19871  # it shares the node's network with the sidecar

@@ -13,6 +13,8 @@ from tests.support.exporter import fetch
 from tests.support.interpreters import tool
 from tests.support.rig import free_port, process, wait_for
 
+pytestmark = pytest.mark.slow
+
 INJECT = {"fr-exporter/mode": "inject"}
 SCENARIOS = sorted((CHART / "ci").glob("*-values.yaml"))
 RESTRICTED = {

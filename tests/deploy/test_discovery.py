@@ -10,6 +10,8 @@ from tests.deploy.test_chart_cluster import pod, variables
 from tests.support.cluster import CHART
 from tests.support.rig import free_port, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def api(kube, tmp_path_factory):

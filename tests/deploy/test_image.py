@@ -17,7 +17,7 @@ from tests.support.interpreters import tool
 from tests.support.prometheus import RULES
 from tests.support.rig import ROOT, free_port, library, missing, shared, wait_for
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 # One rank never calls the second all-reduce.
 HANG = """

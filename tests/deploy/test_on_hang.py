@@ -4,11 +4,15 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from fr_exporter.incidents.record import document
 from fr_exporter.model.incident import Accused, Incident, Kind
 from fr_exporter.model.verdict import Cause
 from tests.support.rig import ROOT, clean_environment, wait_for
 from tests.support.slurm import slurm
+
+pytestmark = pytest.mark.slow
 
 EXAMPLES = ROOT / "examples/on_hang"
 

@@ -64,6 +64,7 @@ def wait_for_doubt(exporter, rank, reason):
     wait_for(doubted, lambda: f"{reason!r} in {exporter.report()}")
 
 
+@pytest.mark.slow
 def test_a_real_hang_is_named_with_its_stack_then_clears_and_a_stopped_worker_is_reported(tmp_path):
     with polled_job(tmp_path, "--fault", "loader", "--rank", "2") as (job, exporter):
         found = wait_for_job(exporter, state="desync", source="control_plane", waiting=[0, 1, 3])
@@ -82,6 +83,7 @@ def test_a_real_hang_is_named_with_its_stack_then_clears_and_a_stopped_worker_is
         assert ever_blamed(exporter) == {2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "rank", "reason"),
     [

@@ -22,6 +22,7 @@ def hub_of(home, *targets, flags=()):
     return serve(home / "hub", *STALL, *flags, **unwatched)
 
 
+@pytest.mark.slow
 def test_a_deadlock_across_two_pods_is_named_with_its_line_by_the_hub_alone(tmp_path):
     def in_its_pod(rank):
         return {"FR_EXPORTER_STATS_DIR": tmp_path / "ab"[rank % 2] / "stats"}

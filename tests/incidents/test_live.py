@@ -9,6 +9,7 @@ from pathlib import Path
 from subprocess import PIPE, STDOUT
 from urllib.parse import urlencode
 
+import pytest
 from playwright.sync_api import expect
 
 from fr_exporter.incidents.store import Store
@@ -20,6 +21,8 @@ from tests.support.gloo import GLOO, torchrun, training
 from tests.support.live import STALL
 from tests.support.rig import clean_environment, free_port, library, process, wait_for
 from tests.web.conftest import browser, visit  # noqa: F401
+
+pytestmark = pytest.mark.slow
 
 JOB = Path(__file__).with_name("checkpointed_job.py")
 NAME = "<b>llama</b> & co"

@@ -4,9 +4,13 @@ import json
 import os
 import subprocess
 
+import pytest
+
 from fr_exporter.recorder.dumps.load import load
 from fr_exporter.recorder.refusal import Limits
 from tests.support.rig import ROOT, clean_environment
+
+pytestmark = pytest.mark.slow
 
 SCRIPT = """
 import json, sys, torch

@@ -13,6 +13,8 @@ from tests.support.gloo import launch, torchrun
 from tests.support.live import STALL, only_job, wait_for_job
 from tests.support.rig import missing, program, wait_for
 
+pytestmark = pytest.mark.slow
+
 SCENARIOS = Path(__file__).with_name("scenarios.py")
 
 

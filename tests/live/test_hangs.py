@@ -12,6 +12,8 @@ from tests.support.gloo import torchrun, training
 from tests.support.live import STALL, ever_blamed, only_job, verdicts, wait_for_job
 from tests.support.rig import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def exporter(tmp_path):

@@ -19,6 +19,7 @@ from tests.support.live import STALL, ever_blamed, verdicts, wait_for_job
 from tests.support.rig import free_port, process, program, wait_for
 
 
+@pytest.mark.slow
 def test_the_worker_that_a_rank_waits_on_and_then_the_line_that_holds_the_gil_reach_the_hub(tmp_path):
     def read_from_outside(of):
         def found():

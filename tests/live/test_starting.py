@@ -2,9 +2,13 @@
 
 import sys
 
+import pytest
+
 from tests.support.exporter import COMMAND, serve
 from tests.support.live import STALL
 from tests.support.rig import clean_environment, process, wait_for
+
+pytestmark = pytest.mark.slow
 
 WITH_A_WORKER = """
 import subprocess, sys, time, torch

@@ -12,6 +12,8 @@ from tests.support.gloo import launch, torchrun, training
 from tests.support.live import STALL, ever_blamed, jobs_of, only_job, verdicts, wait_for_job
 from tests.support.rig import free_port, wait_for
 
+pytestmark = pytest.mark.slow
+
 SCENARIOS = Path(__file__).with_name("scenarios.py")
 
 

@@ -2,12 +2,16 @@
 
 import contextlib
 
+import pytest
+
 from fr_exporter.model.verdict import Cause
 from tests.support.exporter import serve
 from tests.support.live import STALL
 from tests.support.manual import DOCS, blocks, neutral
 from tests.support.nogpu import machine
 from tests.support.rig import wait_for
+
+pytestmark = pytest.mark.slow
 
 
 def test_each_example_gets_the_verdict_that_is_quoted(tmp_path):

@@ -5,8 +5,12 @@ import re
 import subprocess
 import sysconfig
 
+import pytest
+
 from tests.support.manual import DOCS, blocks, neutral
 from tests.support.rig import ROOT, clean_environment, free_port, library, process, program, wait_for
+
+pytestmark = pytest.mark.slow
 
 
 def says(output, quoted):

@@ -12,7 +12,7 @@ from tests.support.nogpu import LATEST, machine
 VERSION = os.environ.get("NOGPU_TORCH", LATEST)
 BLIND_TO_BATCHES = release(VERSION) == (2, 15)
 
-pytestmark = pytest.mark.timeout(300, func_only=True)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300, func_only=True)]
 either_way = pytest.mark.parametrize("hub", [False, True], ids=["alone", "hub"])
 
 

@@ -32,7 +32,7 @@ if release(VERSION) >= (2, 15):
 if release(VERSION) == (2, 15):
     JOBS["legacy"] = {"workload": "ddp", "backend": "nccl-legacy"}
 
-pytestmark = pytest.mark.timeout(300, func_only=True)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300, func_only=True)]
 
 
 @pytest.fixture(scope="module")

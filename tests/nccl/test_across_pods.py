@@ -9,6 +9,8 @@ from tests.support.live import STALL, wait_for_job
 from tests.support.nogpu import LATEST, machine
 from tests.support.rig import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.timeout(600)  # it may have to install torch
 def test_a_straggler_and_then_each_fault_is_named_also_by_a_hub_that_starts_late(tmp_path):

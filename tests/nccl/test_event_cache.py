@@ -11,6 +11,8 @@ from tests.support.exporter import serve
 from tests.support.nogpu import LATEST, OLDER_BACKEND, machine
 from tests.support.rig import ROOT, program, wait_for
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = Path(__file__).with_name("counted_job.py")
 JOBS = [("ddp", 100, 0.02)]
 VERSIONS = [LATEST, OLDER_BACKEND]

@@ -10,7 +10,7 @@ from tests.support.exporter import COMMAND
 from tests.support.nogpu import LATEST, OLDER_BACKEND, machine, on_rig
 from tests.support.rig import clean_environment, free_port
 
-pytestmark = pytest.mark.timeout(600)  # it may have to install torch
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]  # it may have to install torch
 HARMLESS = (
     "keeps_no_tensor,leaves_a_capture_alone,goes_on_after_a_capture_that_torch_refuses,leaves_gloo_alone,"
     "passes_on_what_a_signal_handler_raises,survives_forks,marks_on_the_autograd_thread,is_not_compiled"

@@ -9,7 +9,7 @@ from tests.support.live import STALL, wait_for_job
 from tests.support.nogpu import LATEST, machine, torchrun
 from tests.support.rig import wait_for
 
-pytestmark = pytest.mark.timeout(300, func_only=True)  # the fixture may have to install torch
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300, func_only=True)]  # the fixture may have to install torch
 
 
 @pytest.fixture(scope="module")

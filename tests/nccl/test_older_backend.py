@@ -10,7 +10,7 @@ from tests.support.exporter import COMMAND
 from tests.support.live import wait_for_job
 from tests.support.nogpu import OLDER_BACKEND, machine
 
-pytestmark = pytest.mark.timeout(300, func_only=True)  # the fixture may have to install torch
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300, func_only=True)]  # the fixture may have to install torch
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,8 @@ import pytest
 
 from tests.support.rig import ROOT, clean_environment, library, program
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("compiler", [True, False])
 def test_the_library_is_optional(tmp_path, compiler):

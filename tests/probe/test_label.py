@@ -9,6 +9,8 @@ from fr_exporter.probe.torch import label
 from fr_exporter.probe.torch.label import Agreement
 from tests.support.rig import library
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def store(monkeypatch, tmp_path):

@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import psutil
+import pytest
 
 from tests.support.exporter import COMMAND, serve
 from tests.support.records import run_script
@@ -42,6 +43,7 @@ def listening_hosts(pid):
     return {ipaddress.ip_address(host.removeprefix("::ffff:")) for host in hosts}
 
 
+@pytest.mark.slow
 def test_a_ray_cluster_with_a_slow_actor(tmp_path):
     library("ray")
     library("torch")
@@ -82,6 +84,7 @@ def test_a_ray_cluster_with_a_slow_actor(tmp_path):
         assert (scrape.value("fr_weight_sync_failures_total"), scrape.select("fr_probe_drops_total")) == (1, [])
 
 
+@pytest.mark.slow
 def test_an_unmodified_torchrec_script(tmp_path):
     library("torchrec")
     command = under_run(tmp_path, sys.executable, ROOT / "examples/torchrec_planner.py")
@@ -102,6 +105,7 @@ def gloo_job(home, ranks, *script):
     return process(command, env=clean_environment(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS=1))
 
 
+@pytest.mark.slow
 def test_a_rank_that_waits_in_a_sync_is_not_blamed_and_the_actor_is_named(tmp_path):
     with serve(tmp_path, "--stall-after", "1") as exporter, gloo_job(tmp_path, 2, ROOT / "tests/probe/stuck_sync.py"):
         scrape_when(exporter, "fr_weight_sync_awaited_actors", 1)
@@ -111,6 +115,7 @@ def test_a_rank_that_waits_in_a_sync_is_not_blamed_and_the_actor_is_named(tmp_pa
     assert list(by_label(scrape, "fr_weight_sync_awaited_actor_seconds", "actor")) == ["engine-1"]
 
 
+@pytest.mark.slow
 def test_gloo_ranks_export_no_event_cache(tmp_path):
     with serve(tmp_path) as exporter, gloo_job(tmp_path, 1, ROOT / "examples/event_cache.py", "--leak"):
         wait_for(lambda: (exporter.scrape().value("fr_collective_completed_sequence") or 0) > 100, "five steps")

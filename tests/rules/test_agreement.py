@@ -20,6 +20,8 @@ from tests.support.rig import shared
 from tests.support.simulation import simulate
 from tests.support.story import blamed, watched, world_of
 
+pytestmark = pytest.mark.slow
+
 SEEDS = int(os.environ.get("RULES_EXAMPLES", "60"))
 FIRST_SEED = int(os.environ.get("RULES_FIRST_SEED", "0"))
 LAYOUTS = {

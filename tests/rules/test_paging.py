@@ -17,6 +17,8 @@ from tests.support.gloo import training
 from tests.support.prometheus import alertmanager, prometheus, target
 from tests.support.rig import wait_for
 
+pytestmark = pytest.mark.slow
+
 ON_CALL = "training-on-call"
 HALVES = "aabb"  # each rank's pod
 PARTNERS_APART = "abba"  # rank 2 shares its tensor-parallel group with rank 3, and its data-parallel one with rank 0

@@ -11,6 +11,8 @@ from tests.support.gloo import TRAIN
 from tests.support.rig import library, wait_for
 from tests.support.slurm import NODES, slurm
 
+pytestmark = pytest.mark.slow
+
 RECIPES = EXAMPLES / "slurm"
 SMALL = ["--nodes=2", "--gpus-per-node=1", "--cpus-per-task=2", "--job-name=llama"]
 

@@ -21,6 +21,7 @@ import psutil
 
 from tests.support.exporter import COMMAND
 from tests.support.rig import ROOT, clean_environment, free_port, process, program, shared, wait_for
+from tests.support.tiers import uses
 
 LATEST = (ROOT / "requirements-nccl.txt").read_text().rpartition("torch==")[2].strip()
 OLDER_BACKEND = "2.14.1"  # the last release whose `nccl` is the older implementation
@@ -36,6 +37,7 @@ _SLOW_IMPORTS = {
 
 def on_rig(version, *command):
     """The command line. The first use installs that torch, which `make test` has done: it takes minutes."""
+    uses("nccl" if version == OLDER_BACKEND else "nccl2")
     run = shared("nogpu/run")
     program("g++")
     with run.open() as lock:

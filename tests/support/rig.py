@@ -13,6 +13,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support.tiers import uses
+
 ROOT = Path(__file__).resolve().parents[2]
 _port_holders = []
 
@@ -25,11 +27,13 @@ def missing(reason):
 
 
 def program(name):
+    uses(name)
     found = shutil.which(name, path=f"{ROOT / '.tools/bin'}{os.pathsep}{os.environ['PATH']}")
     return found or missing(f"{name} is not installed")
 
 
 def library(name):
+    uses(name)
     if importlib.util.find_spec(name) is None:
         missing(f"the Python package {name} is not installed")
 

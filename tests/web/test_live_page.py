@@ -13,7 +13,7 @@ from tests.support.exporter import serve
 from tests.support.live import STALL, wait_for_job
 from tests.support.nogpu import machine
 
-pytestmark = pytest.mark.timeout(300, func_only=True)  # the fixture may have to install torch
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300, func_only=True)]  # the fixture may have to install torch
 
 
 @pytest.fixture(scope="module")

@@ -15,6 +15,8 @@ from tests.support.rig import shared
 from tests.support.simulation import simulate
 from tests.support.story import Story, write_dumps
 
+pytestmark = pytest.mark.slow
+
 
 def hung(size=4, absent=2):
     story = Story(size).run()

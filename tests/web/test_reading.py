@@ -20,6 +20,8 @@ from tests.support.rig import wait_for
 from tests.support.story import Story
 from tests.web.test_page import hung
 
+pytestmark = pytest.mark.slow
+
 TEAMS = [f"research-team-{number}" for number in range(10)]
 
 
