@@ -17,6 +17,7 @@ class World:
     last_known: Mapping[int, Probe] = field(default_factory=dict)  # where ranks ran that have gone out of sight
     sized: bool = True  # False where nothing states the size, so that `size` is only the least it can be
     notes: tuple[str, ...] = ()  # sentences on how it was put together, and what else its files say
+    sidecars: Mapping[int, str] = field(default_factory=dict)  # in a hub, while ranks stand still: each one's address
 
     @property
     def is_fragment(self) -> bool:

@@ -81,6 +81,8 @@ class Joined:
                 home = (share.link, Probe(pod=share.link.target.pod, node=share.link.target.node))
                 self._homes |= {pulse.rank: home for pulse in share.part.pulses}
         world = world_of_probes((self._ended | ranks).values(), self._size, Gap.UNREACHABLE)
+        if self.troubled or len(world.ranks) < world.size:
+            world = replace(world, sidecars={number: link.target.address for number, (link, _) in self._homes.items()})
         sampled = self._sampled(usable, now) if self._sampling else None
         name, label, namespace = self._key
         return Observation(
