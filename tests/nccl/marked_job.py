@@ -15,6 +15,7 @@ import torch
 import torch.distributed as dist
 
 from fr_exporter.probe.torch import lifecycle
+from fr_exporter.probe.torch.captures import captures
 
 
 class Event(torch._C._CudaEventBase):
@@ -57,7 +58,7 @@ def is_not_compiled():
 
 
 def leaves_a_capture_alone():
-    """With marks that the GPU has not reached, so that the probe asks about them all the while."""
+    """With marks that the GPU has not reached, which the probe would otherwise ask about all the while."""
     tensor, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
     marks = lifecycle._state.session.gpu.marks
     torch.cuda._sleep(2_000_000_000)
@@ -77,7 +78,7 @@ def goes_on_after_a_capture_that_torch_refuses():
     with contextlib.suppress(RuntimeError):
         torch.cuda.CUDAGraph().capture_begin()  # on the default stream
         raise AssertionError("it was not refused")
-    assert not lifecycle._state.session.gpu.marks.capturing
+    assert not captures.active
 
 
 def leaves_gloo_alone():

@@ -8,7 +8,7 @@ from tests.nccl import checks
 from tests.nccl.checks import blamed, each_fault_is_named, scenario, stays_healthy, watched
 from tests.support.exporter import COMMAND
 from tests.support.live import wait_for_job
-from tests.support.nogpu import OLDER_BACKEND, machine
+from tests.support.nogpu import JOB, OLDER_BACKEND, machine
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300, func_only=True)]  # the fixture may have to install torch
 
@@ -46,3 +46,14 @@ def test_a_backend_that_cannot_be_read_is_never_healthy_and_everything_says_what
         job.finish()
     assert remedy in " ".join(doctor.stdout.split())
     assert job.output().count(remedy) == 2
+
+
+@pytest.mark.slow
+def test_a_long_capture_of_a_transfer_is_left_alone_with_marks_on_and_off(torch, tmp_path):
+    def marks(rank):
+        return {"FR_EXPORTER_GPU_MARKS": ("on", "off")[rank]}
+
+    with torch.job(tmp_path, ranks=2, script=JOB.with_name("capturing_job.py"), per_rank=marks) as job:
+        job.wait_for(lambda: job.output().count("done") == 2, "the job to finish")
+    assert "Failed to update state" not in job.output()
+    assert "fr-exporter:" not in job.output()

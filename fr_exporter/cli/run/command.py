@@ -22,7 +22,11 @@ def _add_flags(parser: Parser) -> None:
     parser.flag("--dump-dir", metavar="DIR", help="where PyTorch's dumps and the probe's snapshots go")
     parser.flag("--stats-dir", metavar="DIR", default=stats_directory(), help="a tmpfs folder that the exporter reads")
     parser.flag("--training-job", metavar="NAME", help="the training_job label")
-    parser.flag("--sample", choices=("auto", "on", "off"), help="sample the recorder for durations and stragglers")
+    parser.flag(
+        "--sample",
+        choices=("auto", "on", "off", "never"),
+        help="sample the recorder for durations and stragglers; `never` also leaves out the sample of a stall",
+    )
     parser.flag("--count-events", action="store_true", help="count the CUDA event cache's hits and misses")
     parser.flag("--serve", action="store_true", help="also run the exporter, which takes any flag of `serve`")
     parser.flag("--end-hang", action="store_true", help="with --serve: end a hung job, so that it is restarted")

@@ -9,9 +9,7 @@ _SHORTEST_PERIOD = 4.0
 _FIXED_SECONDS = 0.001
 _FIRST_GUESS_PER_ENTRY = 10e-6
 _CREDIT_SECONDS = 0.5
-# nccl2 notices a completion up to a second late. The older backend's sample queries the events of unfinished works,
-# which would break a graph capture; but a capture begins by waiting for them, and its watchdog has long let go by now.
-_ON_A_DEVICE = 1.1
+_ON_A_DEVICE = 1.1  # nccl2 notices a completion up to a second late
 
 
 class Budget:

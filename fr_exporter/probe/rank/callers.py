@@ -16,6 +16,7 @@ class Callers:
     def __init__(self) -> None:
         self.training = self._first = threading.get_ident()
         self.background: Mapping[str, Mapping[int, str]] = {}  # by backend and pg_id: the group's name
+        self.seen: frozenset[int] = frozenset()  # the threads that have been seen to call on a device
         self._first_has_called = False
 
     def learn(self, samples: Mapping[Backend, bytes], whole: bool) -> None:
@@ -24,6 +25,7 @@ class Callers:
         threads = stacks()
         callers = {backend: [t for t in threads if str(t).encode() in data] for backend, data in samples.items()}
         self._first_has_called |= any(self._first in found for found in callers.values())
+        self.seen = self.seen.union(*(found for backend, found in callers.items() if backend.on_device))
         serving = self._first not in threads or any(code.co_name in _SERVING for code, _ in threads[self._first][:2])
         others = [thread for found in callers.values() for thread in found if thread != self._first]
         if self._first_has_called and not serving:

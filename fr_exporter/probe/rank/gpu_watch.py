@@ -14,6 +14,7 @@ from fr_exporter.probe.channel import channel
 from fr_exporter.probe.rank.arrivals import Arrivals
 from fr_exporter.probe.threads import UnlistedThread
 from fr_exporter.probe.torch import cuda
+from fr_exporter.probe.torch.captures import captures
 from fr_exporter.probe.torch.groups import Groups
 from fr_exporter.probe.torch.marks import Mark, Marks, others_are_calling
 from fr_exporter.probe.torch.replays import Replays
@@ -66,6 +67,8 @@ class GpuWatch:
         self._squared_gap = LOOK_SECONDS**2
         self._publish_at: float | None = None
         self._groups = groups
+        self._captures_seen = captures.changes  # at the last query
+        self._may_record = True
 
     def begin(self, *, in_use: bool) -> None:
         """On the thread that made the world, or that attached the probe to it."""
@@ -75,7 +78,8 @@ class GpuWatch:
             for group, name in self._groups.named():
                 self.marks.attach(group, name)
 
-    def beat(self, progress: int, idle: float) -> None:
+    def beat(self, progress: int, idle: float, *, may_record: bool) -> None:
+        self._may_record = may_record
         self._stalled_at = progress if idle else None
         if not self._started and cuda.is_started():
             self._started = True
@@ -100,6 +104,8 @@ class GpuWatch:
         """For a rank that stands still. None for one that has no GPU."""
         if not self._started:
             return None
+        if self.on and (captures.active or captures.changes != self._captures_seen) and not self._blind:
+            return {"marks": "capturing", "stream": "unread"}
         if not self.on or self._blind or self._device is None:
             return {"marks": "failed" if self.on else "off", "stream": "unknown"}
         marks, first, stream = self.marks, self._first, self._stream
@@ -132,15 +138,22 @@ class GpuWatch:
             pause = usual * self._dice.uniform(0.5, 1.5) if marking else _SLOW_LOOK_SECONDS
 
     def _look(self) -> None:
-        self._find_device()
-        if self._runtime:
-            self._read_marks(self._runtime)
-            if (progress := self._stalled_at) is not None and not self.marks.capturing:
-                self._read_stream(self._runtime, progress)
+        with captures.querying() as allowed:
+            if allowed:
+                self._query()
         if self._publish_at and time.time() >= self._publish_at:
             self._publish_at = None
             with channel.guard("gpu"):
                 self._publish_arrivals()
+
+    def _query(self) -> None:
+        changes = captures.changes
+        self._find_device()
+        if self._runtime:
+            self._read_marks(self._runtime)
+            if (progress := self._stalled_at) is not None:
+                self._read_stream(self._runtime, progress)
+        self._captures_seen = changes
 
     def _find_device(self) -> None:
         device = self.marks.device
@@ -190,7 +203,7 @@ class GpuWatch:
             return
         elif not runtime.has_work():
             self._stream = _Stream(progress, "idle", now)
-        elif self._first:  # it tells more, and recording can block on a full queue
+        elif self._first or not self._may_record:  # a mark tells more, and recording can block on a full queue
             self._stream = _Stream(progress, "stuck", now)
         else:
             self._stream = _Stream(progress, "stuck", now)  # for as long as the recording blocks

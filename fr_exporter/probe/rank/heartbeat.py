@@ -45,6 +45,7 @@ class Heartbeat:
         self.idle = 0.0
         self.stack: dict[str, Any] | None = None
         self.sampler_cpu = 0.0
+        self.record_after = 2 * TICK_SECONDS  # how long a stall must last before the GPU watch may record an event
         self._channel, self._clock = channel, clock
         self._gpu, self._meetings = gpu, meetings
         self._replays: object = {}
@@ -124,7 +125,7 @@ class Heartbeat:
     def _read_gpu(self) -> None:
         if (gpu := self._gpu) is None:
             return
-        gpu.beat(self.progress, self.idle)
+        gpu.beat(self.progress, self.idle, may_record=self.idle >= self.record_after)
         if gpu.uuid and gpu.uuid != self.identity.get("gpu_uuid"):
             self.relabel({"gpu_uuid": gpu.uuid})
         reading = gpu.reading(self.progress) if self.idle >= STACK_SECONDS else None

@@ -1,5 +1,6 @@
 """Takes samples of the recorder's entries. It has its own thread, since a sample or a file server can block."""
 
+import contextlib
 import os
 import pickle
 import threading
@@ -9,17 +10,20 @@ from typing import Any
 from fr_exporter.backends import Backend
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.pause import pauses
+from fr_exporter.probe.rank.abandoned import AbandonedEntries
 from fr_exporter.probe.rank.budget import MOST_ENTRIES_WHILE_RUNNING, SHARE, Budget
 from fr_exporter.probe.rank.collector import collector_paused
 from fr_exporter.probe.rank.evidence import Evidence
-from fr_exporter.probe.rank.heartbeat import Heartbeat
+from fr_exporter.probe.rank.heartbeat import TICK_SECONDS, Heartbeat
 from fr_exporter.probe.sources import event_cache, sync_timer
 from fr_exporter.probe.threads import UnlistedThread
+from fr_exporter.probe.torch.captures import captures
 from fr_exporter.stats.layout import SNAPSHOT_KEY, SNAPSHOT_VERSION
 
 _JOIN_SECONDS = 2.0
 _LATE_SECONDS = 0.5
 _LEARN_SECONDS = 2.0
+_AFTER_A_CAPTURE_SECONDS = 5.0  # such a sample may fill the job's log with errors, so a short pause gets none
 _UNMOVED = 0  # as a sample's progress: the rank was running, so the sample matches no pulse
 
 
@@ -29,6 +33,7 @@ class Sampler:
         self._budget = Budget(time.monotonic())
         self._evidence = Evidence(heartbeat.identity)
         self._mode = os.environ.get("FR_EXPORTER_SAMPLE", "").strip().lower()
+        self._abandoned = AbandonedEntries(self._counters, captures)
         self._wake = threading.Event()
         self._stopping = self._resolved = False
         self._sampled = 0  # the progress at the last sample
@@ -46,11 +51,15 @@ class Sampler:
 
     def consider(self) -> None:
         """Called at each heartbeat. Wakes the thread only where there may be something to do."""
-        if self._counters.readable and (
-            self._heartbeat.idle
-            or self._evidence.on_disk
-            or self._has_new_groups
-            or (self._instant is None and self._periodic)
+        if (
+            self._mode != "never"
+            and self._counters.readable
+            and (
+                self._heartbeat.idle
+                or self._evidence.on_disk
+                or self._has_new_groups
+                or (self._instant is None and self._periodic)
+            )
         ):
             self._wake.set()
 
@@ -123,10 +132,18 @@ class Sampler:
         if not counters.readable:
             return
         on_device = any(backend.on_device for backend in counters.backends)
-        if self._stall_tried != progress and idle >= self._budget.stall_delay(entries, on_device, time.monotonic()):
-            self._stall_tried = progress
+        captured = self._abandoned.may_be_captured()
+        delay = self._budget.stall_delay(entries, on_device, time.monotonic())
+        delay = max(delay, _AFTER_A_CAPTURE_SECONDS * captured)
+        # An event that the GPU watch records can block on a full queue, which would rule out this stall's sample.
+        waits = self._harmless != counters.backends and delay <= _AFTER_A_CAPTURE_SECONDS
+        self._heartbeat.record_after = delay + TICK_SECONDS if waits else 0.0
+        if self._stall_tried != progress and idle >= delay:
+            tried, self._stall_tried = self._stall_tried, progress  # a sample that fails is not tried again
             self._stall = self._take(entries, progress)
-        elif on_time and self._instant and self._sampled != progress:
+            if self._stall is None:
+                self._stall_tried = tried
+        elif on_time and self._instant and self._sampled != progress and not captured:
             self._take(entries, _UNMOVED)
         elif self._has_new_groups:
             self._looked_at, self._learnt_at = self._groups_in_use(), time.monotonic()
@@ -142,15 +159,26 @@ class Sampler:
         counters = self._counters
         return counters.of_training(counters.recorders.status(counters.backends)[0])
 
-    def _take(self, entries: int, progress: int) -> dict[str, Any]:
+    def _copy_entries(self) -> dict[Backend, bytes] | None:
+        """None where that could harm the job just now."""
+        counters = self._counters
+        backends = counters.backends
+        querying = any(backend.queries_events for backend in backends)
+        with captures.sampling() if querying else contextlib.nullcontext(True) as allowed:
+            if not allowed or self._abandoned.may_have_freed_events():
+                return None
+            self._heartbeat.set_busy(True)
+            try:
+                return {backend: counters.recorders.entries(backend) for backend in backends}
+            finally:
+                self._heartbeat.set_busy(False)
+
+    def _take(self, entries: int, progress: int) -> dict[str, Any] | None:
         heartbeat, counters, began = self._heartbeat, self._counters, time.thread_time()
         self._sampled, calls = heartbeat.progress, counters.calls  # read first, so never ahead of the entries
         before = self._training_counters() if progress else None
-        heartbeat.set_busy(True)
-        try:
-            recorders = {backend: counters.recorders.entries(backend) for backend in counters.backends}
-        finally:
-            heartbeat.set_busy(False)
+        if (recorders := self._copy_entries()) is None:
+            return None
         if progress and (before != self._training_counters() or heartbeat.progress != progress):
             progress = _UNMOVED
         counters.callers.learn(recorders, whole=True)

@@ -1,14 +1,19 @@
 """Hands the job's graphs, and the groups that it makes and destroys, to the session that is current."""
 
+import functools
+import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
 from fr_exporter.probe.imports import when_imported
 from fr_exporter.probe.rank.session import Session
+from fr_exporter.probe.torch import cuda
+from fr_exporter.probe.torch.captures import captures
 from fr_exporter.probe.torch.wrapping import After, around
 
 Current = Callable[[], Session | None]
+_GRAPH_CLASSES = {"torch.cuda.graphs": "CUDAGraph", "torch.accelerator.graphs": "Graph", "torch.xpu.graphs": "XPUGraph"}
 
 
 def watch_groups(c10d: ModuleType, current: Current) -> None:
@@ -42,19 +47,35 @@ def watch_graphs(current: Current) -> None:
     """torch's own hooks for graphs are newer than graphs, and run only once a capture is live."""
 
     def begin(graph: Any, *args: Any, **kwargs: Any) -> After:
-        return session.gpu.replays.begin_capture(graph) if (session := current()) else None
+        captures.begin(graph)
+        handled = sys.exc_info()[1]
+        if session := current():
+            session.gpu.replays.begin_capture(graph)
+
+        def end_if_refused() -> None:
+            if sys.exc_info()[1] is not handled and not cuda.is_capturing():
+                captures.end(graph)
+
+        return end_if_refused
 
     def end(graph: Any) -> After:
-        session = current()
-        return (lambda: session.gpu.replays.end_capture(graph)) if session else None
+        def ended() -> None:
+            captures.end(graph)
+            if session := current():
+                session.gpu.replays.end_capture(graph)
+
+        return ended
 
     def replay(graph: Any) -> After:
         return session.gpu.replays.replay(graph, marking=session.gpu.on) if (session := current()) else None
 
-    def wrap(graphs: ModuleType) -> None:
+    def wrap(class_name: str, module: ModuleType) -> None:
+        graph_class = getattr(module, class_name, None)
         # Where it exists, `capture_end` begins with it, and a program may call it in place of that.
-        ending = "capture_end_pre" if hasattr(graphs.CUDAGraph, "capture_end_pre") else "capture_end"
+        ending = "capture_end_pre" if hasattr(graph_class, "capture_end_pre") else "capture_end"
         for name, before in (("capture_begin", begin), (ending, end), ("replay", replay)):
-            around(graphs.CUDAGraph, name, before)
+            around(graph_class, name, before)
 
-    when_imported("torch.cuda.graphs", wrap)
+    captures.changes += cuda.is_started()  # the probe was attached late, and may have missed one
+    for module_name, class_name in _GRAPH_CLASSES.items():
+        when_imported(module_name, functools.partial(wrap, class_name))

@@ -24,6 +24,11 @@ def is_started() -> bool:
     return cuda is not None and bool(cuda.is_initialized())
 
 
+def is_capturing() -> bool:
+    """Of the calling thread's current stream."""
+    return is_started() and bool(sys.modules["torch.cuda"].is_current_stream_capturing())
+
+
 def device_in_use(local_rank: int | None) -> int | None:
     """The current device is per thread, so go by which have a context. A stray one on the first GPU is common."""
     torch = sys.modules["torch"]
@@ -45,7 +50,8 @@ def event(device: int, number: int) -> Any:
 
 
 class Runtime:
-    """For the thread that made it, and a device that has a context already. Any call may block."""
+    """For the thread that made it, and a device that has a context already. Any call may block, and belongs inside
+    `captures.querying()`."""
 
     def __init__(self, device: int) -> None:
         self._library = ctypes.CDLL(None)

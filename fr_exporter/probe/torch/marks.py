@@ -18,6 +18,7 @@ from fr_exporter.probe.channel import channel
 from fr_exporter.probe.rank.allowance import Allowance
 from fr_exporter.probe.rank.stack import stacks
 from fr_exporter.probe.torch import cuda
+from fr_exporter.probe.torch.captures import captures
 from fr_exporter.probe.torch.groups import Groups
 from fr_exporter.probe.torch.wrapping import hide_from_compiler
 
@@ -57,7 +58,6 @@ class Marks:
         self.unread: deque[Mark] = deque()
         self.spare: list[Any] = []  # events that have been reached
         self.complete_since = 0.0  # every call from this time on has a mark
-        self.capturing = False
         self.has_transfers = False
         self.problem = ""  # "busy", "failed" or "off", once there are no more marks
         self._allowance = Allowance(time.perf_counter())
@@ -94,7 +94,7 @@ class Marks:
             return False
         torch = self._torch
         raw = torch._C._cuda_getCurrentRawStream(self.device)
-        if raw and torch._C._cuda_isCurrentStreamCapturing():  # by something else than CUDAGraph
+        if raw and torch._C._cuda_isCurrentStreamCapturing():  # by code that uses none of torch's graph classes
             return False
         if (stream := self._streams.get(raw)) is None:
             stream = self._streams[raw] = torch.cuda.current_stream(self.device)
@@ -122,7 +122,7 @@ class Marks:
             if self.problem:
                 self.complete_since = math.inf
                 self._leave_soon(began)
-            elif not self.capturing:
+            elif not captures.active:
                 self._mark_call(lane, call)
                 self.charge(began)
         except Exception as error:

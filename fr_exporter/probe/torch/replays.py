@@ -6,12 +6,14 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from fr_exporter.probe.torch import cuda
+from fr_exporter.probe.torch.captures import captures
 from fr_exporter.probe.torch.groups import Groups
 from fr_exporter.probe.torch.marks import Lane, Marks
 
 
 class Replays:
-    """The methods are called by the job's own threads, each with what to do once torch's method has returned."""
+    """The methods are called by the job's own threads."""
 
     def __init__(self, groups: Groups, marks: Marks) -> None:
         self.lanes: dict[str, Lane] = {}  # by the group's key; replaced and never changed
@@ -21,26 +23,22 @@ class Replays:
         self._before: dict[str, int] | None = None
         self._device: int | None = None
 
-    def begin_capture(self, graph: Any) -> Callable[[], None]:
+    def begin_capture(self, graph: Any) -> None:
         self._graphs.pop(graph, None)
         self._before = self._numbers()
-        self._marks.capturing = True
-        return self._see_whether_it_began
-
-    def _see_whether_it_began(self) -> None:
-        """Nothing ends a capture that torch has refused."""
-        self._marks.capturing = sys.modules["torch"].cuda.is_current_stream_capturing()
 
     def end_capture(self, graph: Any) -> None:
         """A captured collective raises its group's number, on every backend, and with or without a hook."""
-        before, self._before, self._marks.capturing = self._before, None, False
+        before, self._before = self._before, None
         if before is not None and (keys := [key for key, n in self._numbers().items() if n > before.get(key, 0)]):
             self.lanes = {key: Lane(f"graph:{key}") for key in keys} | self.lanes
             self._graphs[graph] = tuple(self.lanes[key] for key in keys)
-            self._device = sys.modules["torch"].cuda.current_device()  # a replay needs none, and may find it at 0
+            if cuda.is_started():  # a replay needs no current device, and may find it at 0
+                self._device = sys.modules["torch"].cuda.current_device()
 
     def replay(self, graph: Any, *, marking: bool) -> Callable[[], None] | None:
-        if not (lanes := self._graphs.get(graph)) or self._marks.capturing:
+        """Returns what to do once torch has launched it."""
+        if not (lanes := self._graphs.get(graph)) or captures.active:
             return None
         for lane in lanes:
             lane.count += 1
