@@ -105,10 +105,11 @@ class Monitor:
                 if name in judged
             ]
             polled_at = {name: now - age for name, age in ages.items()}
-            self.snapshot = replace(snapshot_of(feeds, self._settings, now), polled_at=polled_at)
-            self._judged = judged
-            for listener in self.listeners:
+            snapshot = replace(snapshot_of(feeds, self._settings, now), polled_at=polled_at)
+            for listener in self.listeners:  # first, so that a verdict that is served is already in the log
                 try:
-                    listener(self.snapshot)
+                    listener(snapshot)
                 except Exception:
                     log.exception("cannot pass on a verdict")
+            self.snapshot = snapshot
+            self._judged = judged
