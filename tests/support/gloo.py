@@ -1,6 +1,8 @@
 """Starts the real gloo job in train.py, whose flags are the keyword arguments here."""
 
+import atexit
 import contextlib
+import functools
 import json
 import sys
 from dataclasses import dataclass
@@ -8,6 +10,7 @@ from pathlib import Path
 from subprocess import STDOUT, Popen
 
 from tests.support.exporter import COMMAND
+from tests.support.forking import folders_of, fork_server, forked
 from tests.support.rig import clean_environment, free_port, library, process, wait_for
 
 TRAIN = Path(__file__).with_name("train.py")
@@ -15,10 +18,21 @@ GLOO = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
 
 @dataclass
+class ForkedParent:
+    """The parent of a job's ranks. It is the fork server's child, so it leaves its exit status in a file."""
+
+    pid: int
+    status_file: Path
+
+    def wait(self, timeout=3600):
+        return int(wait_for(lambda: self.status_file.exists() and self.status_file.read_text(), "the job", timeout))
+
+
+@dataclass
 class Training:
     home: Path
     ranks: int
-    process: Popen
+    process: Popen | ForkedParent
 
     def output(self):
         return (self.home / "output").read_text(errors="replace")
@@ -68,14 +82,38 @@ def launch(home, command, *, ranks=0, probe=True, variables=None):
         yield Training(control, ranks, job)
 
 
+@functools.cache
+def _fork_server(probe):
+    """It lasts as long as this process."""
+    stack = contextlib.ExitStack()
+    atexit.register(stack.close)
+    return stack.enter_context(fork_server([sys.executable], probe=probe, variables=GLOO))
+
+
+@contextlib.contextmanager
+def _fork(home, arguments, ranks, probe):
+    library("torch")
+    control = home / "job"
+    control.mkdir(parents=True, exist_ok=True)
+    (control / "output").write_text("")
+    (control / "status").unlink(missing_ok=True)
+    folders = folders_of(home) if probe else {}
+    with forked(_fork_server(probe), [TRAIN, *arguments], [folders], output=control / "output") as (pid,):
+        yield Training(control, ranks, ForkedParent(pid, control / "status"))
+
+
 def training(home, *, ranks=4, probe=True, launcher=None, variables=None, per_rank=lambda rank: {}, **flags):
     """`per_rank(rank)` gives variables of one rank, such as its pod's FR_EXPORTER_STATS_DIR. With a `launcher`,
-    such as `torchrun(4)`, that starts the ranks instead."""
+    such as `torchrun(4)`, that starts the ranks instead. A job with neither that nor `variables`, which torch may read
+    as it is imported, comes from the fork server."""
     arguments = ["--home", home / "job"]
     for name, value in flags.items():
         arguments += [f"--{name.replace('_', '-')}"] + ([] if value is True else [value])
     if launcher is None:
         world = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": ranks} | (variables or {})
         environments = [{k: str(v) for k, v in (world | per_rank(rank)).items()} for rank in range(ranks)]
-        launcher, arguments = [sys.executable], [*arguments, "--environments", json.dumps(environments)]
-    return launch(home, [*launcher, TRAIN, *arguments], ranks=ranks, probe=probe, variables=variables)
+        arguments += ["--environments", json.dumps(environments)]
+        if not variables:
+            return _fork(home, arguments, ranks, probe)
+    command = [*(launcher or [sys.executable]), TRAIN, *arguments]
+    return launch(home, command, ranks=ranks, probe=probe, variables=variables)

@@ -10,16 +10,13 @@ A machine imports torch once and forks each job's ranks, so keep one for a whole
 
 import contextlib
 import fcntl
-import json
 import os
 import subprocess
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from tests.support.exporter import COMMAND
+from tests.support.forking import folders_of, fork_server, forked
 from tests.support.rig import ROOT, clean_environment, free_port, process, program, shared, wait_for
 from tests.support.tiers import uses
 
@@ -122,45 +119,22 @@ class Machine:
     def job(self, home, *, ranks=4, script=JOB, variables=None, per_rank=lambda rank: {}, **flags):
         """Publishes to the folders that `exporter.serve(home)` watches. `script` gets `--home` and the `flags`."""
         control, arguments = _prepare(home, flags)
-        common = {
-            "FR_EXPORTER_STATS_DIR": home / "stats",
-            "FR_EXPORTER_DUMP_DIR": home / "dumps",
-            "TORCH_FR_DUMP_TEMP_FILE": home / "dumps/rank_",
-            "NOGPU_DIR": control / "wire",
-            "MASTER_PORT": free_port(),
-            "WORLD_SIZE": ranks,
-        } | (variables or {})
+        world = {"NOGPU_DIR": control / "wire", "MASTER_PORT": free_port(), "WORLD_SIZE": ranks}
+        common = folders_of(home) | world | (variables or {})
+        environments = [common | {"RANK": n, "LOCAL_RANK": n} | per_rank(n) for n in range(ranks)]
         workload = flags.get("workload", "plain")
-        request = {
-            "command": [script, *map(str, arguments)],
-            "output": control / "output",
-            "imports": [_SLOW_IMPORTS.get(workload, "torch"), "torch" if workload == "plain" else "torch._dynamo"],
-            "environments": [
-                {name: str(value) for name, value in (common | {"RANK": n, "LOCAL_RANK": n} | per_rank(n)).items()}
-                for n in range(ranks)
-            ],
-        }
-        print(json.dumps(request, default=str), file=self.server.stdin, flush=True)
-        pids = tuple(json.loads(self.server.stdout.readline()))
-        try:
+        imports = [_SLOW_IMPORTS.get(workload, "torch"), "torch" if workload == "plain" else "torch._dynamo"]
+        with forked(
+            self.server, [script, *arguments], environments, output=control / "output", imports=imports
+        ) as pids:
             yield Job(control, ranks, pids)
-        finally:
-            family = [own for own in psutil.Process(self.server.pid).children() if own.pid in pids]
-            for member in family:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    for doomed in (*member.children(recursive=True), member):
-                        doomed.kill()
 
 
 @contextlib.contextmanager
 def machine(version=LATEST, *, probe=True, variables=None):
     """`variables` are for what is read before torch is imported, such as FR_EXPORTER_COUNT_EVENTS."""
-    with tempfile.TemporaryDirectory() as unused:
-        attach = [*COMMAND, "run", "--stats-dir", unused, "--"] if probe else []
-        command = [*attach, *on_rig(version, "python", JOB.with_name("forkserver.py"))]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        with process(command, env=clean_environment(**_LOOPBACK | (variables or {})), **pipes) as server:
-            yield Machine(version, server)
+    with fork_server(on_rig(version, "python"), probe=probe, variables=_LOOPBACK | (variables or {})) as server:
+        yield Machine(version, server)
 
 
 @contextlib.contextmanager
