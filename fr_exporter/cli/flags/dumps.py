@@ -40,10 +40,17 @@ def add_flags(parser: Parser) -> None:
     )
     parser.flag("--decode-workers", type=count, metavar="N", help="processes that read dumps; else by the CPU quota")
     parser.flag(
-        "--decode-memory-mb", type=count, metavar="N", help="for each of them; else 4096, or what the container has"
+        "--decode-memory-mb",
+        type=count,
+        metavar="N",
+        help="the memory of each such process; else 4096, or what the container has",
     )
     parser.flag(
-        "--decode-seconds", type=_positive, metavar="SECONDS", default=Limits.decode_seconds, help="for each file"
+        "--decode-seconds",
+        type=_positive,
+        metavar="SECONDS",
+        default=Limits.decode_seconds,
+        help="the most time to decode one file",
     )
 
 

@@ -14,8 +14,12 @@ _WINDOW_SECONDS = 60.0
 
 
 def add_flags(parser: Parser) -> None:
-    parser.flag("--log.level", default="info", choices=("debug", "info", "warn", "error"), help="the least to log")
-    parser.flag("--log.format", default="text", choices=("text", "logfmt", "json"), help="text is logfmt")
+    parser.flag(
+        "--log.level", default="info", choices=("debug", "info", "warn", "error"), help="the least severe level to log"
+    )
+    parser.flag(
+        "--log.format", default="text", choices=("text", "logfmt", "json"), help="the format of the log; text is logfmt"
+    )
 
 
 class _Formatter(logging.Formatter):

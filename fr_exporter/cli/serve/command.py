@@ -38,18 +38,24 @@ def configure(parser: Parser) -> None:
     parser.flag(
         "--local-ranks-only", action="store_true", help="read only the dumps of the ranks in the stats directory"
     )
-    parser.flag("--rescan", type=seconds, metavar="SECONDS", default=Settings.rescan_seconds, help="between full scans")
+    parser.flag(
+        "--rescan",
+        type=seconds,
+        metavar="SECONDS",
+        default=Settings.rescan_seconds,
+        help="the time between full scans of the dump directories",
+    )
     parser.flag(
         "--keep-ended",
         type=seconds,
         metavar="SECONDS",
         default=Settings.keep_ended_seconds,
-        help="to show an ended world",
+        help="how long to show a world that has ended",
     )
     parser.flag("--since", type=seconds, metavar="UNIX_TIME", default=0.0, help="ignore files last written before then")
-    parser.flag("--linger", type=seconds, metavar="SECONDS", default=0.0, help="to stay up after SIGTERM")
-    parser.flag("--pod", metavar="NAME", default="", help="for fr_rank_info, in a sidecar")
-    parser.flag("--node", metavar="NAME", default="", help="for fr_rank_info, in a sidecar")
+    parser.flag("--linger", type=seconds, metavar="SECONDS", default=0.0, help="how long to stay up after SIGTERM")
+    parser.flag("--pod", metavar="NAME", default="", help="in a sidecar, the pod that its ranks run in")
+    parser.flag("--node", metavar="NAME", default="", help="in a sidecar, the node that its ranks run on")
     workers.add_flag(parser)
     hub_flags.add_flags(parser)
     incident_flags.add_flags(parser)
@@ -58,7 +64,12 @@ def configure(parser: Parser) -> None:
 
 
 def add_serving_flags(parser: Parser) -> None:
-    parser.flag("--web.listen-address", metavar="HOST:PORT", default="127.0.0.1:19870", help=":PORT is every interface")
+    parser.flag(
+        "--web.listen-address",
+        metavar="HOST:PORT",
+        default="127.0.0.1:19870",
+        help="the address to serve on; :PORT is every interface",
+    )
     parser.flag("--web.config.file", metavar="FILE", help="TLS and basic auth, in Prometheus's format")
     parser.flag("--web.metrics-only", action="store_true", help="serve no page and no API, which show source paths")
     logs.add_flags(parser)

@@ -35,7 +35,7 @@ def add_flags(parser: Parser) -> None:
     )
     duration("--page-slow-after", Thresholds.slow_after, "the most that a checkpoint or a known pause is allowed")
     parser.flag("--state-dir", metavar="DIR", help="keep incidents in DIR, so that they outlive the exporter")
-    parser.flag("--keep-incidents", type=count, metavar="DAYS", default=KEEP_DAYS, help="how long to keep them")
+    parser.flag("--keep-incidents", type=count, metavar="DAYS", default=KEEP_DAYS, help="how long to keep incidents")
     parser.flag("--notify", metavar="URL", default="", help="post incidents to a Slack or Mattermost webhook")
     parser.flag("--on-hang", metavar="COMMAND", default="", help="run it once for each incident that has a culprit")
     duration("--act-after", None, "notify and act when an incident has lasted this long; else when it pages")
