@@ -10,6 +10,10 @@ class Refused(Exception):
         self.detail = detail
 
 
+class TooSlow(Refused):
+    """A file that used up its time limit. It is not read again until it changes."""
+
+
 REASONS = ("truncated", "corrupt", "unsafe", "not_a_dump", "malformed", "limit", "io_error")
 
 
@@ -27,3 +31,6 @@ class Limits:
 
     def too_large(self) -> Refused:
         return Refused("limit", f"over the limit of {self.dump_mb} MB (--max-dump-mb)")
+
+    def too_slow(self) -> Refused:
+        return TooSlow("limit", f"takes over {self.decode_seconds:g} s to read (--decode-seconds)")

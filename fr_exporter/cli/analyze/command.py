@@ -12,7 +12,7 @@ from fr_exporter.cli import terminal
 from fr_exporter.cli.flags import dumps as dump_flags
 from fr_exporter.cli.flags.parser import Parser, UsageError, count
 from fr_exporter.feeds.dumps.intake import STANDARD_INPUT
-from fr_exporter.feeds.dumps.once import Reading, read_once
+from fr_exporter.feeds.dumps.offline import Reading, read_offline
 from fr_exporter.feeds.settings import Root
 from fr_exporter.model.snapshot import Snapshot
 from fr_exporter.model.verdict import State
@@ -44,7 +44,7 @@ def main(args: argparse.Namespace) -> int:
     settings = dump_flags.settings_from(args, tuple(map(Root, folders)))
     settings = replace(settings, limits=replace(settings.limits, archive_mb=args.max_archive_mb))
     with terminal.progress_bar("Reading dumps") as progress:
-        read = read_once(args.paths, settings, progress)
+        read = read_offline(args.paths, settings, progress)
     snapshot = judge_once(read.view, settings, time.time())
     if not snapshot.jobs:
         snapshot = replace(snapshot, note=_what_is_missing(read))

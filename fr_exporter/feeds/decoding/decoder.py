@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
-from fr_exporter.feeds.decoding.pool import Pool
+from fr_exporter.feeds.decoding.pool import Pool, Worker
 from fr_exporter.recorder.dumps.dump import Dump
 from fr_exporter.recorder.refusal import Refused
 
@@ -57,22 +57,31 @@ class Decoder:
             yield batch
 
     def _run(self, tasks: Sequence[Task]) -> list[Outcome]:
+        if not tasks:
+            return []
         try:
             worker, reused = self._pool.take()
         except OSError as error:
             return [Refused("io_error", f"no worker process could be started: {error}")] * len(tasks)
+        begun = 0
         try:
             worker.connection.send([task[:3] for task in tasks])
-            if not worker.connection.poll(_STARTUP_SECONDS + self._limits.decode_seconds * len(tasks)):
-                raise TimeoutError
-            outcomes: list[Outcome] = pickle.loads(worker.connection.recv_bytes())  # our own worker's model objects
+            while not (message := self._receive(worker)):
+                begun += 1
+            outcomes: list[Outcome] = pickle.loads(message)  # our own worker's model objects
         except (OSError, EOFError) as error:
             status = self._pool.discard(worker)
-            slow = isinstance(error, TimeoutError) or status == -signal.SIGALRM
-            if len(tasks) > 1 or (reused and not slow):
+            if isinstance(error, TimeoutError) or status == -signal.SIGALRM:
+                slow = max(begun - 1, 0)  # the other files' results were lost with the worker
+                return [*self._run(tasks[:slow]), self._limits.too_slow(), *self._run(tasks[slow + 1 :])]
+            if len(tasks) > 1 or reused:
                 return [outcome for task in tasks for outcome in self._run([task])]
-            if slow:
-                return [Refused("limit", f"takes over {self._limits.decode_seconds:g} s to read (--decode-seconds)")]
             return [Refused("limit", f"its decoder ended with status {status}: out of memory, or nested too deeply")]
         self._pool.give_back(worker)
         return outcomes
+
+    def _receive(self, worker: Worker) -> bytes:
+        """Empty as the worker begins each file, and then the batch's outcomes."""
+        if not worker.connection.poll(_STARTUP_SECONDS + self._limits.decode_seconds):
+            raise TimeoutError
+        return worker.connection.recv_bytes()

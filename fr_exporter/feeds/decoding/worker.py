@@ -1,4 +1,4 @@
-"""The process that reads dumps, so that no file can crash, hang or exhaust the exporter."""
+"""Reads dumps in a process of its own, so that no file can crash, hang or exhaust the exporter."""
 
 import contextlib
 import gc
@@ -79,6 +79,7 @@ def _serve(connection: Connection) -> None:
         tasks = connection.recv()
         results = []
         for source, rank, seen_at in tasks:
+            connection.send_bytes(b"")  # tells the exporter which file was being read, should this process end
             signal.setitimer(signal.ITIMER_REAL, limits.decode_seconds)  # unhandled, so it ends even a loop in C
             results.append(read_file(source, rank, seen_at, limits))
         signal.setitimer(signal.ITIMER_REAL, 0)

@@ -1,4 +1,4 @@
-"""The dump directories, once or continuously."""
+"""Reads the dump directories, and watches them for `serve`."""
 
 import os
 import time

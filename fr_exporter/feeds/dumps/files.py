@@ -8,13 +8,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from fr_exporter.feeds.decoding.decoder import Decoder, Task
+from fr_exporter.feeds.dumps.ambiguous_ranks import AmbiguousRanks
 from fr_exporter.feeds.dumps.scan import Found
-from fr_exporter.feeds.dumps.tangles import Tangles
 from fr_exporter.model.snapshot import Unreadable
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.compression import is_compressed
 from fr_exporter.recorder.dumps.dump import Dump
-from fr_exporter.recorder.refusal import Refused
+from fr_exporter.recorder.refusal import Refused, TooSlow
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class DumpFiles:
         self._decoder = decoder
         self._patience, self._most_ranks = patience, most_ranks
         self._shared: dict[object, object] = {}
-        self._tangles = Tangles(most_ranks)
+        self._ambiguous = AmbiguousRanks(most_ranks)
         self._members: dict[str, bytes] = {}  # of archives, which no scan finds; the bytes where they may be read again
         self.files: dict[str, DumpFile] = {}
         self.read = 0
@@ -50,15 +50,17 @@ class DumpFiles:
         changed = {p: (seen, p) for p, seen in found.items() if _needs_reading(self.files.get(p), seen, now)}
         self._read(changed, now, progress)
         if changed or self._members:
-            self._untangle(now)
-            self._untangle(now)  # a number above all ranks keeps a file from being read, and so from stating its size
+            self._resolve_ranks(now)
+            self._resolve_ranks(
+                now
+            )  # a number above all ranks keeps a file from being read, and so from stating its size
         self._shared.clear()
         self._report(now)
 
     def add_contents(self, members: Mapping[str, tuple[Found, bytes]], now: float) -> None:
         self._members |= dict.fromkeys(members, b"")
         self._read(members, now)
-        if any(self._tangles.is_odd(self.files[path].found, self.files[path].dump) for path in members):
+        if any(self._ambiguous.is_too_high(self.files[path].found, self.files[path].dump) for path in members):
             self._members |= {p: d if is_compressed(d) else gzip.compress(d, 1) for p, (_, d) in members.items()}
 
     def add(self, path: str, found: Found, refusal: Refused, now: float) -> None:
@@ -85,17 +87,17 @@ class DumpFiles:
             if progress:
                 progress(done, len(ordered))
 
-    def _untangle(self, now: float) -> None:
+    def _resolve_ranks(self, now: float) -> None:
         """Reads again the files whose ranks were not what their names seemed to say."""
         sources: dict[str, tuple[Found, str | bytes]] = {}
-        for path, rank in self._tangles.ranks({path: (f.found, f.dump) for path, f in self.files.items()}).items():
+        for path, rank in self._ambiguous.ranks({path: (f.found, f.dump) for path, f in self.files.items()}).items():
             file = self.files[path]
             if isinstance(rank, Refused):
                 found = file.found._replace(name=replace(file.found.name, rank=self._most_ranks))
                 self.files[path] = file if file.found == found and file.refusal else DumpFile(found, now, None, rank)
             elif rank != file.found.name.rank:
                 found = file.found._replace(name=replace(file.found.name, rank=rank))
-                if source := self._members.get(path, path):
+                if not isinstance(file.refusal, TooSlow) and (source := self._members.get(path, path)):
                     sources[path] = found, source
                 else:
                     self.files[path] = DumpFile(found, now, None, file.refusal or Refused("malformed", _READ_AGAIN))
@@ -104,7 +106,7 @@ class DumpFiles:
     @property
     def unsettled(self) -> bool:
         """Some file looks half-written."""
-        return any(self._still_hopeful(file) for file in self.files.values())
+        return any(self._may_be_half_written(file) for file in self.files.values())
 
     def unreadable(self) -> list[Unreadable]:
         return [
@@ -113,7 +115,7 @@ class DumpFiles:
             if file.refusal
         ]
 
-    def _still_hopeful(self, file: DumpFile) -> bool:
+    def _may_be_half_written(self, file: DumpFile) -> bool:
         return bool(
             file.refusal and not file.reported and file.refusal.reason in HALF_WRITTEN and file.found.name.telling
         )

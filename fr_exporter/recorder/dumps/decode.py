@@ -1,5 +1,6 @@
-"""Bytes to plain containers. A pickle is data here: nothing that it names is looked up or run."""
+"""Decodes a dump into plain containers. A pickle is data here: nothing that it names is looked up or run."""
 
+import gc
 import io
 import json
 import pickle
@@ -9,6 +10,8 @@ from typing import Any, NoReturn
 from fr_exporter.recorder.refusal import Refused
 
 _WRAPPINGS = 3
+_DEEPEST = 32  # levels of containers; PyTorch's dumps have six
+_MOST_VALUES_PER_BYTE = 64
 _BYTE_ORDER_MARKS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")
 SNIFF_BYTES = 512
 _KEYS = re.compile(
@@ -61,7 +64,7 @@ def decode(data: bytes) -> Any:
 def _unpickle(data: bytes | bytearray) -> Any:
     try:
         # Without `peek`, which BytesIO lacks, the unpickler calls `read` for every opcode.
-        return _DataOnly(io.BufferedReader(io.BytesIO(data), 1 << 17)).load()
+        document = _DataOnly(io.BufferedReader(io.BytesIO(data), 1 << 17)).load()
     except (Refused, MemoryError):
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
@@ -70,6 +73,27 @@ def _unpickle(data: bytes | bytearray) -> Any:
         if isinstance(error, EOFError) or "truncated" in str(error):
             raise Refused("truncated", f"the pickle stops after {len(data)} bytes") from None
         raise Refused("corrupt", f"not a valid pickle: {error}") from None
+    _check_expansion(document, len(data))
+    return document
+
+
+def _check_expansion(document: object, size: int) -> None:
+    """A pickle can hold one container many times, so a few bytes can stand for more values than could be visited."""
+    allowed = (1 << 16) + _MOST_VALUES_PER_BYTE * size
+    step = max(16, (1 << 24) // size)  # a container has fewer items than the file has bytes, which bounds one call
+    level = [document]
+    for _ in range(_DEEPEST):
+        below: list[object] = []
+        for start in range(0, len(level), step):
+            below += gc.get_referents(*level[start : start + step])  # the items of containers, at the speed of C
+            if len(below) > allowed:
+                raise Refused(
+                    "limit", f"repeats its containers, past the limit of {_MOST_VALUES_PER_BYTE} values a byte"
+                )
+        if not below:
+            return
+        level, allowed = below, allowed - len(below)
+    raise Refused("limit", f"nested deeper than the limit of {_DEEPEST} levels")
 
 
 def _number(text: str) -> float | int:

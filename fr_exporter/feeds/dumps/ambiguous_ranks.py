@@ -12,18 +12,18 @@ from fr_exporter.recorder.refusal import Refused
 _DOUBLED = "its own rank"
 
 
-class Tangles:
+class AmbiguousRanks:
     def __init__(self, most_ranks: int) -> None:
         self._most_ranks = most_ranks
         self._sizes: dict[Family, int] = {}  # of the jobs that have such names; 0 until a dump has said
 
-    def is_odd(self, found: Found, dump: Dump | None) -> bool:
+    def is_too_high(self, found: Found, dump: Dump | None) -> bool:
         too_high = dump.replica if dump else found.name.rank >= self._most_ranks
         return bool(too_high) and "quorum" not in found.root.path + found.relative  # torchft's are meant to be
 
     def ranks(self, files: Mapping[str, tuple[Found, Dump | None]]) -> dict[str, int | Refused]:
         """By path. One host's `471132` to `471139` may be ranks 2 to 9 or 32 to 39, so the other hosts decide."""
-        odd = {found.family for found, dump in files.values() if self.is_odd(found, dump)} | self._sizes.keys()
+        odd = {found.family for found, dump in files.values() if self.is_too_high(found, dump)} | self._sizes.keys()
         prefixes = {prefix for _, _, prefix in odd}
         families: dict[Family, dict[str, Found]] = defaultdict(dict)
         sizes = dict(self._sizes)

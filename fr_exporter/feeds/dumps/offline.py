@@ -1,4 +1,4 @@
-"""A post-mortem: folders, single files, archives and logs, read once."""
+"""Reads the folders, dumps, archives and logs of a post-mortem, once."""
 
 import os
 import time
@@ -32,7 +32,7 @@ class Reading(NamedTuple):
     whole: bool  # no folder, archive or log was refused, and no world left out
 
 
-def read_once(paths: Sequence[str], settings: Settings, progress: Progress | None = None) -> Reading:
+def read_offline(paths: Sequence[str], settings: Settings, progress: Progress | None = None) -> Reading:
     """`settings.roots` has those of `paths` that are folders."""
     directories = Directories(settings, Pool(settings.limits), _HALF_WRITTEN_SECONDS)
     scanner, files = directories.scanner, directories.files
