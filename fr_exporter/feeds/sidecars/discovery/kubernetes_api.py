@@ -22,6 +22,14 @@ _LIST_SECONDS = 120
 _WATCH_SECONDS = 60
 
 
+class Overloaded(DiscoveryError):
+    """The API server answered 429 or 5xx."""
+
+    def __init__(self, message: str, retry_after: str = "") -> None:
+        super().__init__(message)
+        self.retry_after = float(retry_after) if retry_after.isdecimal() else 0.0
+
+
 class Metadata(Struct, rename="camel"):
     name: str = ""
     namespace: str = ""
@@ -121,7 +129,10 @@ class Api:
             connection.request("GET", f"{path}?{urlencode(query)}", headers={"Authorization": f"Bearer {token}"})
             reply = connection.getresponse()
             if reply.status != http.client.OK:
-                raise DiscoveryError(f"the Kubernetes API answered {reply.status}: {_reason(reply.read(1 << 16))}")
+                message = f"the Kubernetes API answered {reply.status}: {_reason(reply.read(1 << 16))}"
+                if reply.status == http.client.TOO_MANY_REQUESTS or reply.status >= http.client.INTERNAL_SERVER_ERROR:
+                    raise Overloaded(message, reply.getheader("Retry-After", ""))
+                raise DiscoveryError(message)
             yield reply
         except (OSError, http.client.HTTPException, msgspec.MsgspecError) as error:
             raise DiscoveryError(f"no usable answer from the Kubernetes API: {clean(str(error), 300)}") from None
