@@ -40,6 +40,7 @@ ACTOR_SECONDS = Metric("fr_weight_sync_actor_seconds_total", "counter", _ACTOR, 
 ACTOR_LAST = Metric(
     "fr_weight_sync_actor_last_seconds", "gauge", _ACTOR, "This actor's time in the latest sync that timed it."
 )
+PROCESSES = Metric("fr_weight_sync_processes", "gauge", JOB, "Living processes that have synced weights.")
 IN_PROGRESS = Metric("fr_weight_sync_in_progress", "gauge", JOB, "Weight syncs now in progress.")
 IN_PROGRESS_SINCE = Metric(
     "fr_weight_sync_in_progress_since_timestamp_seconds",
@@ -65,6 +66,7 @@ def collect(snapshot: Snapshot) -> Iterator[Sample]:
             yield FAILURES((job,), ended.failures.count if ended else 0)
             yield IN_PROGRESS((job,), len(running))
         if ended:
+            yield PROCESSES((job,), records.syncing_processes)
             yield from _ended(job, ended)
         if running:
             yield from _running(job, running, snapshot.taken_at)

@@ -105,6 +105,7 @@ class Records:
     event_caches: Mapping[tuple[str | None, int | None, str], EventCache] = field(default_factory=dict)
     event_cache_enabled: Mapping[tuple[str | None, int | None], bool] = field(default_factory=dict)
     drops: Mapping[str, int] = field(default_factory=dict)
+    syncing_processes: int = field(default=0, metadata={"archived": False})  # living, and have ended a weight sync
 
 
 def summed(items: Iterable[tuple[_K, _V]], combine: Callable[[_V, _V], _V] = add) -> dict[_K, _V]:
@@ -123,4 +124,5 @@ def total(parts: Sequence[Records]) -> Records:
         summed(item for part in parts for item in part.event_caches.items()),
         summed((item for part in parts for item in part.event_cache_enabled.items()), max),
         summed(item for part in parts for item in part.drops.items()),
+        sum(part.syncing_processes for part in parts),
     )

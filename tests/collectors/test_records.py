@@ -45,7 +45,14 @@ def test_syncs_in_progress_name_their_actors_and_start_the_failures_at_zero():
 def test_a_sync_without_actors_has_no_actor_series(tmp_path, failed, names):
     with recording(tmp_path):
         probe.record_weight_sync(1.0, failed=failed)
-    assert {key[0] for key in series(weight_sync, recorded(tmp_path))} == {"failures_total", "in_progress", *names}
+    always = {"failures_total", "in_progress", "processes"}
+    assert {key[0] for key in series(weight_sync, recorded(tmp_path))} == always | names
+
+
+def test_only_a_living_process_counts_as_one_that_syncs(tmp_path):
+    with recording(tmp_path):
+        probe.record_weight_sync(1.0)
+    assert [series(weight_sync, recorded(tmp_path, alive))["processes",] for alive in (True, False)] == [1, 0]
 
 
 def test_a_nccl_rank_has_five_event_cache_series():

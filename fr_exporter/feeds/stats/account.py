@@ -51,5 +51,6 @@ def _placed(records: Records, writer: Writer) -> Records:
     }
     enabled = {place: records.event_cache_enabled[None, None]} if records.event_cache_enabled else {}
     if writer.alive:
-        return replace(records, event_caches=caches, event_cache_enabled=enabled)
+        syncing = int(records.weight_syncs is not None)
+        return replace(records, event_caches=caches, event_cache_enabled=enabled, syncing_processes=syncing)
     return replace(records, event_caches=caches, event_cache_enabled={}, running_syncs=())

@@ -47,7 +47,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Histogram):
         return {"buckets": value.counts, "seconds": value.total}
     if dataclasses.is_dataclass(value):
-        return {part.name: _plain(getattr(value, part.name)) for part in dataclasses.fields(value)}
+        kind: type = type(value)
+        return {name: _plain(getattr(value, name)) for name in _archived_fields(kind)}
     if isinstance(value, Mapping):  # as pairs, since keys can be tuples
         return [(key, _plain(item)) for key, item in value.items()]
     return [_plain(item) for item in value] if isinstance(value, tuple) else value
@@ -67,7 +68,14 @@ def _typed(kind: Any, value: Any) -> Any:
         return histogram(value["buckets"], value["seconds"])
     if kind in _SCALARS:
         return _SCALARS[kind](value)
-    return kind(**{name: _typed(part, value[name]) for name, part in _annotations(kind).items()})
+    return kind(**{name: _typed(part, value[name]) for name, part in _archived_fields(kind).items()})
+
+
+@cache
+def _archived_fields(kind: Any) -> dict[str, Any]:
+    """The type of each field of a dataclass, but for those that say something only of living processes."""
+    hints = typing.get_type_hints(kind)
+    return {part.name: hints[part.name] for part in dataclasses.fields(kind) if part.metadata.get("archived", True)}
 
 
 def _text(value: Any) -> str:
@@ -77,4 +85,3 @@ def _text(value: Any) -> str:
 
 
 _SCALARS: Mapping[type, Any] = {int: count, float: amount, bool: bool, str: lambda value: clean(_text(value))}
-_annotations = cache(typing.get_type_hints)
