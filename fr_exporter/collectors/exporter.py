@@ -18,7 +18,11 @@ READ = Metric("fr_exporter_files_read_total", "counter", (), "Dumps and samples 
 REFUSED = Metric("fr_exporter_files_refused_total", "counter", ("reason",), "Files refused.")
 UNREADABLE = Metric("fr_exporter_unreadable_files", "gauge", (), "Files, folders and workers that cannot be read now.")
 INPUTS = Metric(
-    "fr_exporter_readable_inputs", "gauge", ("kind",), "Dump directories, stats directories and workers that answer."
+    "fr_exporter_readable_inputs",
+    "gauge",
+    ("kind",),
+    "Dump directories, stats directories and workers that answer. With the kind `probe`, it is 0 while no Python in "
+    "a pod of the chart's has started with the probe.",
 )
 FEED_AGE = Metric("fr_exporter_feed_age_seconds", "gauge", ("feed",), "Time since the feed last read its input.")
 UNJUDGED = Metric(

@@ -1,12 +1,16 @@
 """Wakes the probe when a launcher's rank imports torch, or any program makes a world. Until then there is no thread and
 no file, so launchers, loader workers and unrelated processes carry only an import hook."""
 
+import contextlib
+import os
 import sys
 from types import ModuleType
 
 from fr_exporter.probe import sources, switches
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.imports import when_imported
+from fr_exporter.stats.layout import stats_directory
+from fr_exporter.stats.marker import marker_path
 
 _armed = False
 
@@ -14,6 +18,8 @@ _armed = False
 def attach() -> None:
     """Call it at any time, before or after `init_process_group`. A second call changes nothing."""
     global _armed
+    with contextlib.suppress(OSError):
+        os.unlink(marker_path(stats_directory()))
     with channel.guard("hook"):
         sources.attach()
     with channel.guard("hook"):

@@ -18,6 +18,7 @@ from fr_exporter.model.snapshot import Unreadable, Watched
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.live.records import Writer
 from fr_exporter.stats.layout import SUFFIX
+from fr_exporter.stats.marker import marker_path
 from fr_exporter.stats.reader import StatsError
 
 log = logging.getLogger(__name__)
@@ -75,11 +76,14 @@ class LiveFeed:
         if clock - self._retired_at >= _RETIRE_SECONDS:
             self._retired_at = clock
             self._retire(worlds, superseded, now)
+        watched = [Watched("stats", clean(self._directory, 512), readable)]
+        if not self._tracked and os.path.exists(marker := marker_path(self._directory)):
+            watched.append(Watched("probe", clean(marker, 512), False))
         return View(
             observations=tuple(observations),
             records=records,
             unreadable=self._report(problems),
-            watched=(Watched("stats", clean(self._directory, 512), readable),),
+            watched=tuple(watched),
             files_read=self._samples_read,
             files_refused=dict(self._refused),
         )
