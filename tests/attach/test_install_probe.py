@@ -51,7 +51,8 @@ def test_the_copy_attaches_in_a_python_with_none_of_our_packages(kind, copy, ven
     assert output(python, "from fr_exporter import probe; print(probe.__file__)", PYTHONPATH=copy).startswith(str(copy))
 
 
-def test_an_unrelated_process_gets_no_thread_file_variable_or_torch(copy, tmp_path):
+def test_an_unrelated_process_gets_no_thread_file_variable_or_torch(copy, tmp_path, monkeypatch):
+    monkeypatch.delenv("TORCH_LOGS", raising=False)  # which quick tests are given
     code = (
         "import os, sys; print(len(os.listdir('/proc/self/task')), 'torch' in sys.modules, 'TORCH_' in str(os.environ))"
     )

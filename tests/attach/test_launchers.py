@@ -16,7 +16,13 @@ SLURM_TASKS = [{"SLURM_JOB_ID": 7, "SLURM_PROCID": rank, "SLURM_LOCALID": rank} 
 
 
 @pytest.mark.parametrize(
-    ("launcher", "tasks"), [("spawn", [{}]), ("srun", SLURM_TASKS), ("ray", [{}])], ids=["spawn", "srun", "ray"]
+    ("launcher", "tasks"),
+    [
+        ("spawn", [{}]),
+        pytest.param("srun", SLURM_TASKS, marks=pytest.mark.wide),
+        pytest.param("ray", [{}], marks=pytest.mark.wide),
+    ],
+    ids=["spawn", "srun", "ray"],
 )
 def test_the_stuck_rank_is_named(launcher, tasks, tmp_path):
     library("torch")

@@ -21,7 +21,7 @@ def demo(home, command, *flags):
     return address, log_file, process(command, cwd=home, env=clean_environment(), stderr=log_file.open("w"))
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.wide)])
 def test_the_demo_runs_from_an_installed_package(tmp_path, source):
     project, git = tmp_path / "project", program("git")
     shutil.copytree(
@@ -55,6 +55,7 @@ def test_the_demo_runs_from_an_installed_package(tmp_path, source):
         assert b"This is a recording" in exporter.get("/")
 
 
+@pytest.mark.wide
 def test_the_live_demo_runs_the_chosen_fault_and_ends_its_job(tmp_path):
     library("torch")
     address, log_file, running = demo(

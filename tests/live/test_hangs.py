@@ -21,8 +21,9 @@ def exporter(tmp_path):
         yield exporter
 
 
-def test_a_rank_stuck_in_its_loader_is_named_with_its_function_until_it_resumes(tmp_path, exporter):
-    with training(tmp_path, launcher=torchrun(4), fault="loader") as job:
+@pytest.mark.parametrize("started_by", ["fork", pytest.param("torchrun", marks=pytest.mark.wide)])
+def test_a_rank_stuck_in_its_loader_is_named_with_its_function_until_it_resumes(tmp_path, exporter, started_by):
+    with training(tmp_path, launcher=torchrun(4) if started_by == "torchrun" else None, fault="loader") as job:
         report = wait_for_job(exporter, saying="all_reduce", state="desync", waiting=[0, 1, 3])
         assert report["culprits"][0]["now_in"]["function"] == "hold_until_released"
         assert "never called all_reduce #6 in mesh_" in report["summary"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.exporter import serve
-from tests.support.gloo import launch, torchrun, training
+from tests.support.gloo import fork, launch, torchrun, training
 from tests.support.live import STALL, ever_blamed, jobs_of, only_job, verdicts, wait_for_job
 from tests.support.rig import free_port, wait_for
 
@@ -23,8 +23,12 @@ def exporter(tmp_path):
         yield exporter
 
 
-def scenario(home, name, *flags, **variables):
-    return launch(home, [*torchrun(2, *flags), SCENARIOS, name, home / "job"], variables=variables)
+def scenario(home, name, **variables):
+    return fork(home, [SCENARIOS, name, home / "job"], ranks=2, variables=variables)
+
+
+def under_torchrun(home, name, *flags):
+    return launch(home, [*torchrun(2, *flags), SCENARIOS, name, home / "job"])
 
 
 def states(exporter):
@@ -58,8 +62,9 @@ def test_a_second_world_on_the_host_stays_apart(tmp_path, exporter):
         wait_for(lambda: states(exporter) == [("desync", [1], 2), ("healthy", [], 2)], lambda: states(exporter))
 
 
+@pytest.mark.wide
 def test_the_children_of_an_asynchronous_checkpoint_stay_apart(tmp_path, exporter):
-    with scenario(tmp_path, "async_save") as job:
+    with under_torchrun(tmp_path, "async_save") as job:
         wait_for(lambda: states(exporter) == [("desync", [1], 2), ("healthy", [], 2)], lambda: states(exporter))
         assert job.finish() == 0, job.output()
     assert len({line["world"] for line in verdicts(exporter) if line["culprits"]}) == 1
@@ -89,7 +94,7 @@ def test_a_second_init_is_a_new_world_that_counts_from_zero(tmp_path, exporter):
 
 
 def test_after_an_elastic_restart_the_old_attempt_alone_has_the_culprit(tmp_path, exporter):
-    with scenario(tmp_path, "restart", "--max-restarts", "1") as job:
+    with under_torchrun(tmp_path, "restart", "--max-restarts", "1") as job:
         wait_for_job(exporter, ranks_in_sight=2)
         (job.home / "fail").touch()
         wait_for(lambda: states(exporter) == [("desync", [1], 2), ("healthy", [], 2)], lambda: states(exporter))
@@ -100,6 +105,7 @@ def test_after_an_elastic_restart_the_old_attempt_alone_has_the_culprit(tmp_path
     assert {line["state"] for line in verdicts(exporter) if line["world"] == attempts["1"]} == {"healthy"}
 
 
+@pytest.mark.wide
 def test_two_agents_agree_on_the_world_after_only_one_of_them_has_counted_a_restart(tmp_path, exporter):
     def agent(home, host):
         flags = ["--nnodes=2", "--nproc-per-node=1", "--max-restarts=3", "--monitor-interval=0.1", "--local-addr", host]
@@ -123,8 +129,10 @@ def test_ranks_that_spell_the_stores_host_differently_are_one_world(tmp_path, ex
         wait_for(lambda: states(exporter) == [("desync", [1], 2)], lambda: states(exporter))
 
 
-def test_a_rank_is_named_among_hundreds_of_groups(tmp_path, exporter):
-    with scenario(tmp_path, "many_groups") as job:
+@pytest.mark.wide
+def test_a_rank_is_named_among_hundreds_of_groups(tmp_path):
+    """With the default --stall-after, since gloo's threads for so many groups can starve a rank for seconds."""
+    with serve(tmp_path) as exporter, scenario(tmp_path, "many_groups") as job:
         wait_for_job(exporter, state="desync", waiting=[0])
     assert ever_blamed(exporter) == {(1, "absent")}
     assert "fr-exporter:" not in job.output()

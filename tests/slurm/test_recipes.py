@@ -41,6 +41,7 @@ def finish(cluster, job, control):
     wait_for(lambda: cluster.state(job) == "COMPLETED", lambda: cluster.state(job) + cluster.output(job))
 
 
+@pytest.mark.wide
 def test_two_jobs_of_one_name_share_the_nodes_and_each_gets_its_own_verdict(cluster, tmp_path):
     jobs = {rank: submit(cluster, tmp_path / str(rank), "job.sbatch", stuck=rank) for rank in (0, 1)}
     for rank, job in jobs.items():

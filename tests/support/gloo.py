@@ -90,15 +90,25 @@ def _fork_server(probe):
     return stack.enter_context(fork_server([sys.executable], probe=probe, variables=GLOO))
 
 
+def _environments(ranks, variables, per_rank):
+    """Each rank's variables, as JSON."""
+    world = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": ranks} | (variables or {})
+    each = [world | {"RANK": rank, "LOCAL_RANK": rank} | per_rank(rank) for rank in range(ranks)]
+    return json.dumps([{name: str(value) for name, value in own.items()} for own in each])
+
+
 @contextlib.contextmanager
-def _fork(home, arguments, ranks, probe):
+def fork(home, script, *, ranks, probe=True, variables=None, per_rank=lambda rank: {}):
+    """Runs a script and its arguments as a gloo job from the fork server, so torch has been imported before `variables`
+    are set. It publishes to the folders that `exporter.serve(home)` watches."""
     library("torch")
     control = home / "job"
     control.mkdir(parents=True, exist_ok=True)
     (control / "output").write_text("")
     (control / "status").unlink(missing_ok=True)
+    command = [TRAIN.with_name("fork_ranks.py"), control / "status", _environments(ranks, variables, per_rank), *script]
     folders = folders_of(home) if probe else {}
-    with forked(_fork_server(probe), [TRAIN, *arguments], [folders], output=control / "output") as (pid,):
+    with forked(_fork_server(probe), command, [folders], output=control / "output") as (pid,):
         yield Training(control, ranks, ForkedParent(pid, control / "status"))
 
 
@@ -106,14 +116,11 @@ def training(home, *, ranks=4, probe=True, launcher=None, variables=None, per_ra
     """`per_rank(rank)` gives variables of one rank, such as its pod's FR_EXPORTER_STATS_DIR. With a `launcher`,
     such as `torchrun(4)`, that starts the ranks instead. A job with neither that nor `variables`, which torch may read
     as it is imported, comes from the fork server."""
-    arguments = ["--home", home / "job"]
+    script = [TRAIN, "--home", home / "job"]
     for name, value in flags.items():
-        arguments += [f"--{name.replace('_', '-')}"] + ([] if value is True else [value])
-    if launcher is None:
-        world = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": ranks} | (variables or {})
-        environments = [{k: str(v) for k, v in (world | per_rank(rank)).items()} for rank in range(ranks)]
-        arguments += ["--environments", json.dumps(environments)]
-        if not variables:
-            return _fork(home, arguments, ranks, probe)
-    command = [*(launcher or [sys.executable]), TRAIN, *arguments]
-    return launch(home, command, ranks=ranks, probe=probe, variables=variables)
+        script += [f"--{name.replace('_', '-')}"] + ([] if value is True else [value])
+    if not (launcher or variables):
+        return fork(home, script, ranks=ranks, probe=probe, per_rank=per_rank)
+    if not launcher:
+        launcher, script = [sys.executable], [*script, "--environments", _environments(ranks, variables, per_rank)]
+    return launch(home, [*launcher, *script], ranks=ranks, probe=probe, variables=variables)

@@ -1,8 +1,7 @@
 """A real gloo job with tensor- and data-parallel groups, and one fault. It knows nothing of the probe, except to
 declare a pause. Under torchrun it is one rank. Otherwise it forks its ranks, which spares each importing torch.
 
-Files in --home steer it: `release` ends the fault and `finish` ends the job. It writes `fault` when the fault begins,
-and `status` when the ranks that it forked have ended.
+Files in --home steer it: `release` ends the fault and `finish` ends the job. It writes `fault` when the fault begins.
 """
 
 import argparse
@@ -145,7 +144,6 @@ def fork_ranks(args):
             os.environ.update(variables, RANK=str(rank), LOCAL_RANK=str(rank))
             return True
     statuses = [os.wait()[1] for _ in json.loads(args.environments)]
-    (args.home / "status").write_text(str(int(any(statuses))))
     sys.exit(any(statuses))
 
 

@@ -83,6 +83,7 @@ def test_a_hang_in_transfers_reaches_a_reader_who_has_selected_a_word_or_left_th
         expect(page.locator("#stacks-1 summary").first).to_be_focused()
 
 
+@pytest.mark.wide
 def test_a_silent_ranks_old_sample_is_not_drawn_as_current(rig, pages):
     rig.job.fault("gil", 1)
     for page in pages:
@@ -92,6 +93,7 @@ def test_a_silent_ranks_old_sample_is_not_drawn_as_current(rig, pages):
         assert page.locator(".step.missing, .lag .behind").count() == 0
 
 
+@pytest.mark.wide
 def test_the_page_stays_on_its_job_while_another_dies_and_then_tells_that_in_the_past(rig, pages):
     for page, exporter in zip(pages, rig.exporters, strict=True):
         page.goto(url(exporter))

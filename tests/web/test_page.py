@@ -24,6 +24,7 @@ def hung(size=4, absent=2):
     return story
 
 
+@pytest.mark.wide
 def test_an_open_page_follows_a_live_gloo_job_into_a_hang_and_out_of_it(tmp_path, visit):
     with serve(tmp_path, *STALL, "--training-job", "llama") as exporter:
         page = visit(url(exporter))
@@ -55,6 +56,7 @@ def test_real_nccl_dumps_mark_exactly_the_injected_ranks(tmp_path, visit):
             expect(page.locator("#members-1 .waiting")).to_have_count(14)
 
 
+@pytest.mark.wide
 def test_a_job_of_1024_ranks_reads_on_one_screen_and_any_rank_can_be_found(tmp_path, visit):
     job = simulate(1, mesh=(4, 32, 8), faults=["absent"], complete=True, steps=2)
     (culprit,) = job.faults

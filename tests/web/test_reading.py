@@ -64,7 +64,7 @@ def saved(tmp_path_factory):
     return (home / "page.html").as_uri()
 
 
-@pytest.fixture(params=["hub", "saved"])
+@pytest.fixture(params=["hub", pytest.param("saved", marks=pytest.mark.wide)])
 def page(request, visit):
     return visit(request.getfixturevalue(request.param))
 
@@ -112,6 +112,7 @@ def test_a_hubs_running_job_has_its_ranks_places_and_no_empty_picture(hub, visit
     expect(page.locator("#elsewhere")).to_have_text("Another job is stuck: production/llama")
 
 
+@pytest.mark.wide
 def test_a_click_a_selection_and_the_focus_survive_a_refresh_that_changes_the_page(tmp_path, visit):
     pods = pods_of("production")
     with hub_with(tmp_path, pods) as hub:
@@ -152,6 +153,7 @@ def test_a_pod_that_has_gone_has_its_rows_and_a_next_step_and_the_title_says_whe
     expect(page).to_have_title("no answer · last seen: stalled: llama · fr-exporter")
 
 
+@pytest.mark.wide
 def test_missing_corrupt_and_unexplained_dumps_each_have_rows_and_advice_that_fits(tmp_path, visit):
     hung().write(tmp_path / "dumps" / "missing", without=[2])
     for dump in hung().write(tmp_path / "dumps" / "corrupt").iterdir():
