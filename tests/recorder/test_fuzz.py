@@ -5,7 +5,9 @@ import json
 import os
 import pickle
 import random
+import resource
 
+import psutil
 import pytest
 
 from fr_exporter.analysis.timings import accumulate
@@ -56,6 +58,16 @@ def test_fields_of_the_wrong_type_or_value():
     assert EXAMPLES / 2 < read < 2 * EXAMPLES
 
 
+@pytest.fixture
+def memory_cap():
+    """As in a decoding worker: a damaged pickle can ask for gigabytes, and filling them takes most of a minute."""
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (512 << 20), before[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_AS, before)
+
+
+@pytest.mark.usefixtures("memory_cap")
 @pytest.mark.parametrize(
     "encode", [lambda d: pickle.dumps(d, 2), lambda d: json.dumps(d).encode()], ids=["pickle", "json"]
 )
