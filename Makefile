@@ -6,15 +6,15 @@ VERSION ?= $(shell sed -n 's/^torch==//p' requirements-nccl.txt)
 
 WORKERS ?= 4
 # More workers than cores, since a real job mostly sleeps. A file stays with one worker, which shares its fixtures.
-PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadfile
+PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 .PHONY: run test-quick test test-all install-torch test-torch test-kubelet test-cuda-build check-gpu check-gpu-emulated lint dashboards
 
 run: $(VENV)/.run  ## Serve the recorded demo hang
 	$(BIN)/fr-exporter demo
 
-test-quick: $(VENV)/.test  ## The tests that need no torch job or outside server
-	$(BIN)/pytest -n auto --dist loadfile -m "not slow and not wide" $(ARGS)
+test-quick: $(VENV)/.test  ## The tests that need no torch job or outside server, on fewer random examples
+	PROPERTY_EXAMPLES=100 KILL_ROUNDS=200 $(BIN)/pytest -n auto --dist loadfile -m "not slow and not wide" $(ARGS)
 
 test: $(VENV)/.test install-torch  ## Those and the slow ones, as in CI; a test whose outside program is missing skips
 	$(PYTEST) -m "not wide" $(ARGS)

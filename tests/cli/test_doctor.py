@@ -1,24 +1,36 @@
 import os
 import re
 import subprocess
+from unittest import mock
 
 import pytest
 
+from fr_exporter.cli.main import main
 from tests.support.exporter import COMMAND
 from tests.support.gloo import training
 from tests.support.rig import clean_environment, program, wait_for
 from tests.support.story import Story
 
 
-def doctor(home, *flags, under=(), **variables):
-    """Its exit status, and each finding with its fix on one line."""
+def environment(home, variables):
     folders = {"FR_EXPORTER_DUMP_DIR": home / "dumps", "FR_EXPORTER_STATS_DIR": home / "stats"}
-    environment = clean_environment(**folders | variables, NO_COLOR=1)
-    done = subprocess.run([*under, *COMMAND, "doctor", *flags], env=environment, capture_output=True, text=True)
-    assert not done.stderr
-    findings = re.sub(r"\n +fix:", " fix:", done.stdout).splitlines()
+    return clean_environment(**folders | variables, NO_COLOR=1)
+
+
+def findings_in(stdout, stderr):
+    """Each finding with its fix on one line."""
+    assert not stderr
+    findings = re.sub(r"\n +fix:", " fix:", stdout).splitlines()
     assert all(" fix: " in line for line in findings if line.startswith(("FAIL", "warn")))
-    return done.returncode, findings
+    return findings
+
+
+def doctor(home, under=(), **variables):
+    """Its exit status and its findings."""
+    done = subprocess.run(
+        [*under, *COMMAND, "doctor"], env=environment(home, variables), capture_output=True, text=True
+    )
+    return done.returncode, findings_in(done.stdout, done.stderr)
 
 
 def says(findings, pattern):
@@ -61,8 +73,10 @@ def test_a_sound_set_up_has_no_fault_and_is_left_as_it_was(home):
         ({"FR_EXPORTER_WEB_CONFIG_FILE": "{}/web.yml"}, "FAIL .*web.yml: No such file"),
     ],
 )
-def test_each_fault_is_named_with_its_fix(variables, finding, home):
-    status, findings = doctor(home, **{name: value.format(home) for name, value in variables.items()})
+def test_each_fault_is_named_with_its_fix(variables, finding, home, capsys):
+    with mock.patch.dict(os.environ, environment(home, {k: v.format(home) for k, v in variables.items()}), clear=True):
+        status = main(["doctor"])
+    findings = findings_in(*capsys.readouterr())
     assert says(findings, f"^{finding}"), findings
     assert status == finding.startswith("FAIL")
 

@@ -15,7 +15,7 @@ import pytest
 from fr_exporter.cli.main import main
 from tests.support.exporter import serve
 from tests.support.gloo import TRAIN, launch
-from tests.support.live import STALL, only_job, verdicts, wait_for_job
+from tests.support.live import STALL, only_job, verdicts, wait_for_job, with_stacks
 from tests.support.rig import free_port, wait_for
 from tests.support.story import Story
 
@@ -67,7 +67,7 @@ def wait_for_doubt(exporter, rank, reason):
 @pytest.mark.slow
 def test_a_real_hang_is_named_with_its_stack_then_clears_and_a_stopped_worker_is_reported(tmp_path):
     with polled_job(tmp_path, "--fault", "loader", "--rank", "2") as (job, exporter):
-        found = wait_for_job(exporter, state="desync", source="control_plane", waiting=[0, 1, 3])
+        found = with_stacks(exporter, wait_for_job(exporter, state="desync", source="control_plane", waiting=[0, 1, 3]))
         assert found["culprits"][0]["now_in"]["function"] == "hold_until_released"
         assert exporter.scrape().culprits() == {2: "absent"}
         assert b">2</a> holds up the job" in exporter.get("/")
@@ -156,7 +156,7 @@ def test_on_nccl_entries_are_asked_for_once_a_stall_and_a_stack_only_of_the_susp
         with lock:
             hanging.set()
             story.call(by=[0, 2], finished=False)
-        found = wait_for_job(exporter, state="desync", waiting=[0, 2])
+        found = with_stacks(exporter, wait_for_job(exporter, state="desync", waiting=[0, 2]))
         assert "it has been in fetch_batch (data.py:88)" in found["summary"]
         polls = workers[0][1][COUNTERS]
         wait_for(lambda: workers[0][1][COUNTERS] >= polls + 2, "more polls")

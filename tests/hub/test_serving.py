@@ -11,7 +11,7 @@ import pytest
 from tests.hub.test_silence import HALVES, ranks_at
 from tests.support.exporter import COMMAND, serve
 from tests.support.gloo import training
-from tests.support.live import STALL, ever_blamed, wait_for_job
+from tests.support.live import STALL, ever_blamed, wait_for_job, with_stacks
 from tests.support.pods import deal, serving
 from tests.support.rig import clean_environment, free_port, wait_for
 from tests.web.test_access import TLS, USERS, certificate, configured
@@ -37,7 +37,7 @@ def test_a_deadlock_across_two_pods_is_named_with_its_line_by_the_hub_alone(tmp_
     ):
         wait_for_job(hub, ranks_in_sight=2, state="stalled", suspects=[2])
         listed.write_text(json.dumps([{"targets": [a.address], "labels": {"pod": "pod-a", "node": "gpu-a"}}]))
-        (culprit,) = wait_for_job(hub, state="desync", suspects=[], waiting=[0, 1, 3])["culprits"]
+        (culprit,) = with_stacks(hub, wait_for_job(hub, state="desync", suspects=[], waiting=[0, 1, 3]))["culprits"]
         assert [culprit[key] for key in ("rank", "cause", "pod", "node")] == [2, "deadlock", "pod-a", "gpu-a"]
         (finding,) = hub.scrape().select("fr_rank_finding_info", rank=2, role="culprit", scope="job")
         assert finding.labels["where"].startswith("step (train.py:")

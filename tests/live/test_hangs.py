@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.exporter import COMMAND, serve
 from tests.support.gloo import torchrun, training
-from tests.support.live import STALL, ever_blamed, only_job, verdicts, wait_for_job
+from tests.support.live import STALL, ever_blamed, only_job, verdicts, wait_for_job, with_stacks
 from tests.support.rig import wait_for
 
 pytestmark = pytest.mark.slow
@@ -24,7 +24,7 @@ def exporter(tmp_path):
 @pytest.mark.parametrize("started_by", ["fork", pytest.param("torchrun", marks=pytest.mark.wide)])
 def test_a_rank_stuck_in_its_loader_is_named_with_its_function_until_it_resumes(tmp_path, exporter, started_by):
     with training(tmp_path, launcher=torchrun(4) if started_by == "torchrun" else None, fault="loader") as job:
-        report = wait_for_job(exporter, saying="all_reduce", state="desync", waiting=[0, 1, 3])
+        report = with_stacks(exporter, wait_for_job(exporter, saying="all_reduce", state="desync", waiting=[0, 1, 3]))
         assert report["culprits"][0]["now_in"]["function"] == "hold_until_released"
         assert "never called all_reduce #6 in mesh_" in report["summary"]
         scrape = exporter.scrape()
@@ -135,7 +135,7 @@ def test_a_rank_that_waits_in_a_gloo_receive_is_no_culprit(tmp_path, exporter):
 @pytest.mark.parametrize(("fault", "words"), [("store", "waits in the store"), ("sync", "waiting for engine-1")])
 def test_a_rank_that_waits_out_of_the_recorders_sight_is_a_suspect(tmp_path, exporter, fault, words):
     with training(tmp_path, fault=fault):
-        assert words in wait_for_job(exporter, state="stalled", suspects=[2], waiting=[0, 1, 3])["summary"]
+        wait_for_job(exporter, saying=words, state="stalled", suspects=[2], waiting=[0, 1, 3])
     assert ever_blamed(exporter) == set()
 
 

@@ -12,6 +12,8 @@ from tests.support.live import STALL, ever_blamed, wait_for_job
 from tests.support.rig import ROOT, clean_environment, process, wait_for
 from tests.support.story import Story
 
+pytestmark = pytest.mark.slow
+
 HUGE_RING = {"TORCH_FR_BUFFER_SIZE": 2097152}
 
 

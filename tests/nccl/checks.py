@@ -5,7 +5,7 @@ import json
 import subprocess
 
 from tests.support.exporter import COMMAND, Exporter, serve
-from tests.support.live import STALL, ever_blamed, verdicts, wait_for_job
+from tests.support.live import STALL, ever_blamed, verdicts, wait_for_job, with_stacks
 from tests.support.nogpu import JOB, torchrun
 from tests.support.rig import free_port, program, wait_for
 
@@ -51,7 +51,7 @@ def stays_healthy(exporter, job):
 
 
 def blamed(exporter):
-    """Every culprit so far. The log is written a moment after the report has changed."""
+    """Every culprit so far."""
     current = {(c["rank"], c["cause"]) for job in exporter.report()["jobs"] for c in job["culprits"]}
     return ever_blamed(exporter) | current
 
@@ -92,7 +92,8 @@ def a_users_run_names_the_stuck_line(home, version):
     folders = {"FR_EXPORTER_STATS_DIR": home / "stats", "FR_EXPORTER_DUMP_DIR": home / "dumps"}
     flags = ("--serve", "--web.listen-address", address, *STALL)
     with torchrun(home, version, *flags, ranks=3, workload="ddp", variables=folders) as job:
-        report = named(Exporter(address, None, None), job, "stuck", 2)
+        exporter = Exporter(address, None, None)
+        report = with_stacks(exporter, named(exporter, job, "stuck", 2))
         assert report["culprits"][0]["now_in"]["line"] == STUCK_LINE
         job.release()
         job.finish()

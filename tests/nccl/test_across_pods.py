@@ -5,7 +5,7 @@ import pytest
 from tests.hub.test_serving import hub_of
 from tests.nccl.checks import STUCK_LINE, each_fault_is_named, named
 from tests.support.exporter import serve
-from tests.support.live import STALL, wait_for_job
+from tests.support.live import STALL, wait_for_job, with_stacks
 from tests.support.nogpu import LATEST, machine
 from tests.support.rig import wait_for
 
@@ -32,7 +32,7 @@ def test_a_straggler_and_then_each_fault_is_named_also_by_a_hub_that_starts_late
         wait_for(lambda: delay(1) > 0.3 + 3 * max(map(delay, (0, 2, 3))), "the slow rank to stand out", 90)
         job.release()
 
-        (culprit,) = named(hub, job, "stuck", 2)["culprits"]
+        (culprit,) = with_stacks(hub, named(hub, job, "stuck", 2))["culprits"]
         assert (culprit["pod"], culprit["now_in"]["line"]) == ("b", STUCK_LINE)
         job.release()
         wait_for_job(hub, state="healthy")

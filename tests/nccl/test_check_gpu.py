@@ -17,6 +17,7 @@ def check_gpu(python, *flags):
     return subprocess.run(command, env=os.environ | {"NOGPU_DEVICES": "1"}, capture_output=True, text=True)
 
 
+@pytest.mark.wide
 @pytest.mark.slow
 def test_the_report_says_what_ran_where():
     done = check_gpu(on_rig(LATEST, "python"), "--only", "recorder", "deadlock")

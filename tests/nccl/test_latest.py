@@ -24,6 +24,7 @@ def test_a_users_run_names_the_stuck_line_and_adds_nothing_to_the_log(torch, tmp
     assert "said once" not in output
 
 
+@pytest.mark.wide
 def test_two_agents_on_the_store_of_the_attempt_before_agree_on_a_new_world(torch, tmp_path):
     folders = ("--stats-dir", tmp_path / "stats", "--dump-dir", tmp_path / "dumps")
     two_nodes = {"ranks": 2, "nodes": [(), ()], "elastic": True}

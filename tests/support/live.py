@@ -43,3 +43,16 @@ def wait_for_job(exporter, job=None, *, saying="", **wanted):
         return saying in report["summary"] and wanted.items() <= report.items()
 
     return job_where(exporter, job, fits, f"{wanted} {saying}")
+
+
+def with_stacks(exporter, report):
+    """The same verdict, once it says where each culprit is. A stack is published apart from the counters that name a
+    rank, and a hub has to ask for it, so the first report of a culprit may lack it."""
+
+    def culprits(own):
+        return own["world"], [(culprit["rank"], culprit["cause"]) for culprit in own["culprits"]]
+
+    def is_whole(later):
+        return culprits(later) == culprits(report) and all(culprit["now_in"] for culprit in later["culprits"])
+
+    return report if is_whole(report) else job_where(exporter, None, is_whole, f"the stacks of {culprits(report)}")

@@ -59,11 +59,13 @@ def free_port():
 def wait_for(condition, what, timeout=120):
     """Returns the condition's first true value. `what` may be a function, to describe the state at the time-out."""
     deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        if time.monotonic() > deadline:
+    while True:
+        began = time.monotonic()
+        if value := condition():
+            return value
+        if (now := time.monotonic()) > deadline:
             pytest.fail(f"timed out waiting for {what() if callable(what) else what}")
-        time.sleep(0.05)
-    return value
+        time.sleep(min(0.05 + 5 * (now - began), 0.25))  # a costly check must leave the cores to what it waits for
 
 
 def clean_environment(**variables):

@@ -46,6 +46,13 @@ def pytest_addoption(parser):
     parser.addoption("--every-real-part", action="store_true", help="fail unless a test passed with each real part")
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Files with slow tests go first, so that no worker starts one while the others have run out of work."""
+    slow_files = {item.path for item in items if not _is_quick(item)}
+    items.sort(key=lambda item: item.path not in slow_files)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     global _running
