@@ -16,6 +16,7 @@ NEW, OLD = {"FR_BUFFER_SIZE", "FR_DUMP_TEMP_FILE"}, {"NCCL_TRACE_BUFFER_SIZE", "
 def variables(home, version, command, **own):
     (home / "torch.py").write_text(f"__version__ = {version!r}")
     environment = clean_environment(FR_EXPORTER_DUMP_DIR=home, FR_EXPORTER_STATS_DIR=home, **own)
+    environment.pop("TORCH_LOGS", None)  # which quick tests are given
     seen = json.loads(subprocess.check_output(command, cwd=home, env=environment))
     return {name.removeprefix("TORCH_"): value for name, value in seen.items()}
 
