@@ -15,7 +15,7 @@ from fr_exporter.stats.layout import RUN_VARIABLE, SAMPLE_SUFFIX, stats_director
 from fr_exporter.stats.writer import StatsWriter
 
 _RETRY_SECONDS = 5.0
-_RANKS_SPARE_BYTES = 32 << 10  # for its stack and its end, which are first written when something has gone wrong
+_RANKS_SPARE_BYTES = 48 << 10  # for its stack and its end, which are first written when something has gone wrong
 _SAMPLES_SHARE = 1 / 16  # of the tmpfs's free space
 
 encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode

@@ -10,6 +10,7 @@ VERSION = 1
 SUFFIX = ".frstats"
 SAMPLE_SUFFIX = ".trace"  # after the stats file's name: the rank's latest recorder sample
 TERMINATED_SUFFIX = ".term"  # likewise: empty, until the rank is sent SIGTERM
+STATUS_SUFFIX = ".exit"  # likewise: one byte, the exit status, which is written after Python has ended
 ARCHIVE = "archive-v1.json"  # beside the stats files: the totals of ended processes
 RUN_VARIABLE = "FR_EXPORTER_RUN"  # how the names of one `run --serve`'s stats files begin, so that it can remove them
 SNAPSHOT_KEY = "fr_exporter_snapshot"  # marks a sample or a snapshot, and holds its version

@@ -1,6 +1,8 @@
 """Reads a stats file with read(): a mapping of a truncated tmpfs file would kill the reader with SIGBUS."""
 
+import contextlib
 import fcntl
+import json
 import os
 import struct
 from collections.abc import Mapping
@@ -42,7 +44,18 @@ def read_stats(path: str, previous: StatsFile | None = None) -> StatsFile:
             section = _read_section(fd, offset, capacity, previous.sections.get(name) if previous else None)
             if section:
                 sections[name] = section
+        if "end" in sections and not locked:
+            sections["end"] = _with_exit_status(sections["end"], path + layout.STATUS_SUFFIX)
         return StatsFile(path, sections, locked, pid)
+
+
+def _with_exit_status(end: Section, path: str) -> Section:
+    """Adds the status that the writer could only put beside its file. Whoever decodes a malformed `end` reports it."""
+    with contextlib.suppress(OSError, ValueError, RecursionError), open_regular(path) as file:
+        status, facts = file.read(1), json.loads(end.payload)
+        if status and isinstance(facts, dict) and facts.get("status") != status[0]:
+            return Section(end.update, json.dumps(facts | {"status": status[0]}).encode())
+    return end
 
 
 def is_locked(path: str) -> bool:

@@ -1,7 +1,9 @@
 """Where a frame lies, and where an exception came from."""
 
+import functools
 import json
 import queue
+import signal
 import socket
 import threading
 
@@ -52,3 +54,65 @@ def test_a_released_probe_which_does_not_say_where_goes_by_the_type():
         Ending.LOST_PEER,
         Ending.CRASHED,
     ]
+
+
+def below_a_framework(depth, innermost):
+    """Calls it from this many frames of an installed package."""
+    source = "def down(n, call):\n    return down(n - 1, call) if n > 1 else call()"
+    exec(compile(source, "/venv/site-packages/framework.py", "exec"), names := {})
+    return names["down"](depth, innermost)
+
+
+def own_stack():
+    """As the heartbeat's thread sees it."""
+    found, thread = [], threading.get_ident()
+    (reader := threading.Thread(target=lambda: found.append(read_stack(thread)))).start()
+    reader.join()
+    return found[0]
+
+
+def test_a_deep_stack_keeps_the_innermost_frames_and_the_scripts():
+    def evaluate():
+        return below_a_framework(100, own_stack)
+
+    names = [own["name"] for own in below_a_framework(100, evaluate)["frames"]]
+    assert names[39:43] == ["down", "below_a_framework", "evaluate", "below_a_framework"]
+    assert names.count("down") < 40
+
+
+def test_a_failure_has_the_frames_of_its_traceback_innermost_first():
+    def train():
+        below_a_framework(100, lambda: 1 / 0)
+
+    with pytest.raises(ZeroDivisionError) as caught:
+        train()
+    frames = describe_failure(caught.value)["frames"]
+    assert (frames[0]["name"], frames[39]["name"]) == ("<lambda>", "down")
+    assert (frames[41]["name"], frames[41]["line"]) == ("train", train.__code__.co_firstlineno + 1)
+
+
+def decorated(function):
+    return functools.wraps(function)(lambda *args: function(*args))
+
+
+class Saver:
+    def __call__(self, *_):
+        self.save()
+
+    def save(self, *_):
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        self.stack = below_a_framework(100, own_stack)
+
+
+@pytest.mark.parametrize("kind", ["method", "partial", "object", "decorated"])
+def test_a_handler_for_sigterm_is_recognised_at_any_depth_and_after_it_has_replaced_itself(kind, monkeypatch):
+    monkeypatch.setattr("fr_exporter.probe.rank.handlers._known", [])
+    saver = Saver()
+    handlers = {"method": saver.save, "partial": functools.partial(saver.save, 1), "object": saver}
+    before = signal.signal(signal.SIGTERM, handlers.get(kind) or decorated(saver.save))
+    try:
+        assert "handling_sigterm" not in decorated(own_stack)()
+        signal.raise_signal(signal.SIGTERM)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert saver.stack["handling_sigterm"] is True

@@ -21,7 +21,7 @@ from fr_exporter.recorder.live.rank import Memory, live_rank
 from fr_exporter.recorder.live.records import MALFORMED, in_weight_sync
 from fr_exporter.recorder.live.setup import Start, read_setup, read_start
 from fr_exporter.recorder.refusal import Refused
-from fr_exporter.stats.layout import SAMPLE_SUFFIX, TERMINATED_SUFFIX
+from fr_exporter.stats.layout import SAMPLE_SUFFIX, STATUS_SUFFIX, TERMINATED_SUFFIX
 from fr_exporter.stats.reader import Section, StatsError, StatsFile, read_stats
 
 T = TypeVar("T")
@@ -162,7 +162,7 @@ class Tracked:
         return replace(rank, probe=probe, setup=setup if epoch == identity.epoch else None, arrivals=arrivals)
 
     def delete_siblings(self) -> None:
-        for suffix in (SAMPLE_SUFFIX, SAMPLE_SUFFIX + ".tmp", TERMINATED_SUFFIX):
+        for suffix in (SAMPLE_SUFFIX, SAMPLE_SUFFIX + ".tmp", STATUS_SUFFIX, TERMINATED_SUFFIX):
             with contextlib.suppress(OSError):
                 os.unlink(self.path + suffix)
 

@@ -1,6 +1,6 @@
 """The latest reading of one world's groups and counters, and whether its recorders can be read at all."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from fr_exporter.backends import Backend
@@ -43,10 +43,22 @@ class Counters:
         return {"groups": self._rows, "background": self._background_keys(), "earlier_ids": earlier}
 
     @property
-    def marks(self) -> object:
-        """Differs after any progress of the training."""
-        background = set(self._background_keys())
-        return self.of_training(self.status), {key: n for key, n in self.calls.items() if key not in background}
+    def by_group(self) -> dict[Hashable, object]:
+        """The recorders' counters by backend and pg_id, and the groups' own numbers by key."""
+        status = {(backend, pg_id): own for backend, ids in self.status.items() for pg_id, own in ids.items()}
+        return dict([*status.items(), *self.calls.items()])
+
+    @property
+    def background(self) -> set[Hashable]:
+        """Those keys of `by_group` that say nothing of the training."""
+        ids = ((backend, pg_id) for backend, own in self.callers.background.items() for pg_id in own)
+        return {*ids, *self._background_keys()}
+
+    @property
+    def background_on_devices(self) -> set[str]:
+        """The names of such groups."""
+        background = self.callers.background
+        return {name for row in self.backends if row.on_device for name in background.get(row.name, {}).values()}
 
     @property
     def unfinished(self) -> bool:

@@ -179,8 +179,12 @@ class GpuWatch:
             for number, mark in enumerate(marks[:count], 1):
                 mark.reached_at = before + (self._looked_at - before) * number / (count + 1)
             del marks[:count]
-        while self._queue and self._queue[0].reached_at is not None:
-            self._retire(self._queue.popleft())
+        while self._queue and ((mark := self._queue[0]).reached_at is not None or (mark.lane and mark.lane.background)):
+            self._queue.popleft()
+            if mark.reached_at is None:  # it was made before its group was known to be a background thread's
+                self._unreached[mark.stream].remove(mark)
+            else:
+                self._retire(mark)
         self._first = self._queue[0] if self._queue else None
 
     def _retire(self, mark: Mark) -> None:

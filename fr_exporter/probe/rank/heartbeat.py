@@ -3,13 +3,15 @@ thread of its own: `tick` is called by the session, or by a test."""
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from fr_exporter.probe.channel import Channel
 from fr_exporter.probe.pause import pauses
 from fr_exporter.probe.rank.counters import Counters
 from fr_exporter.probe.rank.gpu_watch import GpuWatch
+from fr_exporter.probe.rank.handlers import note_sigterm_handler
+from fr_exporter.probe.rank.movement import Movement
 from fr_exporter.probe.rank.place import Place
 from fr_exporter.probe.rank.stack import read_stack
 from fr_exporter.probe.sources import event_cache
@@ -53,8 +55,9 @@ class Heartbeat:
         self._place = Place()
         self._lock = threading.RLock()  # the sampler publishes too
         self._busy = False
-        self._marks: object = None  # of progress
-        self._awake = self._progressed_at = self._read_at = self._stack_at = 0.0  # in time that the process has run
+        self._movement = Movement()
+        self._awake = self._read_at = self._stack_at = 0.0  # in time that the process has run
+        self._progressed_at = -1.0
         self._ticked = (clock.steady(), clock.process_cpu())
         self._read_cost = self._waiting = self._cpu = 0.0
         self._published: object = None
@@ -70,6 +73,7 @@ class Heartbeat:
         with self._channel.guard("gpu"):  # first: a rank whose stack is known and whose GPU is not looks absent
             self._read_gpu()
         with self._channel.guard("stack"):
+            note_sigterm_handler()
             self._read_stack()
         self._cpu = self._clock.thread_cpu()
         self.publish()
@@ -80,6 +84,13 @@ class Heartbeat:
         with self._channel.guard("probe"):
             self._read(groups=False)
         self.publish()
+
+    def group_changes(self) -> tuple[dict[Hashable, float], float]:
+        """When the counters of each group of the training thread's last changed, and when they were last read."""
+        background = self.counters.background
+        with self._lock:
+            changes = self._movement.changed_at.items()
+            return {key: at for key, at in changes if isinstance(key, tuple) and key not in background}, self._read_at
 
     def relabel(self, fields: dict[str, str]) -> None:
         with self._lock:
@@ -106,9 +117,10 @@ class Heartbeat:
                 self.identity = identity
             self._replays = self._gpu.replay_counts() if self._gpu else {}
             meetings = self._meetings and self._meetings.changes
-            if (marks := (counters.marks, pauses.ended, self._replays, meetings)) != self._marks:
-                self._progressed_at, self._marks = now, marks
-                self.progress += 1
+            values = counters.by_group | {"others": (pauses.ended, self._replays, meetings)}
+            progressed_at = self._movement.update(values, counters.background, now)
+            self.progress += progressed_at > self._progressed_at
+            self._progressed_at = progressed_at
             if counters.unfinished:
                 self._waiting += min(now - self._read_at, _LONGEST_READ_GAP + TICK_SECONDS)
             self._read_at, self.idle = now, now - self._progressed_at
@@ -125,6 +137,7 @@ class Heartbeat:
     def _read_gpu(self) -> None:
         if (gpu := self._gpu) is None:
             return
+        gpu.marks.set_background(self.counters.background_on_devices)
         gpu.beat(self.progress, self.idle, may_record=self.idle >= self.record_after)
         if gpu.uuid and gpu.uuid != self.identity.get("gpu_uuid"):
             self.relabel({"gpu_uuid": gpu.uuid})

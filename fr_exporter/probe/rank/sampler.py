@@ -15,6 +15,7 @@ from fr_exporter.probe.rank.budget import MOST_ENTRIES_WHILE_RUNNING, SHARE, Bud
 from fr_exporter.probe.rank.collector import collector_paused
 from fr_exporter.probe.rank.evidence import Evidence
 from fr_exporter.probe.rank.heartbeat import TICK_SECONDS, Heartbeat
+from fr_exporter.probe.rank.movement import StillGroups
 from fr_exporter.probe.sources import event_cache, sync_timer
 from fr_exporter.probe.threads import UnlistedThread
 from fr_exporter.probe.torch.captures import captures
@@ -41,6 +42,8 @@ class Sampler:
         self._stall_tried = 0
         self._instant: float | None = None
         self.thread = UnlistedThread(self._run)
+        self._still_groups, self._still_lock = StillGroups(), threading.Lock()
+        self._delay = TICK_SECONDS  # without progress before a sample, as last worked out
         self._looked_at: set[tuple[str, int]] = set()  # groups, by backend and pg_id
         self._learnt_at = -_LEARN_SECONDS
 
@@ -58,6 +61,7 @@ class Sampler:
                 self._heartbeat.idle
                 or self._evidence.on_disk
                 or self._has_new_groups
+                or self._has_a_still_group
                 or (self._instant is None and self._periodic)
             )
         ):
@@ -80,6 +84,16 @@ class Sampler:
         entries = self._entries(self._harmless)
         pause = max(_LEARN_SECONDS, self._budget.cost(entries) / SHARE if entries > 100 else 0.0)
         return entries <= MOST_ENTRIES_WHILE_RUNNING and time.monotonic() - self._learnt_at >= pause
+
+    @property
+    def _has_a_still_group(self) -> bool:
+        """Beside one that moves, which may be a background thread's."""
+        if threading.active_count() < 2:
+            return False
+        changed_at, now = self._heartbeat.group_changes()
+        with self._still_lock:
+            due = self._still_groups.look_is_due(changed_at, now, self._delay)
+        return due and now - max(changed_at.values()) < TICK_SECONDS
 
     @property
     def _periodic(self) -> bool:
@@ -134,7 +148,7 @@ class Sampler:
         on_device = any(backend.on_device for backend in counters.backends)
         captured = self._abandoned.may_be_captured()
         delay = self._budget.stall_delay(entries, on_device, time.monotonic())
-        delay = max(delay, _AFTER_A_CAPTURE_SECONDS * captured)
+        delay = self._delay = max(delay, _AFTER_A_CAPTURE_SECONDS * captured)
         # An event that the GPU watch records can block on a full queue, which would rule out this stall's sample.
         waits = self._harmless != counters.backends and delay <= _AFTER_A_CAPTURE_SECONDS
         self._heartbeat.record_after = delay + TICK_SECONDS if waits else 0.0
@@ -143,6 +157,11 @@ class Sampler:
             self._stall = self._take(entries, progress)
             if self._stall is None:
                 self._stall_tried = tried
+        elif self._has_a_still_group:
+            changed_at, now = self._heartbeat.group_changes()
+            if self._take(entries, _UNMOVED, on_a_stall=True):
+                with self._still_lock:
+                    self._still_groups.looked(changed_at, now, delay)
         elif on_time and self._instant and self._sampled != progress and not captured:
             self._take(entries, _UNMOVED)
         elif self._has_new_groups:
@@ -173,7 +192,7 @@ class Sampler:
             finally:
                 self._heartbeat.set_busy(False)
 
-    def _take(self, entries: int, progress: int) -> dict[str, Any] | None:
+    def _take(self, entries: int, progress: int, *, on_a_stall: bool = False) -> dict[str, Any] | None:
         heartbeat, counters, began = self._heartbeat, self._counters, time.thread_time()
         self._sampled, calls = heartbeat.progress, counters.calls  # read first, so never ahead of the entries
         before = self._training_counters() if progress else None
@@ -202,7 +221,7 @@ class Sampler:
             channel.publish_sample(pickle.dumps(sample, 4))
         except OSError as error:
             channel.drop("sample", error)
-        self._budget.spend(entries, time.thread_time() - began, on_a_stall=before is not None)
+        self._budget.spend(entries, time.thread_time() - began, on_a_stall=on_a_stall or before is not None)
         return sample
 
     def _keep_evidence(self) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.rank.counters import Counters
+from fr_exporter.probe.rank.ending import Ending
 from fr_exporter.probe.rank.gpu_watch import GpuWatch
 from fr_exporter.probe.rank.heartbeat import TICK_SECONDS, Clock, Heartbeat
 from fr_exporter.probe.rank.sampler import Sampler
@@ -20,6 +21,7 @@ class Session:
         self.gpu = GpuWatch(counters.groups, identity)
         self.meetings = Meetings(counters.groups, identity["epoch"])
         self.heartbeat = Heartbeat(identity, counters, channel, Clock(), self.gpu, self.meetings)
+        self.ending = Ending(identity["epoch"], channel)
         self._sampler = Sampler(self.heartbeat)
         self._heart = UnlistedThread(self._beat)
         self._stop = threading.Event()
@@ -40,15 +42,14 @@ class Session:
 
     def end(self, at: float, failure: dict[str, Any]) -> None:
         """The end goes first: the launcher's SIGTERM may be milliseconds away."""
-        with channel.guard("probe"):
-            channel.publish("end", {"epoch": self.heartbeat.identity["epoch"], "at": at, "error": ""} | failure)
+        self.ending.publish(at, failure)
         if not self._stop.is_set():
             self._stop.set()
             if self._heart.join(_JOIN_SECONDS):
                 self.heartbeat.finish()
             with channel.guard("gpu"):
                 self.gpu.stop()
-            self._sampler.stop(resolved=not failure and sys.exc_info()[1] is None)
+            self._sampler.stop(resolved=not self.ending.failed and sys.exc_info()[1] is None)
 
     def _beat(self) -> None:
         pause = 0.0
@@ -57,3 +58,5 @@ class Session:
             self.heartbeat.tick()
             with channel.guard("sample"):
                 self._sampler.consider()
+            with channel.guard("stack"):
+                self.ending.look_for_a_failure(self.heartbeat.idle)

@@ -6,14 +6,19 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 from fr_exporter.probe.rank.collector import collector_paused
+from fr_exporter.probe.rank.handlers import has_sigterm_handler
 from fr_exporter.probe.torch.loader import awaited_worker
+from fr_exporter.stats.frames import is_installed, shortened
 
-_MAX_FRAMES = 40
+T = TypeVar("T")
+
+_DEEPEST = 2000
+_GLANCE = 4  # frames, which tell what a thread is doing
 _MAX_NAMES = 24
 _MAX_HELPERS = 4
 _STANDARD_LIBRARY = (os.path.join(os.path.dirname(threading.__file__), ""), "<frozen ")
@@ -22,55 +27,57 @@ Stack = list[tuple[CodeType, int]]  # innermost first
 
 
 @contextlib.contextmanager
-def _frames() -> Iterator[dict[int, FrameType]]:
-    """Of the other threads. No frame may get out: one would keep its locals, the trainer's tensors, alive."""
+def other_threads(read: Callable[[], dict[int, T]]) -> Iterator[dict[int, T]]:
+    """Their frames, or their exceptions. Neither may be kept: it would keep the trainer's tensors alive."""
     # On 3.11 a collection inside this call can deadlock the interpreter.
     with collector_paused() if sys.version_info[:2] == (3, 11) else contextlib.nullcontext():
-        frames = sys._current_frames()
+        found = read()
     try:
-        del frames[threading.get_ident()]  # this very frame, which holds the dict: a cycle
-        yield frames
+        found.pop(threading.get_ident(), None)  # this very frame, which holds the dict: a cycle
+        yield found
     finally:
-        frames.clear()
+        found.clear()
 
 
 def stacks() -> dict[int, Stack]:
-    with _frames() as frames:
-        return {thread: _walk(frame) for thread, frame in frames.items()}
+    """The innermost frames of the other threads."""
+    with other_threads(sys._current_frames) as frames:
+        return {thread: walk(frame, _GLANCE) for thread, frame in frames.items()}
 
 
-def _walk(frame: FrameType | None) -> Stack:
+def walk(frame: FrameType | None, most: int = _DEEPEST) -> Stack:
     stack: Stack = []
-    while frame is not None and len(stack) < _MAX_FRAMES:
+    while frame is not None and len(stack) < most:
         stack.append((frame.f_code, frame.f_lineno or 0))
         frame = frame.f_back
     return stack
 
 
 def read_stack(thread: int) -> dict[str, Any]:
-    with _frames() as frames:
-        others = {other: _walk(frame) for other, frame in frames.items()}
+    with other_threads(sys._current_frames) as frames:
+        own = walk(frames.get(thread))
+        others = [walk(frame, 1) for other, frame in frames.items() if other != thread]
         worker = awaited_worker(frames.get(thread))
-    own = others.pop(thread, [])
-    helpers = [stack[:1] for stack in others.values() if "/torch/distributed/" in stack[0][0].co_filename]
-    return {
-        "frames": _published(own),
+    helpers = [stack for stack in others if "/torch/distributed/" in stack[0][0].co_filename]
+    facts = {
+        "frames": published(own),
         "names": _names_on_line(*own[0]) if own else (),
         "worker": worker,
-        "helpers": [frame for stack in helpers[:_MAX_HELPERS] for frame in _published(stack)],
+        "helpers": [frame for stack in helpers[:_MAX_HELPERS] for frame in published(stack)],
     }
+    return facts | {"handling_sigterm": True} if has_sigterm_handler(code for code, _ in own) else facts
 
 
-def _published(stack: Stack) -> list[dict[str, Any]]:
+def published(stack: Stack) -> list[dict[str, Any]]:
     return [
         {"name": code.co_name[:80], "filename": code.co_filename[-160:], "line": line, "standard": _is_standard(code)}
-        for code, line in stack
+        for code, line in shortened(stack, lambda own: not (_is_standard(own[0]) or is_installed(own[0].co_filename)))
     ]
 
 
 def _is_standard(code: CodeType) -> bool:
     """Installed packages can lie below the standard library's folder."""
-    return code.co_filename.startswith(_STANDARD_LIBRARY) and "-packages/" not in code.co_filename
+    return code.co_filename.startswith(_STANDARD_LIBRARY) and not is_installed(code.co_filename)
 
 
 @functools.lru_cache(maxsize=64)

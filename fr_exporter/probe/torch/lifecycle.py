@@ -11,16 +11,19 @@ from typing import Any, NamedTuple
 
 from fr_exporter.backends import Backend
 from fr_exporter.probe.channel import channel
-from fr_exporter.probe.rank import sigterm, startup
+from fr_exporter.probe.rank import exit_status, sigterm, startup
 from fr_exporter.probe.rank.counters import Counters
 from fr_exporter.probe.rank.failure import describe_failure
 from fr_exporter.probe.rank.session import Session
+from fr_exporter.probe.rank.uncaught import reported_failure
 from fr_exporter.probe.threads import UnlistedThread
 from fr_exporter.probe.torch import callsites
 from fr_exporter.probe.torch.groups import Groups
 from fr_exporter.probe.torch.identity import describe
 from fr_exporter.probe.torch.label import Agreement, Label, derived
 from fr_exporter.probe.torch.recorders import Recorders, Status
+from fr_exporter.probe.torch.wrapping import around
+from fr_exporter.stats.layout import STATUS_SUFFIX
 
 _LOOK_SECONDS = 1.0
 
@@ -161,9 +164,23 @@ def _arm_exit() -> None:
     if not _state.exit_armed:
         _state.exit_armed = True
         atexit.register(_exit)
+        around(sys, "excepthook", _uncaught)  # `init_process_group` wraps it too
         processes = sys.modules.get("multiprocessing.process")
         if processes and processes.parent_process():  # a forked child runs no atexit, and a spawned one hides its error
             sys.modules["multiprocessing.util"].Finalize(None, _exit, exitpriority=0)
+
+
+def _uncaught(*_: object) -> None:
+    """Runs before the job's own `atexit` handlers, which may block."""
+    if _state.session and not _state.exited and (failure := reported_failure()):
+        _publish_failure(_state.session, failure)
+
+
+def _publish_failure(session: Session, failure: dict[str, Any]) -> None:
+    if _state.left is None:
+        session.ending.publish(time.time(), failure)
+    elif _state.left.failing:  # `finally: destroy_process_group()` is when its peers lost it
+        session.ending.publish(_state.left.at, failure)
 
 
 def _exit() -> None:
@@ -175,7 +192,9 @@ def _exit() -> None:
         failure = describe_failure(sys.exc_info()[1] or getattr(sys, "last_value", None))
         if _state.left is None:
             _state.session.end(time.time(), failure)
-        elif failure and _state.left.failing:  # `finally: destroy_process_group()` is when its peers lost it
-            _state.session.end(_state.left.at, failure)
+        elif failure:
+            _publish_failure(_state.session, failure)
         if _state.agreement:
             _state.agreement.stop()
+        if channel.path:
+            exit_status.write_at_exit(channel.path + STATUS_SUFFIX)

@@ -34,19 +34,21 @@ class Lane:
     def __init__(self, name: str, mixed: bool = False) -> None:
         self.name = name
         self.mixed = mixed  # the group has a backend for the CPU as well
+        self.background = False  # a background thread uses the group, so its calls leave no marks
         self.count = 0
         self.task = -1  # the backward pass that made the last call, if that was asynchronous
         self.threads: set[int] = set()
 
 
 class Mark:
-    __slots__ = ("called_at", "ends", "event", "places", "reached_at", "stream")
+    __slots__ = ("called_at", "ends", "event", "lane", "places", "reached_at", "stream")
 
     def __init__(self, event: Any, stream: int, places: tuple[tuple[Lane, int], ...], ends: bool) -> None:
         self.event, self.stream, self.places = event, stream, places
         self.ends = ends  # it follows a graph's replay, whereas all others precede something
         self.called_at = time.time()  # on the recorder's clock
         self.reached_at: float | None = None
+        self.lane: Lane | None = None  # of the group whose call it precedes
 
 
 class Marks:
@@ -63,6 +65,7 @@ class Marks:
         self._allowance = Allowance(time.perf_counter())
         self._streams: dict[int, Any] = {}
         self._hooked: weakref.WeakKeyDictionary[Any, Lane] = weakref.WeakKeyDictionary()
+        self._lanes: dict[str, Lane] = {}  # by the group's name
         self._groups, self._numbers = groups, itertools.count()
         self._retry_at, self._retry_after = 0.0, _FIRST_RETRY_SECONDS
         names = getattr(getattr(torch._C._distributed_c10d, "HookOpName", None), "__members__", {})
@@ -75,7 +78,7 @@ class Marks:
         if self.can_hook and not self.problem and group not in self._hooked and self._groups.runs_on_cuda(group):
             hide_from_compiler(self._before_call)
             hide_from_compiler(self._leave_if_outside)
-            lane = self._hooked[group] = Lane(name, len(group._device_types) > 1)
+            lane = self._hooked[group] = self._lanes[name] = Lane(name, len(group._device_types) > 1)
             group.register_pre_hook(_HOOK_ID, functools.partial(self._before_call, lane))
 
     def detach(self, only: Any = None) -> None:
@@ -86,9 +89,19 @@ class Marks:
                 if (only is None or group is only) and lane.threads.isdisjoint(others):
                     group.unregister_pre_hook(_HOOK_ID)
                     del self._hooked[group]
+                    self._lanes.pop(lane.name, None)
 
-    def put(self, places: tuple[tuple[Lane, int], ...], ends: bool = False) -> bool:
+    def set_background(self, names: set[str]) -> None:
+        """Takes the names of the groups that a background thread uses."""
+        for lane in list(self._lanes.values()):
+            if lane.background and lane.name not in names:  # its calls so far have no marks
+                self.complete_since = math.inf
+            lane.background = lane.name in names
+
+    def put(self, places: tuple[tuple[Lane, int], ...], ends: bool = False, lane: Lane | None = None) -> bool:
         """Whether it has left a mark on the current stream."""
+        if lane and lane.background:
+            return False
         if self.device is None or self.problem or self._allowance.resting or len(self.unread) >= self.MOST_HELD:
             self.complete_since = math.inf
             return False
@@ -100,6 +113,7 @@ class Marks:
             stream = self._streams[raw] = torch.cuda.current_stream(self.device)
         event = self.spare.pop() if self.spare else cuda.event(self.device, next(self._numbers))
         mark = Mark(event, raw, places, ends)
+        mark.lane = lane
         mark.event.record(stream)
         self.unread.append(mark)
         self.complete_since = min(self.complete_since, mark.called_at)
@@ -142,13 +156,13 @@ class Marks:
             counted = counted and (bool(tensors) or not lane.mixed)  # a barrier may be a background thread's
         if not counted:
             self.has_transfers |= op in self._transfers
-            self.put(())
+            self.put((), lane=lane)
             return
         # Of DDP's buckets only the last holds the step up, so they share one number.
         task = self._torch._C._current_graph_task_id() if call.async_op else -1
         lane.count += task < 0 or task != lane.task
         lane.task = task
-        self.put(((lane, lane.count),))
+        self.put(((lane, lane.count),), lane=lane)
 
     def _leave_soon(self, now: float) -> None:
         """A hook cannot remove itself. A profile function gets this thread's attention once the call has returned.
