@@ -34,6 +34,7 @@ name and what to measure, so they work however the probe is [attached](attaching
 """
 PROBE_VARIABLES = {
     "FR_EXPORTER_ATTEMPT": "tells this run of the job from earlier ones, and becomes part of the `attempt` label",
+    "FR_EXPORTER_STEP_TIMING": "`off` keeps the probe from timing and tracing steps",
     "FR_EXPORTER_GPU_MARKS": "`off` keeps the probe from following the GPU's progress with CUDA events",
     "FR_EXPORTER_OPEN_INSTRUCT": "`true` times the [weight syncs](weight-sync.md) of an unmodified open-instruct",
 }

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fr_exporter.probe.sources.plans import record_plan
     from fr_exporter.probe.sources.sync_timer import weight_sync
     from fr_exporter.probe.sources.sync_totals import record_weight_sync
+    from fr_exporter.probe.timing.hooks import step
 
 __all__ = [
     "expected_pause",
@@ -20,6 +21,7 @@ __all__ = [
     "record_weight_sync",
     "register_planner",
     "start",
+    "step",
     "weight_sync",
 ]
 
@@ -30,6 +32,7 @@ _HOMES = {
     "record_weight_sync": "sources.sync_totals",
     "register_planner": "sources.planner_hook",
     "start": "boot",
+    "step": "timing.hooks",
     "weight_sync": "sources.sync_timer",
 }
 

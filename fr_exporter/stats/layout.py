@@ -16,6 +16,8 @@ RUN_VARIABLE = "FR_EXPORTER_RUN"  # how the names of one `run --serve`'s stats f
 SNAPSHOT_KEY = "fr_exporter_snapshot"  # marks a sample or a snapshot, and holds its version
 SNAPSHOT_VERSION = 1
 EVIDENCE_FOLDER = "fr-exporter"  # below a dump directory, where the probe keeps its snapshots
+# The step timing's frames stand between a call and torch. Stacks leave them out, so that they show where a rank waits.
+TIMING_FOLDER = "/fr_exporter/probe/timing/"
 
 HEADER = struct.Struct("<8sII")  # magic, version, number of sections
 SECTION = struct.Struct("<24sII")  # name, offset of its two slots, payload capacity of each

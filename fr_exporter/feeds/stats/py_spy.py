@@ -14,6 +14,7 @@ import psutil
 from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Frame
+from fr_exporter.stats.layout import TIMING_FOLDER
 
 _TIMEOUT_SECONDS = 5.0
 _SOONEST_SECONDS = 3.0  # between two readings for one rank
@@ -106,4 +107,5 @@ def _frames(threads: list[dict[str, Any]], training: str) -> tuple[Frame, ...]:
         )
 
     frames = max(threads, key=interest)["frames"][:_MAX_FRAMES] if threads else []
+    frames = [frame for frame in frames if TIMING_FOLDER not in frame["filename"]]
     return tuple(Frame(clean(f["name"]), clean(f["filename"][-160:], 200), int(f["line"])) for f in frames)

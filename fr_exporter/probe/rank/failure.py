@@ -4,6 +4,7 @@ import dis
 from typing import Any
 
 from fr_exporter.probe.rank.stack import Stack, published, walk
+from fr_exporter.stats.layout import TIMING_FOLDER
 
 
 def describe_failure(error: BaseException | None) -> dict[str, Any]:
@@ -21,9 +22,12 @@ def describe_failure(error: BaseException | None) -> dict[str, Any]:
         failure["status"] = status
     if place := error.__traceback__:
         outermost_first: Stack = [*reversed(walk(place.tb_frame.f_back)), (place.tb_frame.f_code, place.tb_lineno or 0)]
-        while place.tb_next:
-            place = place.tb_next
-            outermost_first.append((place.tb_frame.f_code, place.tb_lineno or 0))
+        deeper = place
+        while deeper.tb_next:
+            deeper = deeper.tb_next
+            if TIMING_FOLDER not in deeper.tb_frame.f_code.co_filename:
+                place = deeper
+                outermost_first.append((place.tb_frame.f_code, place.tb_lineno or 0))
         code = place.tb_frame.f_code
         failure["raised_in"] = code.co_filename[-160:]
         failure["by_statement"] = dis.opname[code.co_code[place.tb_lasti]] == "RAISE_VARARGS"  # or by a call into C

@@ -46,7 +46,7 @@ class Heartbeat:
         self.progress = 1  # counts the changes that have been seen
         self.idle = 0.0
         self.stack: dict[str, Any] | None = None
-        self.sampler_cpu = 0.0
+        self.sampler_cpu = self.timing_cpu = 0.0
         self.record_after = 2 * TICK_SECONDS  # how long a stall must last before the GPU watch may record an event
         self._channel, self._clock = channel, clock
         self._gpu, self._meetings = gpu, meetings
@@ -186,7 +186,7 @@ class Heartbeat:
             "status": status,
             "calls": calls,
             "waiting": self._waiting,
-            "cpu": self._cpu + self.sampler_cpu + (self._gpu.cpu if self._gpu else 0.0),
+            "cpu": self._cpu + self.sampler_cpu + self.timing_cpu + (self._gpu.cpu if self._gpu else 0.0),
             "replays": self._replays,
         }
         self._channel.publish("pulse", pulse)

@@ -11,6 +11,7 @@ from fr_exporter.probe.rank.gpu_watch import GpuWatch
 from fr_exporter.probe.rank.heartbeat import TICK_SECONDS, Clock, Heartbeat
 from fr_exporter.probe.rank.sampler import Sampler
 from fr_exporter.probe.threads import UnlistedThread
+from fr_exporter.probe.timing import hooks as timing
 from fr_exporter.probe.torch.meetings import Meetings
 
 _JOIN_SECONDS = 2.0
@@ -25,6 +26,7 @@ class Session:
         self._sampler = Sampler(self.heartbeat)
         self._heart = UnlistedThread(self._beat)
         self._stop = threading.Event()
+        self._timer = timing.begin(counters.groups, identity["epoch"], self.gpu.replays.has_collectives)
 
     @property
     def threads(self) -> list[UnlistedThread]:
@@ -47,6 +49,9 @@ class Session:
             self._stop.set()
             if self._heart.join(_JOIN_SECONDS):
                 self.heartbeat.finish()
+            with channel.guard("timing"):
+                if self._timer:
+                    self._timer.stop()
             with channel.guard("gpu"):
                 self.gpu.stop()
             self._sampler.stop(resolved=not self.ending.failed and sys.exc_info()[1] is None)
@@ -55,6 +60,7 @@ class Session:
         pause = 0.0
         while not self._stop.wait(pause):
             pause = TICK_SECONDS
+            self.heartbeat.timing_cpu = self._timer.reporter.cpu if self._timer else 0.0
             self.heartbeat.tick()
             with channel.guard("sample"):
                 self._sampler.consider()

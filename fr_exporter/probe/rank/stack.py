@@ -14,6 +14,7 @@ from fr_exporter.probe.rank.collector import collector_paused
 from fr_exporter.probe.rank.handlers import has_sigterm_handler
 from fr_exporter.probe.torch.loader import awaited_worker
 from fr_exporter.stats.frames import is_installed, shortened
+from fr_exporter.stats.layout import TIMING_FOLDER
 
 T = TypeVar("T")
 
@@ -42,13 +43,14 @@ def other_threads(read: Callable[[], dict[int, T]]) -> Iterator[dict[int, T]]:
 def stacks() -> dict[int, Stack]:
     """The innermost frames of the other threads."""
     with other_threads(sys._current_frames) as frames:
-        return {thread: walk(frame, _GLANCE) for thread, frame in frames.items()}
+        return {thread: stack for thread, frame in frames.items() if (stack := walk(frame, _GLANCE))}
 
 
 def walk(frame: FrameType | None, most: int = _DEEPEST) -> Stack:
     stack: Stack = []
     while frame is not None and len(stack) < most:
-        stack.append((frame.f_code, frame.f_lineno or 0))
+        if TIMING_FOLDER not in frame.f_code.co_filename:
+            stack.append((frame.f_code, frame.f_lineno or 0))
         frame = frame.f_back
     return stack
 
@@ -58,7 +60,7 @@ def read_stack(thread: int) -> dict[str, Any]:
         own = walk(frames.get(thread))
         others = [walk(frame, 1) for other, frame in frames.items() if other != thread]
         worker = awaited_worker(frames.get(thread))
-    helpers = [stack for stack in others if "/torch/distributed/" in stack[0][0].co_filename]
+    helpers = [stack for stack in others if stack and "/torch/distributed/" in stack[0][0].co_filename]
     facts = {
         "frames": published(own),
         "names": _names_on_line(*own[0]) if own else (),
@@ -70,12 +72,12 @@ def read_stack(thread: int) -> dict[str, Any]:
 
 def published(stack: Stack) -> list[dict[str, Any]]:
     return [
-        {"name": code.co_name[:80], "filename": code.co_filename[-160:], "line": line, "standard": _is_standard(code)}
-        for code, line in shortened(stack, lambda own: not (_is_standard(own[0]) or is_installed(own[0].co_filename)))
+        {"name": code.co_name[:80], "filename": code.co_filename[-160:], "line": line, "standard": is_standard(code)}
+        for code, line in shortened(stack, lambda own: not (is_standard(own[0]) or is_installed(own[0].co_filename)))
     ]
 
 
-def _is_standard(code: CodeType) -> bool:
+def is_standard(code: CodeType) -> bool:
     """Installed packages can lie below the standard library's folder."""
     return code.co_filename.startswith(_STANDARD_LIBRARY) and not is_installed(code.co_filename)
 

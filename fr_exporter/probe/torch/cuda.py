@@ -62,11 +62,17 @@ class Runtime:
     def reached(self, event: int) -> bool:
         return self._call("cudaEventQuery", ctypes.c_void_p(event))
 
-    def has_work(self) -> bool:
-        """Of the default stream, which is the one that can never be capturing."""
-        status = ctypes.c_int()
-        beside_a_capture = self._library.cudaStreamIsCapturing(None, ctypes.byref(status)) or status.value
-        return not beside_a_capture and not self._call("cudaStreamQuery", None)
+    def seconds_between(self, first: int, second: int) -> float:
+        """Of two timed events that have been reached."""
+        elapsed = ctypes.c_float()
+        self._call("cudaEventElapsedTime", ctypes.byref(elapsed), ctypes.c_void_p(first), ctypes.c_void_p(second))
+        return elapsed.value / 1000
+
+    def has_work(self, stream: int | None = None) -> bool:
+        """Of the default stream, which is the one that can never be capturing, unless another is given."""
+        status, handle = ctypes.c_int(), ctypes.c_void_p(stream)
+        beside_a_capture = self._library.cudaStreamIsCapturing(handle, ctypes.byref(status)) or status.value
+        return not beside_a_capture and not self._call("cudaStreamQuery", handle)
 
     def mark_the_end(self) -> int:
         """An event behind all that the default stream holds."""

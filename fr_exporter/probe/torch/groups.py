@@ -45,6 +45,9 @@ class Groups:
     def named(self) -> list[tuple[Any, str]]:
         return [(group, str(name)) for group, name in self._c10d._world.pg_names.items() if not isinstance(group, int)]
 
+    def name(self, group: Any) -> str:
+        return str(self._c10d._world.pg_names.get(group, ""))
+
     def store(self, group: Any) -> Any:
         """A shrunk group becomes the default before the tables know it."""
         known = self._c10d._world.pg_map.get(group)

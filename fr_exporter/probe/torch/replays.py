@@ -36,6 +36,9 @@ class Replays:
             if cuda.is_started():  # a replay needs no current device, and may find it at 0
                 self._device = sys.modules["torch"].cuda.current_device()
 
+    def has_collectives(self, graph: Any) -> bool:
+        return graph in self._graphs
+
     def replay(self, graph: Any, *, marking: bool) -> Callable[[], None] | None:
         """Returns what to do once torch has launched it."""
         if not (lanes := self._graphs.get(graph)) or captures.active:

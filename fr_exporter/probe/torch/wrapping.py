@@ -11,12 +11,13 @@ from fr_exporter.probe.channel import channel
 After = Callable[[], None] | None
 
 
-def hide_from_compiler(function: Callable[..., Any]) -> None:
+def hide_from_compiler(function: Callable[..., Any], *, callees: bool = True) -> None:
     """torch.compile takes up every frame that is entered below a compiled function, even from C++."""
     frames = getattr(getattr(sys.modules["torch"]._C, "_dynamo", None), "eval_frame", None)
     if frames and hasattr(frames, "set_code_exec_strategy"):
         skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+        below = skip if callees else frames._FrameAction.DEFAULT
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, below))
 
 
 def around(owner: Any, name: str, before: Callable[..., After]) -> None:

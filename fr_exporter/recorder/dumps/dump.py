@@ -10,6 +10,7 @@ from fr_exporter.model.rank import Rank
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Frame
 from fr_exporter.recorder.dumps.document import UNNAMED
+from fr_exporter.stats.layout import TIMING_FOLDER
 
 MAX_FRAMES = 48
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/(?!site-packages|dist-packages)|^<frozen ")
@@ -45,6 +46,7 @@ def read_frames(frames: Sequence[Mapping[str, Any]]) -> tuple[Frame, ...]:
     return tuple(
         frame(str(own.get("name", "?")), str(own.get("filename", "?")), int(own.get("line", 0)), own.get("standard"))
         for own in frames[:MAX_FRAMES]
+        if TIMING_FOLDER not in str(own.get("filename"))
     )
 
 
