@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from fr_exporter.incidents import schema
 from fr_exporter.model.incident import Incident
 
 NAME = "incidents.sqlite"
@@ -41,7 +42,7 @@ class Store:
         found = []
         for (record,) in rows:
             with contextlib.suppress(msgspec.DecodeError):
-                found.append(msgspec.json.decode(record, type=Incident))
+                found.append(schema.decode(record))
         return sorted(found, key=lambda incident: -incident.began), len(rows) - len(found)
 
     def evidence(self, id: str) -> bytes | None:
@@ -57,7 +58,7 @@ class Store:
                 for table in ("evidence", "incidents"):
                     connection.executemany(f"DELETE FROM {table} WHERE id = ?", [(id,) for id in gone])
             with connection:
-                rows = [(incident.id, msgspec.json.encode(incident).decode()) for incident in incidents]
+                rows = [(incident.id, schema.encode(incident)) for incident in incidents]
                 connection.executemany("INSERT OR REPLACE INTO incidents VALUES (?, ?)", rows)
             if evidence:
                 with connection:

@@ -69,7 +69,7 @@ class Accused:
 
 @dataclass(frozen=True, slots=True)
 class Incident:
-    """This is also the stored form: a field may be added with a default, and none may be renamed."""
+    """One hang of one world. `incidents/schema.py` has its stored form."""
 
     id: str
     job: str
