@@ -23,11 +23,11 @@ import psutil
 from benchmarks.measure import Targets
 from benchmarks.rules import CULPRIT, POD, one_rank
 from fr_exporter.feeds.feed import world_of_probes
-from fr_exporter.feeds.sidecars import wire
-from fr_exporter.feeds.sidecars.answer import answer
 from fr_exporter.model.observation import Observation
-from fr_exporter.model.sight import Gap
+from fr_exporter.model.sight import Coverage
 from fr_exporter.model.trace import Frame
+from fr_exporter.view import schema
+from fr_exporter.view.answer import answer
 from tests.support.exporter import serve
 from tests.support.rig import wait_for
 
@@ -37,7 +37,7 @@ SIDECARS_A_PROCESS = 7000  # each takes two descriptors
 STACK = tuple(Frame("forward", "/workspace/model/layers.py", line) for line in range(16))
 
 
-def recorded(first: int, size: int, hung: bool) -> wire.Part:
+def recorded(first: int, size: int, hung: bool) -> schema.Part:
     def with_history(rank):
         trace = rank.trace
         columns = {name: np.tile(getattr(trace, name), STEPS) for name in ("group", "call", "duration", "state")}
@@ -46,18 +46,18 @@ def recorded(first: int, size: int, hung: bool) -> wire.Part:
         return dataclasses.replace(rank, trace=trace, stack=STACK if hung else ())
 
     ranks = [with_history(one_rank(number, size, hung, 0.0)) for number in range(first, first + POD)]
-    seen = Observation("llama", "w", "probe", world_of_probes(ranks, size, Gap.OUT_OF_SCOPE), "0", 1000.0)
-    return wire.decode_reply(answer([seen], f"want={wire.world_id('llama', 'w')}.0.2000", 0.0)).parts[0]
+    seen = Observation("llama", "w", "probe", world_of_probes(ranks, size, Coverage.OUT_OF_SCOPE), "0", 1000.0)
+    return schema.decode_reply(answer([seen], f"want={schema.world_id('llama', 'w')}.0.2000", 0.0)).parts[0]
 
 
-def replayed(part: wire.Part, request: bytes, clock: float, idle: float) -> bytes:
+def replayed(part: schema.Part, request: bytes, clock: float, idle: float) -> bytes:
     pulses = [msgspec.structs.replace(p, looked_at=clock, seen_at=clock, idle_seconds=idle) for p in part.pulses]
-    now = wire.Part(part.name, part.label, part.size, pulses, part.attempt, part.started_at)
+    now = schema.Part(part.name, part.label, part.size, pulses, part.attempt, part.started_at)
     if b"want=" in request:
         now.stamp = part.stamp
         if b".%d." % part.stamp not in request:
             now.detail = part.detail
-    return wire.encode(wire.Reply(wire.VERSION, clock, [now]))
+    return schema.encode(schema.Reply(schema.VERSION, clock, [now]))
 
 
 def replay(firsts: range, size: int, stopped_at, ports) -> None:

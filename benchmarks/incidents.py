@@ -7,10 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.measure import Targets
+from fr_exporter.analysis import Policy
 from fr_exporter.feeds.feed import View
 from fr_exporter.incidents.store import NAME
 from fr_exporter.model.snapshot import Snapshot
-from fr_exporter.monitor.docket import Docket
+from fr_exporter.monitor.worlds import FeedTracker
 from tests.incidents.scene import Run, Scene
 
 RANKS = 16_384
@@ -28,14 +29,14 @@ def large_hang(now: float):
 
 def main() -> bool:
     targets, now = Targets(), time.time()
-    jobs = Docket(10).judge(View((large_hang(now),))).jobs
+    jobs = FeedTracker(Policy()).judge(View((large_hang(now),))).jobs
     with tempfile.TemporaryDirectory() as name:
         scene = Scene(now, state_dir=Path(name))
         for what, at, most in (("opening it", now, 2000), ("each later verdict", now + 1, 100)):
             began = time.thread_time()
-            scene.desk.update(Snapshot(at, jobs))
+            scene.manager.update(Snapshot(at, jobs))
             targets.at_most(f"CPU for {what}", 1000 * (time.thread_time() - began), most, " ms")
-        assert scene.desk.archive.catch_up(60)
+        assert scene.manager.archive.catch_up(60)
         assert [culprit.rank for culprit in scene.incident.culprits] == [2]
         targets.at_most("the state file", Path(name, NAME).stat().st_size / 1024, 256, " kB")
     return bool(targets.missed)

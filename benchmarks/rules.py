@@ -15,10 +15,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from fr_exporter.analysis import Policy
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.rank import Group, Pending, Position, Probe, Rank, Usage
 from fr_exporter.model.records import EventCache, Records
-from fr_exporter.model.sight import Gap, Sight
+from fr_exporter.model.sight import Coverage, Sight
 from fr_exporter.model.snapshot import Job, Snapshot, Watched
 from fr_exporter.model.timings import Timings
 from fr_exporter.model.trace import Call, EntryState, Signature, Trace
@@ -87,9 +88,9 @@ def one_rank(number: int, size: int, hung: bool, now: float) -> Rank:
 def view(numbers: range, size: int, hung: bool, now: float, source: str) -> Job:
     ranks = {number: one_rank(number, size, hung, now) for number in numbers}
     groups = {group.label: group for rank in ranks.values() for group in rank.groups}
-    world = World(size, ranks, groups, Gap.OUT_OF_SCOPE)
+    world = World(size, ranks, groups, Coverage.OUT_OF_SCOPE)
     return Job(
-        "llama", "w", source, world, judge(world, 10), Timings(delays=dict.fromkeys(ranks, 1.0)), "0", now - 3600
+        "llama", "w", source, world, judge(world, Policy()), Timings(delays=dict.fromkeys(ranks, 1.0)), "0", now - 3600
     )
 
 

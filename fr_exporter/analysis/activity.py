@@ -2,32 +2,30 @@
 
 import math
 
-from fr_exporter.model.rank import NEARLY_TIMED_OUT, Ending, Rank
+from fr_exporter.analysis.policy import Policy
+from fr_exporter.analysis.proof import may_wait_unrecorded
+from fr_exporter.model.rank import Ending, Rank
 from fr_exporter.model.verdict import Activity
 from fr_exporter.model.world import World
 
-# NCCL's watchdog aborts a rank that waits, which looks like a kill.
-_WAITED_BEFORE_ABORT = 2.0
-_SAME_MOMENT = 1.0
+
+def activities(world: World, policy: Policy) -> dict[int, Activity]:
+    dead = _went_first(world, policy)
+    return {n: Activity.DEAD if n in dead else _activity(rank, policy) for n, rank in world.ranks.items()}
 
 
-def activities(world: World, stall_after: float) -> dict[int, Activity]:
-    dead = _went_first(world, stall_after)
-    return {n: Activity.DEAD if n in dead else _activity(rank, stall_after) for n, rank in world.ranks.items()}
-
-
-def stands_still(rank: Rank, stall_after: float) -> bool:
+def stands_still(rank: Rank, policy: Policy) -> bool:
     """A wait that has used up its own timeout is a stall, however short that timeout is."""
-    return rank.idle_seconds >= stall_after or rank.idle_seconds >= NEARLY_TIMED_OUT * (rank.timeout or math.inf)
+    return rank.idle_seconds >= min(policy.stall_after, policy.nearly_timed_out * (rank.timeout or math.inf))
 
 
-def crashed_in_a_wait(rank: Rank, stall_after: float) -> bool:
+def crashed_in_a_wait(rank: Rank, policy: Policy) -> bool:
     """Other communicators have timeouts of their own. DeepEP's ends in a CUDA error, as a broken GPU does."""
     crashed = rank.end is not None and rank.end.how is Ending.CRASHED
-    return crashed and rank.idle_seconds >= stall_after and (rank.unfinished or bool(rank.hidden_wait))
+    return crashed and rank.idle_seconds >= policy.stall_after and (rank.unfinished or may_wait_unrecorded(rank))
 
 
-def _activity(rank: Rank, stall_after: float) -> Activity:
+def _activity(rank: Rank, policy: Policy) -> Activity:
     if probe := rank.probe:
         if probe.end:
             return Activity.EXITED if probe.end.how is Ending.CLEAN else Activity.FAILED
@@ -35,30 +33,30 @@ def _activity(rank: Rank, stall_after: float) -> Activity:
             return Activity.PAUSED
         if probe.recorder == "unavailable":
             return Activity.BLOCKED
-        if probe.silent_seconds >= stall_after:
+        if probe.silent_seconds >= policy.stall_after:
             return Activity.BLOCKED if probe.busy else Activity.SILENT
-    if not stands_still(rank, stall_after):
+    if not stands_still(rank, policy):
         return Activity.RUNNING
     if rank.unfinished:
         return Activity.WAITING
-    return Activity.BLOCKED if rank.hidden_wait else Activity.IDLE
+    return Activity.BLOCKED if may_wait_unrecorded(rank) else Activity.IDLE
 
 
-def _went_first(world: World, stall_after: float) -> set[int]:
+def _went_first(world: World, policy: Policy) -> set[int]:
     """Several, where the order cannot be known."""
-    fallen = {n: rank.end for n, rank in world.ranks.items() if rank.end and rank.end.how is not Ending.CLEAN}
-    if not fallen:
+    failed = {n: rank.end for n, rank in world.ranks.items() if rank.end and rank.end.how is not Ending.CLEAN}
+    if not failed:
         return set()
-    first_gone = min(end.latest for end in fallen.values())
-    terminated = [n for n, end in fallen.items() if end.how is Ending.TERMINATED]
-    first_crash = min((end.latest for end in fallen.values() if end.how is Ending.CRASHED), default=None)
+    first_gone = min(end.latest for end in failed.values())
+    terminated = [n for n, end in failed.items() if end.how is Ending.TERMINATED]
+    first_crash = min((end.latest for end in failed.values() if end.how is Ending.CRASHED), default=None)
     dead = set()
-    for number, end in fallen.items():
+    for number, end in failed.items():
         rank = world.ranks[number]
-        waited = rank.idle_seconds >= _WAITED_BEFORE_ABORT and (rank.unfinished or bool(rank.hidden_wait))
-        if end.how is Ending.CRASHED:  # one bug often crashes several ranks, a moment apart
-            first = end.earliest <= first_gone + (_SAME_MOMENT if first_crash == first_gone else 0.0)
-            first = first and not crashed_in_a_wait(rank, stall_after)
+        waited = rank.idle_seconds >= policy.waited_before_abort and (rank.unfinished or may_wait_unrecorded(rank))
+        if end.how is Ending.CRASHED:
+            first = end.earliest <= first_gone + (policy.same_moment if first_crash == first_gone else 0.0)
+            first = first and not crashed_in_a_wait(rank, policy)
         elif end.how is Ending.VANISHED:
             first = end.earliest <= first_gone and not waited
         else:

@@ -1,27 +1,35 @@
+"""Collects the detectors' culprits and doubts for one world."""
+
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 
+from fr_exporter.analysis.proof import proved
 from fr_exporter.model.verdict import Culprit, Doubt
+from fr_exporter.model.world import World
 
 Finding = Culprit | Doubt
 
 
 class Findings:
-    """The first finding against a rank stands, and evidence outranks doubt."""
+    """The first finding against a rank stands, and evidence outranks doubt. No culprit gets in without its proof."""
 
-    def __init__(self) -> None:
+    def __init__(self, world: World) -> None:
+        self._world = world
         self.culprits: dict[int, Culprit] = {}
-        self.suspects: dict[int, str] = {}  # and why
+        self.suspects: dict[int, Doubt] = {}  # each without its ranks
         self.proven = False  # some cause is certain, whether or not its culprit is
 
     def add(self, findings: Iterable[Finding]) -> None:
-        for finding in list(findings):  # a cause may read this object as it goes
+        for finding in list(findings):  # a detector may read this object as it goes
+            if isinstance(finding, Culprit):
+                finding = proved(finding, self._world.ranks.get(finding.rank))
             self.proven |= finding.cause is not None
             if isinstance(finding, Culprit):
                 self.culprits.setdefault(finding.rank, finding)
                 self.suspects.pop(finding.rank, None)
             else:
-                self.suspects |= {number: finding.reason for number in finding.ranks if number not in self}
+                self.suspects |= dict.fromkeys((n for n in finding.ranks if n not in self), replace(finding, ranks=()))
 
     def __contains__(self, number: int) -> bool:
         return number in self.culprits or number in self.suspects
@@ -33,6 +41,6 @@ class Findings:
     def doubts(self) -> tuple[Doubt, ...]:
         """One for each reason, in the order in which they were found, which puts the most telling first."""
         ranks = defaultdict(list)
-        for number, reason in self.suspects.items():
-            ranks[reason].append(number)
-        return tuple(Doubt(tuple(sorted(numbers)), reason) for reason, numbers in ranks.items())
+        for number, doubt in self.suspects.items():
+            ranks[doubt].append(number)
+        return tuple(replace(doubt, ranks=tuple(sorted(numbers))) for doubt, numbers in ranks.items())

@@ -1,15 +1,19 @@
-"""Waits in the calls that make or destroy a group, as positions like any other."""
+"""Turns waits in the calls that make or destroy a group, and in a framework's barrier, into positions."""
 
 from collections import defaultdict
 from dataclasses import replace
 
+from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import INIT, Group, Meeting, Pending, Position, Rank
 from fr_exporter.model.verdict import Cause, Culprit
 from fr_exporter.model.world import World
 
+_BARRIER = "barrier"
+
 
 def with_meetings(world: World) -> World:
     """Only those that a member in sight has not entered. With all inside, a large group takes minutes by right."""
+    world = _with_barrier(world)
     inside: dict[tuple[Meeting, int], set[int]] = defaultdict(set)
     for number, rank in world.ranks.items():
         if rank.setup and (meeting := rank.setup.inside) and not rank.end:
@@ -31,6 +35,20 @@ def with_meetings(world: World) -> World:
     return replace(world, ranks=ranks, groups={**world.groups, **groups})
 
 
+def _with_barrier(world: World) -> World:
+    """Such a barrier is for every rank, so the ranks that are in it wait for all that are not."""
+    inside = {n for n, rank in world.ranks.items() if rank.hidden_wait is HiddenWait.BARRIER and not rank.end}
+    if not inside or len(inside) == len(world.ranks):
+        return world
+    group = Group(_BARRIER, "", range(world.size), on_device=False, counts="the framework's barrier")
+    waiting, outside = Position(1, 0, pending=Pending(1)), Position(0, 0)
+    ranks = {
+        n: replace(rank, positions={**rank.positions, _BARRIER: waiting if n in inside else outside})
+        for n, rank in world.ranks.items()
+    }
+    return replace(world, ranks=ranks, groups={**world.groups, _BARRIER: group})
+
+
 def _entered(rank: Rank, meeting: Meeting, sequence: int) -> int:
     """A rank that does not count them may have."""
     return min(rank.setup.entered.get(meeting.series, 0), sequence) if rank.setup else sequence
@@ -39,6 +57,8 @@ def _entered(rank: Rank, meeting: Meeting, sequence: int) -> int:
 def with_lateness(world: World, culprit: Culprit) -> Culprit:
     rank, group = world.ranks[culprit.rank], world.groups.get(culprit.group or "")
     if rank.setup is None or group is None or culprit.cause not in (Cause.ABSENT, Cause.UNRESPONSIVE):
+        return culprit
+    if group.label == _BARRIER:
         return culprit
     if not group.is_meeting and (culprit.sequence or 1) > 1:  # it was in the first, whatever its last heartbeat says
         return culprit

@@ -8,13 +8,14 @@ from operator import attrgetter
 import numpy as np
 
 from fr_exporter.analysis.aligned import align
-from fr_exporter.model.rank import NEARLY_TIMED_OUT, Rank
+from fr_exporter.analysis.policy import Policy
+from fr_exporter.model.rank import Rank
 from fr_exporter.model.trace import EntryState, Signature, Trace
 from fr_exporter.model.verdict import Mismatch
 from fr_exporter.model.world import World
 
 
-def find_mismatches(world: World, ranks: Collection[Rank]) -> list[Mismatch]:
+def find_mismatches(world: World, ranks: Collection[Rank], policy: Policy) -> list[Mismatch]:
     """The first in each group, earliest first: what follows one is its consequence."""
     aligned = align(ranks)
     if aligned is None:
@@ -36,18 +37,20 @@ def find_mismatches(world: World, ranks: Collection[Rank]) -> list[Mismatch]:
         if label not in first:
             owners = zip(aligned.owner_of(rows[start:end]).tolist(), rows[start:end].tolist(), strict=True)
             callers = {aligned.ranks[o]: row - int(aligned.ends[o]) + len(aligned.traces[o]) for o, row in owners}
-            if found := _mismatch(world, label, sequence, callers):
+            if found := _mismatch(world, label, sequence, callers, policy):
                 first[label] = found
     return [mismatch for _, mismatch in sorted(first.values(), key=lambda found: found[0])]
 
 
-def _mismatch(world: World, label: str, sequence: int, callers: dict[int, int]) -> tuple[float, Mismatch] | None:
+def _mismatch(
+    world: World, label: str, sequence: int, callers: dict[int, int], policy: Policy
+) -> tuple[float, Mismatch] | None:
     sides: dict[Signature, list[int]] = defaultdict(list)
     times, blocking = [], False
     for number, row in callers.items():
         rank = world.ranks[number]
         assert rank.trace
-        if not _follows_a_timeout(rank, rank.trace, row):
+        if not _follows_a_timeout(rank, rank.trace, row, policy):
             sides[rank.trace.calls[rank.trace.call[row]].signature].append(number)
             times.append(float(rank.trace.created[row]))
             blocking = blocking or rank.trace.state[row] < EntryState.FINISHED
@@ -60,9 +63,8 @@ def _mismatch(world: World, label: str, sequence: int, callers: dict[int, int]) 
     return min(times), Mismatch(label, sequence, tuple(ordered), majority, bool(blocking))
 
 
-def _follows_a_timeout(rank: Rank, trace: Trace, row: int) -> bool:
+def _follows_a_timeout(rank: Rank, trace: Trace, row: int, policy: Policy) -> bool:
     """A rank that waited out a timeout and then ran its error handling is out of step through no fault of its own."""
     before = rank.positions.get(trace.labels[trace.group[row - 1]]) if row else None
-    return bool(
-        before and before.timeout and trace.created[row] - trace.created[row - 1] >= NEARLY_TIMED_OUT * before.timeout
-    )
+    timeout = before.timeout if before else None
+    return bool(timeout and trace.created[row] - trace.created[row - 1] >= policy.nearly_timed_out * timeout)

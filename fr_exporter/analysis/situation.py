@@ -6,19 +6,18 @@ from dataclasses import dataclass
 
 from fr_exporter.analysis.activity import activities, crashed_in_a_wait, stands_still
 from fr_exporter.analysis.mismatches import find_mismatches
+from fr_exporter.analysis.policy import Policy
 from fr_exporter.analysis.waits import find_failed_waits, find_waits
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import Ending, Rank
-from fr_exporter.model.verdict import Activity, Mismatch, Wait
+from fr_exporter.model.verdict import ADVANCING, Activity, Mismatch, Wait
 from fr_exporter.model.world import World
-
-_LAGGING_SECONDS = 2.5  # behind the newest sight
 
 
 @dataclass(frozen=True)
 class Situation:
     world: World
-    stall_after: float
+    policy: Policy
     now: float  # the newest sight of any rank
     activity: Mapping[int, Activity]
     outdated: frozenset[int]  # peers prove that they have gone on since they were seen
@@ -28,28 +27,31 @@ class Situation:
     waiting: frozenset[int]  # in those, or where the recorder cannot say for whom
     lost_a_peer: frozenset[int]  # or may have, since a long wait of theirs ended in a crash
     mismatches: tuple[Mismatch, ...]
+    overdue: bool  # some rank has waited for longer than its peers' other calls can excuse
 
     def seen_during(self, wait: Wait, number: int) -> bool:
         """Evidence against a rank counts only if it was seen well after those that wait for it had stopped."""
         stopped = wait.since + self.world.ranks[wait.waiters[0]].sight.error
-        return self.world.ranks[number].sight.earliest >= stopped + min(self.stall_after, wait.seconds) / 2
+        return self.world.ranks[number].sight.earliest >= stopped + min(self.policy.stall_after, wait.seconds) / 2
 
     def on_its_way(self, number: int) -> bool:
         """Peers that wait for it are no stall. That a watched rank ran long ago says nothing of now."""
+        return self.is_current(number) and self.activity[number] in ADVANCING and not self.overdue
+
+    def is_current(self, number: int) -> bool:
         sight = self.world.ranks[number].sight
-        current = not sight.watched or self.now - sight.latest <= self.stall_after
-        return current and self.activity[number] in (Activity.RUNNING, Activity.PAUSED)
+        return not sight.watched or self.now - sight.latest <= self.policy.stall_after
 
 
-def situation_of(world: World, stall_after: float) -> Situation:
-    ranks, activity = world.ranks, activities(world, stall_after)
+def situation_of(world: World, policy: Policy) -> Situation:
+    ranks, activity = world.ranks, activities(world, policy)
     now = max(rank.sight.earliest for rank in ranks.values())
-    failed = find_failed_waits(world, stall_after)
-    outdated = _outdated(world, failed, now)
+    failed = find_failed_waits(world, policy)
+    outdated = _outdated(world, failed, now, policy)
     activity |= dict.fromkeys(outdated, Activity.RUNNING)
     counted = (Activity.RUNNING, Activity.WAITING, Activity.FAILED)
     unfinished = [r for n, r in ranks.items() if activity[n] in counted and n not in outdated and r.unfinished]
-    stuck = [rank for rank in unfinished if stands_still(rank, stall_after)]
+    stuck = [rank for rank in unfinished if stands_still(rank, policy)]
     lasting = [wait for wait in find_waits(world, stuck) if not _only_trails(world, wait)]
 
     waiting = {number for wait in lasting + failed for number in wait.waiters}
@@ -61,7 +63,7 @@ def situation_of(world: World, stall_after: float) -> Situation:
     ]
     return Situation(
         world,
-        stall_after,
+        policy,
         now,
         activity,
         outdated,
@@ -69,18 +71,20 @@ def situation_of(world: World, stall_after: float) -> Situation:
         tuple(lasting),
         tuple(lasting + failed),
         frozenset(waiting),
-        frozenset(r.rank for r in ranks.values() if _lost_a_peer(r, stall_after)),
-        tuple(find_mismatches(world, witnesses)),
+        frozenset(r.rank for r in ranks.values() if _lost_a_peer(r, policy)),
+        tuple(find_mismatches(world, witnesses, policy)),
+        Activity.PAUSED not in activity.values()
+        and any(r.sight.watched and r.idle_seconds >= policy.long_wait(r.timeout) for r in stuck),
     )
 
 
-def _lost_a_peer(rank: Rank, stall_after: float) -> bool:
-    return rank.end is not None and (rank.end.how is Ending.LOST_PEER or crashed_in_a_wait(rank, stall_after))
+def _lost_a_peer(rank: Rank, policy: Policy) -> bool:
+    return rank.end is not None and (rank.end.how is Ending.LOST_PEER or crashed_in_a_wait(rank, policy))
 
 
-def _outdated(world: World, failed: list[Wait], now: float) -> frozenset[int]:
+def _outdated(world: World, failed: list[Wait], now: float, policy: Policy) -> frozenset[int]:
     """Ranks whose sight is simply older: a peer has finished something that they must have called since."""
-    older = [r for r in world.ranks.values() if not r.sight.watched or now - r.sight.latest > _LAGGING_SECONDS]
+    older = [r for r in world.ranks.values() if not r.sight.watched or now - r.sight.latest > policy.sight_lag]
     not_really = {(wait.group, number) for wait in failed if wait.awaited for number in wait.waiters}
     furthest: dict[str, int] = defaultdict(int)
     for number, rank in world.ranks.items() if older else ():

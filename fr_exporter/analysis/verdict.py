@@ -1,40 +1,43 @@
-"""Weighs the evidence. When in doubt, a rank is a suspect and not a culprit."""
+"""Judges one moment of a world. `healthy` needs proof as much as a culprit does."""
 
 from fr_exporter.analysis import unseen
 from fr_exporter.analysis.activity import activities
-from fr_exporter.analysis.causes import absent, dead, deadlock, frozen, hung_gpu, mismatch, unresponsive
+from fr_exporter.analysis.causes import DETECTORS, hung_gpu
 from fr_exporter.analysis.findings import Findings
+from fr_exporter.analysis.health import long_hidden_waits, why_not_healthy
 from fr_exporter.analysis.meetings import with_lateness
+from fr_exporter.analysis.policy import Policy
 from fr_exporter.analysis.situation import Situation, situation_of
 from fr_exporter.analysis.standstill import find_standstill
 from fr_exporter.analysis.waits import find_waits
+from fr_exporter.model.sight import Coverage
 from fr_exporter.model.verdict import Activity, Cause, State, Verdict
 from fr_exporter.model.world import World
 
-# The most direct evidence first, since the first finding against a rank stands.
-CAUSES = (dead, mismatch, frozen, absent, unresponsive, hung_gpu, deadlock)
 
-
-def judge(world: World, stall_after: float) -> Verdict:
+def judge(world: World, policy: Policy) -> Verdict:
     if all(rank.probe and rank.probe.recorder != "on" for rank in world.ranks.values()):
-        return Verdict(
-            State.NO_DATA, activity=activities(world, stall_after), blind=unseen.too_little(world, stall_after)
-        )
-    situation, found, blind = situation_of(world, stall_after), Findings(), ""
-    for cause in CAUSES:
-        found.add(cause.find(situation, found))
+        return Verdict(State.NO_DATA, activity=activities(world, policy), blind=_why_nothing_is_seen(world))
+    situation, found = situation_of(world, policy), Findings(world)
+    for detect in DETECTORS:
+        found.add(detect(situation, found))
 
-    waiting, standstill = situation.waiting | situation.lost_a_peer, None
+    waiting, standstill, blind = situation.waiting | situation.lost_a_peer, None, ""
     if found.proven or _stalls(situation, found):
         state = State.DESYNC if found.proven else State.STALLED
         found.add(unseen.in_a_hang(situation, found))
     else:
         standstill, odd = find_standstill(situation) or (None, None)
         found.add(filter(None, (odd, *unseen.with_no_hang_in_sight(situation))))
-        blind = unseen.too_little(world, stall_after) or unseen.beyond_the_pod(situation)
-        state = State.NO_DATA if blind or found.suspects or _has_no_times(situation) else State.HEALTHY
         if standstill and odd:
             state, waiting = State.STALLED, frozenset(standstill.ranks)
+        elif standstill and len(world.ranks) == world.size:
+            state = State.STANDSTILL
+        elif not standstill and (hidden := long_hidden_waits(situation)):
+            state, waiting = State.STALLED, hidden
+        else:
+            blind = why_not_healthy(situation)
+            state = State.NO_DATA if blind or found.suspects else State.HEALTHY
 
     # A dump can show a rank as absent that it cannot show as standing still.
     idle = (n for n, c in found.culprits.items() if c.cause is Cause.ABSENT and not world.ranks[n].sight.watched)
@@ -49,7 +52,14 @@ def judge(world: World, stall_after: float) -> Verdict:
         _lag_seconds(situation),
         hung_gpu.blind_spot(situation) if state is State.STALLED else blind,
         standstill,
+        vanished_node=unseen.vanished_node(situation, found),
     )
+
+
+def _why_nothing_is_seen(world: World) -> str:
+    if world.coverage is Coverage.UNREACHABLE and not world.ranks:
+        return next(iter(world.set_aside.values()), "no sidecar reports it")
+    return unseen.too_little(world)
 
 
 def _stalls(situation: Situation, found: Findings) -> bool:
@@ -61,12 +71,6 @@ def _stalls(situation: Situation, found: Findings) -> bool:
     members = (situation.world.groups[wait.group].members or () for wait in situation.waits)
     excused = excused or (bool(paused) and all(any(number in own for number in paused) for own in members))
     return bool(situation.lost_a_peer or (situation.waiting and (found.suspects or not excused)))
-
-
-def _has_no_times(situation: Situation) -> bool:
-    """Counters with no entries cannot show, in one moment's dump, that what is unfinished is only passing."""
-    ranks = situation.world.ranks.values()
-    return bool(situation.unfinished) and not any(rank.trace or rank.sight.watched for rank in ranks)
 
 
 def _lag_seconds(situation: Situation) -> dict[int, float]:

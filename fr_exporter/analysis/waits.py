@@ -6,13 +6,12 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from fr_exporter.model.rank import NEARLY_TIMED_OUT, Rank, Transfer
-from fr_exporter.model.sight import Gap
+from fr_exporter.analysis.policy import Policy
+from fr_exporter.model.gap import Gap
+from fr_exporter.model.rank import Rank, Transfer
+from fr_exporter.model.sight import Coverage
 from fr_exporter.model.verdict import Wait
 from fr_exporter.model.world import World
-
-_BURST_SECONDS = 1.0
-_DUMP_DELAY_SECONDS = 60.0
 
 
 def find_waits(world: World, waiters: Collection[Rank]) -> list[Wait]:
@@ -94,7 +93,7 @@ def _calls_made(world: World, rank: Rank, transfer: Transfer) -> int | None:
     return int((np.isin(trace.call, calls) & (trace.group == trace.labels.index(transfer.group))).sum())
 
 
-def find_failed_waits(world: World, stall_after: float) -> list[Wait]:
+def find_failed_waits(world: World, policy: Policy) -> list[Wait]:
     """Gloo retires an op that timed out like one that finished. So a rank whose last act was to "finish" what a
     member never called, and that did nothing after it, was waiting for that member."""
     last_acts: dict[tuple[str, int], list[Rank]] = defaultdict(list)
@@ -103,23 +102,25 @@ def find_failed_waits(world: World, stall_after: float) -> list[Wait]:
             label = rank.trace.labels[rank.trace.group[-1]]
             current = label in rank.positions and rank.positions[label].enqueued == sequence
             if current and label not in rank.background and not world.groups[label].on_device:
-                timeout = rank.positions[label].timeout or stall_after
-                if rank.idle_seconds >= NEARLY_TIMED_OUT * min(timeout, stall_after):
+                timeout = rank.positions[label].timeout or policy.stall_after
+                if rank.idle_seconds >= policy.nearly_timed_out * min(timeout, policy.stall_after):
                     last_acts[label, sequence].append(rank)
-    waits = (_failed_wait(world, label, sequence, ranks) for (label, sequence), ranks in last_acts.items())
+    waits = (_failed_wait(world, label, sequence, ranks, policy) for (label, sequence), ranks in last_acts.items())
     return [wait for wait in waits if wait]
 
 
-def _failed_wait(world: World, label: str, sequence: int, ranks: list[Rank]) -> Wait | None:
+def _failed_wait(world: World, label: str, sequence: int, ranks: list[Rank], policy: Policy) -> Wait | None:
     witness = max(ranks, key=lambda rank: rank.idle_seconds)
     assert witness.trace
     timeout = witness.positions[label].timeout or float("inf")
-    timed_out = witness.idle_seconds >= NEARLY_TIMED_OUT * timeout
+    # A later time is that of a copy, and proves no timeout.
+    timed_out = policy.nearly_timed_out * timeout <= witness.idle_seconds <= 2 * timeout + policy.dump_delay
+    timed_out = timed_out and Gap.FILE_TIME_LOST not in witness.gaps
     call = witness.trace.calls[witness.trace.call[-1]]
     first = sequence
-    if timed_out and witness.idle_seconds <= 2 * timeout + _DUMP_DELAY_SECONDS:  # the file's time is believable
+    if timed_out:
         rows = witness.trace.rows(label)  # several asynchronous ops fail together
-        burst = rows[witness.trace.created[rows] >= witness.trace.created[-1] - _BURST_SECONDS]
+        burst = rows[witness.trace.created[rows] >= witness.trace.created[-1] - policy.burst]
         first = int(witness.trace.sequence[burst[0]])
     elif not call.synchronising:
         return None
@@ -128,7 +129,9 @@ def _failed_wait(world: World, label: str, sequence: int, ranks: list[Rank]) -> 
     unseen = len(world.groups[label].members or ()) - len(members)
     if world.groups[label].inferred and len(members) < _widest_like(world, label):
         unseen = world.size - len(world.ranks)
-    if not behind and not (unseen and timed_out and world.gap is Gap.MISSING):
+    if not (behind or unseen or world.sized) and world.groups[label].members == range(world.size):
+        unseen = 1  # gloo states no size, and the member that never called is the one that leaves no dump
+    if not behind and not (unseen and timed_out and world.coverage is Coverage.MISSING):
         return None
     return _wait(label, sequence, call.op, ranks, behind, (), unseen, retired=True)
 
@@ -162,7 +165,7 @@ def _wait(
         tuple(sorted(uncertain)),
         unseen,
         seconds,
-        min(rank.seen_at - rank.idle_seconds for rank in ranks),
+        min(rank.moved_at for rank in ranks),
         retired,
     )
 
@@ -175,7 +178,7 @@ def unseen_members(world: World, wait: Wait) -> set[int]:
         return {end for t in transfers for end in (t.source, t.destination)} - world.ranks.keys()
     if group.inferred:
         return set(range(world.size)) - world.ranks.keys()
-    return set(group.members or ()) - world.ranks.keys() if wait.unseen else set()
+    return set(group.members or ()) - world.ranks.keys() or {world.size} if wait.unseen else set()
 
 
 def describe(world: World, label: str, sequence: int | None, op: str) -> str:

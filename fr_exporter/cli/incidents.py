@@ -8,10 +8,10 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from fr_exporter.analysis.offenders import offenders
 from fr_exporter.cli import terminal
 from fr_exporter.cli.flags.parser import Parser, UsageError
 from fr_exporter.cli.terminal import Line
-from fr_exporter.incidents.offenders import offenders
 from fr_exporter.incidents.record import document
 from fr_exporter.incidents.store import Store
 from fr_exporter.model.incident import Incident

@@ -19,7 +19,13 @@ from fr_exporter.report.timeline import timelines
 MAX_STORIES = 8
 _MAX_REFUSED = 20
 _STEPS_BEFORE, _FRAMES = 2, 8
-_STATES = {State.DESYNC: "bold red", State.STALLED: "bold yellow", State.HEALTHY: "bold green", State.NO_DATA: "bold"}
+_STATES = {
+    State.DESYNC: "bold red",
+    State.STALLED: "bold yellow",
+    State.STANDSTILL: "bold yellow",
+    State.HEALTHY: "bold green",
+    State.NO_DATA: "bold",
+}
 _ROLES = {Role.CULPRIT: "bold red", Role.SUSPECT: "bold yellow", Role.WAITING: "blue", Role.OTHER: ""}
 
 
@@ -29,7 +35,7 @@ def story(snapshot: Snapshot, paths: Sequence[str] = ()) -> Iterator[Line]:
         name = job.name if job.name == job.label else f"{job.name} {job.label}"
         yield [(name, "bold"), (": ", ""), (state.value, _STATES[state]), (f": {summary(job)}", "")]
         yield from ([(f"  {note}", "")] for note in job.world.notes)
-        if state is State.NO_DATA:
+        if state in (State.NO_DATA, State.STANDSTILL):
             yield [(f"  {advice(job)}", "dim")]
         if state in (State.DESYNC, State.STALLED) and index < MAX_STORIES:
             yield from _details(job)

@@ -42,8 +42,8 @@ _OFFENDERS = 100
 def collect(snapshot: Snapshot) -> Iterator[Sample]:
     history = snapshot.history
     for job in snapshot.jobs:
-        world, assessments = (job.name, job.label), history.assessments.get(job.key, ())
-        own = [DUE((*world, str(rank), kind.value), due) for rank, kind, due in assessments]
+        world = (job.name, job.label)
+        own = [DUE((*world, str(culprit.rank), culprit.kind.value), culprit.due) for culprit in job.verdict.culprits]
         own += [CURRENT((*world, history.current[job.key]), 1)] if job.key in history.current else []
         yield from relayed(own, job.namespace) if job.relayed else own
     for account, loss in history.losses.items():

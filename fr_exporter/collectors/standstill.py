@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from fr_exporter.collectors.metric import RANK, WORLD, Metric, Sample
+from fr_exporter.model.frames import own_frame
 from fr_exporter.model.snapshot import Job
-from fr_exporter.report.frames import own_frame
 
 STANDSTILL = Metric(
     "fr_world_standstill_seconds",

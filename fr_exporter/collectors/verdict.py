@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fr_exporter.collectors.metric import RANK, WORLD, Metric, Sample
-from fr_exporter.model.sight import Gap
+from fr_exporter.model.sight import Coverage
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import State
 
@@ -57,7 +57,7 @@ def collect_job(job: Job) -> Iterator[Sample]:
     suspects = verdict.suspects
     yield SUSPECTS(world, len(suspects))
     for number in [n for n in suspects if n in ranks] + [n for n in suspects if n not in ranks][
-        : 0 if job.world.gap is Gap.OUT_OF_SCOPE else _UNSEEN_SUSPECTS
+        : 0 if job.world.coverage is Coverage.OUT_OF_SCOPE else _UNSEEN_SUSPECTS
     ]:
         yield SUSPECT((*world, str(number)), 1)
     for mismatch in verdict.mismatches:

@@ -7,7 +7,7 @@ from typing import Protocol
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import Group, Rank
 from fr_exporter.model.records import Records
-from fr_exporter.model.sight import Gap
+from fr_exporter.model.sight import Coverage
 from fr_exporter.model.snapshot import Unreadable, Watched
 from fr_exporter.model.world import World
 from fr_exporter.recorder.dumps.assemble import merge_groups
@@ -39,10 +39,10 @@ class Feed(Protocol):
     def close(self) -> None: ...
 
 
-def world_of_probes(ranks: Iterable[Rank], size: int, gap: Gap) -> World:
+def world_of_probes(ranks: Iterable[Rank], size: int, coverage: Coverage) -> World:
     by_number = {rank.rank: rank for rank in sorted(ranks, key=lambda rank: rank.rank)}
     groups = merge_groups(by_number.values(), size)
     # A rank's last sample still holds the calls of a group that it has since destroyed.
     sampled = {label for rank in by_number.values() if rank.trace for label in rank.trace.labels}
     groups |= {label: Group(label, "", None, on_device=False, comparable=False) for label in sampled - groups.keys()}
-    return World(size, by_number, groups, gap)
+    return World(size, by_number, groups, coverage)

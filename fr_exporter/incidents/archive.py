@@ -4,17 +4,15 @@ import contextlib
 import logging
 import sqlite3
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from fr_exporter.incidents.book import Book
-from fr_exporter.incidents.clerk import Clerk
-from fr_exporter.incidents.hang import Hang
+from fr_exporter.incidents.index import IncidentIndex
 from fr_exporter.incidents.store import Store
-from fr_exporter.incidents.tracker import Sighting
+from fr_exporter.incidents.writer import StoreWriter
 from fr_exporter.model.incident import Incident
-from fr_exporter.model.snapshot import Snapshot
+from fr_exporter.model.snapshot import Job, Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -26,30 +24,30 @@ _PAGES_IN_MEMORY = 32
 _PROGRESS_SECONDS = 10.0  # between writes of an incident that has only grown older
 _PRUNE_SECONDS = 60.0
 
-Render = Callable[[Sighting, Snapshot], str]
+Render = Callable[[Job, Snapshot], str]
 
 
 class Archive:
     def __init__(self, render: Render, directory: Path | None = None, keep_days: float = KEEP_DAYS) -> None:
         self._render, self._keep_seconds = render, keep_days * 86400
-        self.book = Book(self._save)
+        self.index = IncidentIndex(self._save)
         self.revision = 0  # rises when any incident changes in more than its age
         self._store = Store(directory) if directory else None
         self._pages: dict[str, bytes] = {}
-        self._pictured: dict[str, Incident] = {}  # each as it was when its page was kept
+        self._on_page: dict[str, Incident] = {}  # each as it was when its page was kept
         self._pruned_at = 0.0
-        self._clerk = Clerk(self._store, self._adopt) if self._store else None
+        self._writer = StoreWriter(self._store, self._adopt) if self._store else None
 
     def start(self) -> None:
-        if self._clerk:
-            self._clerk.start()
+        if self._writer:
+            self._writer.start()
 
     @property
     def stored(self) -> bool | None:
-        return self._clerk.works if self._clerk else None
+        return self._writer.works if self._writer else None
 
     def catch_up(self, seconds: float) -> bool:
-        return self._clerk is None or self._clerk.catch_up(seconds)
+        return self._writer is None or self._writer.catch_up(seconds)
 
     def evidence(self, id: str) -> str | None:
         """The story as the page told it."""
@@ -58,22 +56,22 @@ class Archive:
             return zlib.decompress(page).decode() if page else None
         return None
 
-    def keep(self, sightings: list[Sighting], snapshot: Snapshot) -> None:
-        for sighting in sightings:
-            if incident := self.book.get(sighting.id or ""):
-                self._picture(incident, sighting, snapshot)
+    def keep(self, shown: Mapping[str, Job], snapshot: Snapshot) -> None:
+        for id, job in shown.items():
+            if incident := self.index.get(id):
+                self._keep_page(incident, job, snapshot)
         if abs(snapshot.taken_at - self._pruned_at) >= _PRUNE_SECONDS:
             self._pruned_at = snapshot.taken_at
-            self._prune(snapshot.taken_at - self._keep_seconds, {s.id for s in sightings if s.id})
+            self._prune(snapshot.taken_at - self._keep_seconds, set(shown))
 
-    def _picture(self, incident: Incident, sighting: Sighting, snapshot: Snapshot) -> None:
-        shown = self._pictured.get(incident.id)
-        lost_its_culprit = bool(incident.culprits) and not sighting.assessments
-        if lost_its_culprit or (shown and not _is_outdated(shown, incident, sighting.hang)):
+    def _keep_page(self, incident: Incident, job: Job, snapshot: Snapshot) -> None:
+        shown = self._on_page.get(incident.id)
+        lost_its_culprit = bool(incident.culprits) and not job.verdict.culprits
+        if lost_its_culprit or (shown and not _is_outdated(shown, incident, job)):
             return
-        self._pictured[incident.id] = incident
+        self._on_page[incident.id] = incident
         try:
-            page = zlib.compress(self._render(sighting, snapshot).encode(errors="replace"))
+            page = zlib.compress(self._render(job, snapshot).encode(errors="replace"))
         except Exception:
             log.exception("cannot keep an incident's evidence")
             return
@@ -81,38 +79,39 @@ class Archive:
             self._pages[incident.id] = page
             if len(self._pages) > _PAGES_IN_MEMORY:
                 del self._pages[next(iter(self._pages))]
-            if self._clerk:
-                self._clerk.save_evidence(incident.id, page)
+            if self._writer:
+                self._writer.save_evidence(incident.id, page)
 
     def _save(self, before: Incident | None, after: Incident) -> None:
         news = before is None or replace(before, seen=after.seen, began=after.began, summary=after.summary) != after
         self.revision += news
-        if self._clerk and (news or (before and before.seen // _PROGRESS_SECONDS != after.seen // _PROGRESS_SECONDS)):
-            self._clerk.save(after)
+        if self._writer and (news or (before and before.seen // _PROGRESS_SECONDS != after.seen // _PROGRESS_SECONDS)):
+            self._writer.save(after)
 
     def _adopt(self, incidents: list[Incident]) -> None:
         for incident in incidents:  # what is left of their worlds may tell less than what was stored
-            self._pictured.setdefault(incident.id, incident)
-        self.book.adopt(incidents)
+            self._on_page.setdefault(incident.id, incident)
+        self.index.adopt(incidents)
         self.revision += 1
         self._pruned_at = 0.0
 
     def _prune(self, before: float, shown: set[str]) -> None:
-        gone = self.book.prune(before, MAX_STORED if self._store else MAX_UNSTORED, shown)
+        gone = self.index.prune(before, MAX_STORED if self._store else MAX_UNSTORED, shown)
         self.revision += bool(gone)
         for id in gone:
             self._pages.pop(id, None)
-            self._pictured.pop(id, None)
-        if self._clerk and gone:
-            self._clerk.forget(gone)
+            self._on_page.pop(id, None)
+        if self._writer and gone:
+            self._writer.forget(gone)
 
 
-def _is_outdated(shown: Incident, incident: Incident, hang: Hang) -> bool:
+def _is_outdated(shown: Incident, incident: Incident, job: Job) -> bool:
     """When there is news, when more is known of a culprit, such as its operation's name, and as the hang doubles in
-    length. What ranks do as they fall is no news."""
-    stands = hang.fell_at is None and not hang.over
+    length. What ranks do as they fail is no news."""
+    hang = job.verdict.hang
+    stands = hang is not None and hang.failed_at is None and incident.ended is None
     reworded = [c.evidence for c in shown.culprits] != [c.evidence for c in incident.culprits]
-    doubled = hang.seen - shown.seen >= shown.seen - incident.began
+    doubled = incident.seen - shown.seen >= shown.seen - incident.began
     return _news(shown) != _news(incident) or (stands and (reworded or doubled))
 
 

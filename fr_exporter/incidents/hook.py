@@ -35,7 +35,7 @@ class Hook:
 
     def start(self, incident: Incident) -> None:
         self.busy.add(incident.id)
-        self._archive.book.mark(incident.id, Step.ON_HANG)
+        self._archive.index.mark(incident.id, Step.ON_HANG)
         threading.Thread(target=self._work, args=(incident.id,), daemon=True).start()
 
     def _work(self, id: str) -> None:
@@ -43,7 +43,7 @@ class Hook:
             # The command may well end this exporter, and the next one must know that it has run.
             self._archive.catch_up(_SAVE_SECONDS)
             with self._turns:
-                incident = self._archive.book.get(id)
+                incident = self._archive.index.get(id)
                 if incident is None or incident.outcome is Outcome.RESUMED:
                     return
                 problem, output = self._run(json.dumps(document(incident)) + "\n")

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from http import HTTPStatus
 
 from fr_exporter import __version__
-from fr_exporter.incidents.book import Book
+from fr_exporter.incidents.index import IncidentIndex
 from fr_exporter.incidents.record import document
 from fr_exporter.model.incident import Incident, Step
 from fr_exporter.report.incident import chat_message
@@ -34,8 +34,8 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 class Notifier:
     """What is owed is read from the incidents, so with a state directory it outlasts a restart."""
 
-    def __init__(self, url: str, page_url: str, book: Book, count: Callable[[str, bool], None]) -> None:
-        self._url, self._page_url, self._book, self._count = url, page_url, book, count
+    def __init__(self, url: str, page_url: str, index: IncidentIndex, count: Callable[[str, bool], None]) -> None:
+        self._url, self._page_url, self._index, self._count = url, page_url, index, count
         self._opener = urllib.request.build_opener(_NoRedirects)
         self._wake = threading.Event()
         self._retries: dict[str, tuple[float, float]] = {}  # by incident: when, and after how long a pause
@@ -51,11 +51,11 @@ class Notifier:
         while True:
             self._wake.wait(0.25 if self._retries else None)
             self._wake.clear()
-            ids = [incident.id for incident in reversed(self._book.incidents()) if owed(incident, time.time())]
+            ids = [incident.id for incident in reversed(self._index.incidents()) if owed(incident, time.time())]
             self._retries = {id: retry for id, retry in self._retries.items() if id in ids}
             for id in ids:
                 retry_at, pause = self._retries.get(id, (0.0, 0.5))
-                if time.monotonic() >= retry_at and (incident := self._book.get(id)):
+                if time.monotonic() >= retry_at and (incident := self._index.get(id)):
                     if self._tell(incident):
                         self._retries.pop(id, None)
                     else:
@@ -71,7 +71,7 @@ class Notifier:
                 "cannot notify", extra={"fields": {"incident": incident.id, "why": problem, "retry": not final}}
             )
         if final:
-            self._book.mark(incident.id, Step.NOTIFY if incident.ended is None else Step.NOTIFY_END)
+            self._index.mark(incident.id, Step.NOTIFY if incident.ended is None else Step.NOTIFY_END)
         return final
 
     def _post(self, incident: Incident) -> tuple[str, bool]:

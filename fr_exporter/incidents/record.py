@@ -1,19 +1,14 @@
 """Writes a verdict into an incident, and an incident into the document that users read."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from fr_exporter.incidents.hang import Hang
-from fr_exporter.incidents.places import Places, places_now
-from fr_exporter.model.incident import Accused, Assessment, Incident, Kind, Step
+from fr_exporter.model.incident import CulpritRecord, Incident, Step
 from fr_exporter.model.rank import Probe
-from fr_exporter.model.sight import Gap
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.text import clean
-from fr_exporter.model.trace import Frame
-from fr_exporter.model.verdict import Culprit
+from fr_exporter.model.verdict import Culprit, Hang, Kind
 from fr_exporter.report.summary import summary
 
 MAX_CULPRITS = 32
@@ -22,48 +17,39 @@ _MAX_LINES = 16
 _GRAVITY = {kind: place for place, kind in enumerate(Kind)}
 
 
-def brought_up_to_date(
-    incident: Incident, job: Job, hang: Hang, assessments: Sequence[Assessment], places: Places, now: float
-) -> Incident:
-    fragment = job.world.gap is Gap.OUT_OF_SCOPE and len(job.world.ranks) < job.world.size
-    incident = replace(incident, began=min(incident.began, hang.began), seen=hang.seen, fragment=fragment)
-    if incident.culprits and not assessments:  # a culprit that goes out of sight is not cleared by that
-        return incident
-    findings = sorted(zip(job.verdict.culprits, assessments, strict=True), key=lambda pair: _GRAVITY[pair[1].kind])
-    current = places_now(job, (culprit for culprit, _ in findings[:MAX_CULPRITS]))
-    settled = places.settle(current, now)
-    culprits = tuple(
-        _accused(job, c, found.kind, settled.get((c.rank, c.cause))) for c, found in findings[:MAX_CULPRITS]
+def brought_up_to_date(incident: Incident, job: Job, hang: Hang, now: float) -> Incident:
+    verdict = job.verdict
+    incident = replace(
+        incident,
+        began=min(incident.began, hang.began),
+        seen=hang.seen,
+        fragment=job.world.is_fragment,
+        paged=incident.paged or (now if verdict.due else None),
     )
-    lines = (f"{frame.file}:{frame.line}" for frame in current.values() if frame.file)
-    # The summary quotes the line where a culprit is now, so it waits while that differs from the line on record.
-    passing = culprits == incident.culprits and not current.items() <= settled.items()
-    suspects = job.verdict.suspects
+    if incident.culprits and not verdict.culprits and not all(c.rank in verdict.waiting for c in incident.culprits):
+        return incident  # a culprit leaves the record only if it turns out to have waited
+    gravest = sorted(verdict.culprits, key=lambda culprit: _GRAVITY[culprit.kind])
+    culprits = tuple(_culprit_record(job, culprit) for culprit in gravest[:MAX_CULPRITS])
+    lines = (culprit.where for culprit in culprits if culprit.where)
     return replace(
         incident,
         named=incident.named or (now if culprits else None),
-        paged=incident.paged or (now if any(map(pages, assessments)) else None),
         kind=culprits[0].kind if culprits else Kind.HANG,
-        summary=incident.summary if passing else clean(summary(job), 2000),
+        summary=clean(summary(job), 2000),
         culprits=culprits,
-        culprit_count=len(findings),
-        suspects=suspects[:MAX_SUSPECTS],
-        suspect_count=len(suspects),
+        culprit_count=len(gravest),
+        suspects=verdict.suspects[:MAX_SUSPECTS],
+        suspect_count=len(verdict.suspects),
         lines=tuple(dict.fromkeys([*lines, *incident.lines]))[:_MAX_LINES],
     )
 
 
-def pages(assessment: Assessment) -> bool:
-    """The script's own exception is due at once, but only as a warning."""
-    return assessment.due and assessment.kind is not Kind.EXCEPTION
-
-
-def _accused(job: Job, culprit: Culprit, kind: Kind, frame: Frame | None) -> Accused:
-    probe = job.world.probe_of(culprit.rank) or Probe()
-    return Accused(
+def _culprit_record(job: Job, culprit: Culprit) -> CulpritRecord:
+    probe, frame = job.world.probe_of(culprit.rank) or Probe(), culprit.where
+    return CulpritRecord(
         culprit.rank,
         culprit.cause,
-        kind,
+        culprit.kind,
         culprit.evidence,
         node=probe.node or probe.host,
         host=probe.host,
@@ -100,7 +86,7 @@ def document(incident: Incident) -> dict[str, Any]:
     }
 
 
-def _culprit(culprit: Accused) -> dict[str, Any]:
+def _culprit(culprit: CulpritRecord) -> dict[str, Any]:
     texts = ("evidence", "node", "host", "pod", "gpu_uuid", "function", "where", "error")
     known = {name: getattr(culprit, name) or None for name in texts}
     return {"rank": culprit.rank, "cause": culprit.cause.value, "kind": culprit.kind.value, **known}

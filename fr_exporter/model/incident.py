@@ -5,22 +5,9 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
-from fr_exporter.model.verdict import Cause
+from fr_exporter.model.verdict import Cause, Kind
 
 WorldKey = tuple[str, str, str]  # `Job.key`
-
-
-class Kind(Enum):
-    """What a finding means to the person on call, the gravest first."""
-
-    DEVICE_ERROR = "device_error"
-    KILLED = "killed"
-    HANG = "hang"
-    LATE_START = "late_start"
-    KNOWN_PAUSE = "known_pause"
-    CHECKPOINT = "checkpoint"
-    EXCEPTION = "exception"
-    WRONG_RESULT = "wrong_result"  # a mismatch that every member finished, which holds nobody up
 
 
 class Outcome(Enum):
@@ -39,14 +26,8 @@ class Step(Enum):
     END_HANG = "end_hang"
 
 
-class Assessment(NamedTuple):
-    rank: int
-    kind: Kind
-    due: bool  # to page
-
-
 @dataclass(frozen=True, slots=True)
-class Accused:
+class CulpritRecord:
     """A culprit, with all that is needed to find it once its pod has gone."""
 
     rank: int
@@ -86,7 +67,7 @@ class Incident:
     kind: Kind = Kind.HANG
     summary: str = ""
     fragment: bool = False  # the exporter was meant to see only a part of the world
-    culprits: tuple[Accused, ...] = ()  # the first few
+    culprits: tuple[CulpritRecord, ...] = ()  # the first few
     culprit_count: int = 0
     suspects: tuple[int, ...] = ()  # likewise
     suspect_count: int = 0
@@ -150,7 +131,6 @@ class History:
 
     incidents: tuple[Incident, ...] = ()  # newest first
     current: Mapping[WorldKey, str] = field(default_factory=dict)  # the incident that a world's verdict shows
-    assessments: Mapping[WorldKey, tuple[Assessment, ...]] = field(default_factory=dict)
     losses: Mapping[Account, Loss] = field(default_factory=dict)  # since the exporter started
     nodes: tuple[Offender, ...] = ()  # the worst first
     lines: tuple[Offender, ...] = ()

@@ -1,23 +1,18 @@
 """Everything known about one rank at one moment, whether from a dump or from its probe."""
 
-from abc import ABCMeta
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from fr_exporter.model.gap import GAP_WORDS, Gap
 from fr_exporter.model.gpu import REPLAY, Arrivals, Gpu
-from fr_exporter.model.hidden_wait import REASONS, HiddenWait
+from fr_exporter.model.hidden_wait import WAIT_WORDS, HiddenWait
 from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.sight import Sight
 from fr_exporter.model.trace import Call, Frame, Trace
 
-if TYPE_CHECKING:
-    Members = range | tuple[int, ...]
-else:  # one class at run time, so that a hub's decoder can be told how to read it
-    Members = ABCMeta("Members", (), {})
-    Members.register(range)
-    Members.register(tuple)
+Members = range | tuple[int, ...]
 
 INIT = "init_process_group"
 STARTING = "start-"  # begins the label under which ranks show until they have a world
@@ -97,6 +92,15 @@ class End(NamedTuple):
     earliest: float
     latest: float
     detail: str = ""
+    status: int | None = None  # the process's exit status, where its probe could tell
+    frames: tuple[Frame, ...] = ()  # innermost first: where its exception was raised
+
+
+class EarlierWait(NamedTuple):
+    """A hidden wait that a rank has left since it last made progress."""
+
+    wait: HiddenWait
+    idle_seconds: float  # when it was last seen there
 
 
 class Usage(NamedTuple):
@@ -141,6 +145,7 @@ class Rank:
     unplaced: tuple[int, ...] = ()  # counters that belong to no known group, or may count sends and receives
     busy: bool = False  # something is unfinished that is neither a position nor a transfer
     hidden_wait: HiddenWait | None = None
+    gaps: frozenset[Gap] = frozenset()
     background: frozenset[str] = frozenset()  # groups that only a thread beside the training uses
     partial: bool = False  # some collectives run in CUDA graphs, out of the recorder's sight
     unrecorded_transfers: bool = False  # it sends or receives on gloo, which leaves no entry
@@ -152,7 +157,15 @@ class Rank:
     arrivals: Mapping[str, Arrivals] = field(default_factory=dict)  # by group label
     setup: Setup | None = None
     still_since: float = 0.0  # how long it had been idle when its stack was last seen somewhere new
+    in_host_call: bool = False  # its stack is in a sleep, a read or Python's library, which no collective can block
+    handles_sigterm: bool = False  # its training thread is in the program's handler for SIGTERM
+    earlier_wait: EarlierWait | None = None
     sight: Sight = field(kw_only=True)
+
+    @property
+    def moved_at(self) -> float:
+        """When it last made progress."""
+        return self.seen_at - self.idle_seconds
 
     @property
     def pending(self) -> dict[str, Pending]:
@@ -171,11 +184,16 @@ class Rank:
         return min(filter(None, timeouts), default=None)
 
     @property
-    def hidden_reason(self) -> str:
-        if self.hidden_wait is None:
-            return ""
+    def blind_spots(self) -> list[HiddenWait | Gap]:
+        """Its hidden wait and its gaps, the most telling first."""
+        waits: list[HiddenWait | Gap] = [self.hidden_wait] if self.hidden_wait else []
+        return waits + [gap for gap in Gap if gap in self.gaps] if self.gaps else waits
+
+    def describe(self, spot: HiddenWait | Gap) -> str:
+        if isinstance(spot, Gap):
+            return GAP_WORDS[spot]
         calls = [frame.function for frame in self.stack[:4] if "torch/distributed/" in frame.file]
-        return REASONS[self.hidden_wait].format(call=calls[-1] if calls else "torch.distributed")
+        return WAIT_WORDS[spot].format(call=calls[-1] if calls else "torch.distributed")
 
     @property
     def end(self) -> End | None:

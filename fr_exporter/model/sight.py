@@ -21,8 +21,8 @@ class Sight(NamedTuple):
         return (self.latest - self.earliest) / 2
 
 
-class Gap(Enum):
-    """Why members of a world are not in sight. A rank that is in sight and silent is none of these."""
+class Coverage(Enum):
+    """What a source is meant to cover, which says what it means that a rank of the world is not in it."""
 
     MISSING = "missing"  # there should be a dump of every rank
     OUT_OF_SCOPE = "out_of_scope"  # the exporter is meant to see only its own pod

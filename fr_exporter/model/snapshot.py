@@ -1,7 +1,8 @@
 """What the exporter knows at one moment. Immutable, so a scrape never waits."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from fr_exporter.model.incident import History
 from fr_exporter.model.observation import Observation
@@ -11,7 +12,7 @@ from fr_exporter.model.verdict import Verdict
 from fr_exporter.model.world import World
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Job:
     """One world of a training job. The same object recurs in snapshots for as long as nothing in it changes."""
 
@@ -25,6 +26,11 @@ class Job:
     started_at: float | None = None
     folder: str = ""  # of its dumps
     namespace: str = ""  # known to a hub alone
+    current: bool = True  # False for old dumps, and for a world that a later attempt has replaced
+
+    @cached_property
+    def as_past(self) -> "Job":
+        return replace(self, current=False)
 
     @property
     def key(self) -> tuple[str, str, str]:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from fr_exporter.analysis import Policy
 from fr_exporter.feeds.control.feed import ControlFeed
 from fr_exporter.feeds.decoding.pool import Pool
 from fr_exporter.feeds.dumps.feed import DumpFeed
@@ -13,9 +14,9 @@ from fr_exporter.feeds.feed import Feed
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.feeds.stats.feed import LiveFeed
 from fr_exporter.model.snapshot import Snapshot
-from fr_exporter.monitor.docket import Docket, Judged
-from fr_exporter.monitor.merge import snapshot_of
+from fr_exporter.monitor.snapshots import snapshot_of
 from fr_exporter.monitor.verdict_log import VerdictLog, log_verdict
+from fr_exporter.monitor.worlds import FeedResult, FeedTracker, PauseSource
 
 log = logging.getLogger(__name__)
 
@@ -24,12 +25,20 @@ _TICK_SECONDS = 1.0
 
 
 class Monitor:
-    def __init__(self, settings: Settings, feeds: Sequence[Feed] = (), stale_after: float = STALE_SECONDS) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        feeds: Sequence[Feed] = (),
+        stale_after: float = STALE_SECONDS,
+        policy: Policy | None = None,
+    ) -> None:
         """`feeds` are followed beside those that the settings ask for."""
         self._settings, self._stale_after = settings, stale_after
+        self._policy = policy or Policy(settings.stall_after)
+        self.known_pauses: PauseSource = lambda owner: {}
         self._pool = Pool(settings.limits)
         self._feeds = [*self._make_feeds(), *feeds]
-        self._judged: dict[str, Judged] = {}
+        self._judged: dict[str, FeedResult] = {}
         self._polled = dict.fromkeys((feed.name for feed in self._feeds), time.monotonic())
         self._threads = [threading.Thread(target=self._follow, args=(feed,), daemon=True) for feed in self._feeds]
         self._threads.append(threading.Thread(target=self._keep_time, daemon=True))
@@ -58,7 +67,7 @@ class Monitor:
         for feed in self._feeds:
             feed.close()
         for job in self.snapshot.jobs:
-            log_verdict("last verdict", job, self.snapshot)
+            log_verdict("last verdict", job)
 
     def _make_feeds(self) -> list[Feed]:
         settings, pool = self._settings, self._pool
@@ -69,14 +78,15 @@ class Monitor:
 
     def _suspected_workers(self) -> set[int]:
         verdicts = [job.verdict for job in self.snapshot.jobs if job.source == ControlFeed.name]
-        return {number for v in verdicts for number in (*v.suspects, *(culprit.rank for culprit in v.culprits))}
+        named = {number for v in verdicts for number in (*v.suspects, *(culprit.rank for culprit in v.culprits))}
+        return named | {v.standstill.ranks[0] for v in verdicts if v.standstill}
 
     def _follow(self, feed: Feed) -> None:
-        docket, failure = Docket(self._settings.stall_after), None
+        tracker, failure = FeedTracker(self._policy, self.known_pauses), None
         while not self._stopping.is_set():
             try:
                 view = feed.poll()
-                judged = None if view is None else docket.judge(view)
+                judged = None if view is None else tracker.judge(view)
                 self._polled[feed.name], failure = time.monotonic(), None
                 if judged:
                     self._publish({feed.name: judged})
@@ -93,7 +103,7 @@ class Monitor:
             if not 0 <= time.time() - self.snapshot.taken_at < min(_TICK_SECONDS, self._stale_after) / 2:
                 self._publish({})
 
-    def _publish(self, news: dict[str, Judged]) -> None:
+    def _publish(self, news: dict[str, FeedResult]) -> None:
         with self._lock:
             judged, now, clock = self._judged | news, time.time(), time.monotonic()
             ages = {name: clock - polled for name, polled in self._polled.items()}

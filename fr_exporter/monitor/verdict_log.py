@@ -21,10 +21,10 @@ class VerdictLog:
             culprits = [(culprit.rank, culprit.cause) for culprit in verdict.culprits]
             self._logged[job.key] = (verdict.state, culprits, verdict.suspects, verdict.standstill is None)
             if self._logged[job.key] != before.get(job.key):
-                log_verdict("verdict", job, snapshot)
+                log_verdict("verdict", job)
 
 
-def log_verdict(message: str, job: Job, snapshot: Snapshot) -> None:
+def log_verdict(message: str, job: Job) -> None:
     verdict = job.verdict
     fields = {
         **({"namespace": job.namespace} if job.namespace else {}),
@@ -34,7 +34,7 @@ def log_verdict(message: str, job: Job, snapshot: Snapshot) -> None:
         "culprits": [{"rank": culprit.rank, "cause": culprit.cause.value} for culprit in verdict.culprits],
         "suspects": fold(verdict.suspects, 1000),
         "waiting": len(verdict.waiting),
-        "summary": summary(job, snapshot.records.get(job.name)),
+        "summary": summary(job),
     }
     level = logging.WARNING if verdict.state in (State.DESYNC, State.STALLED) or verdict.standstill else logging.INFO
     log.log(level, message, extra={"fields": fields})

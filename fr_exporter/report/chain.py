@@ -5,9 +5,10 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fr_exporter.model.frames import own_frame
 from fr_exporter.model.verdict import Cause, Wait
 from fr_exporter.report.cast import Cast, Role, agreeing, counted
-from fr_exporter.report.summary import duration, own_frame
+from fr_exporter.report.summary import duration
 from fr_exporter.report.tense import past
 
 MAX_LEVELS = 4

@@ -2,36 +2,40 @@
 
 from typing import Any
 
+from fr_exporter.model.frames import own_frame
 from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Culprit
-from fr_exporter.report.frames import library_call, own_frame
+from fr_exporter.report.frames import library_call
 from fr_exporter.report.headline import advice
 from fr_exporter.report.summary import summary
 
 
 def report(snapshot: Snapshot) -> dict[str, Any]:
     return {
-        "jobs": [_job(job, snapshot) for job in snapshot.jobs],
+        "jobs": [_job(job) for job in snapshot.jobs],
         "unreadable": [{"path": f.path, "reason": f.reason, "detail": f.detail} for f in snapshot.unreadable],
     }
 
 
-def _job(job: Job, snapshot: Snapshot) -> dict[str, Any]:
+def _job(job: Job) -> dict[str, Any]:
     verdict = job.verdict
     return {
         "name": job.name,
         "world": job.label,
         "namespace": job.namespace or None,
         "state": verdict.state.value,
-        "summary": summary(job, snapshot.records.get(job.name)),
+        "summary": summary(job),
         "culprits": [_culprit(job, culprit) for culprit in verdict.culprits],
         "suspects": list(verdict.suspects),
         "waiting": list(verdict.waiting),
-        "doubts": [{"ranks": list(doubt.ranks), "reason": doubt.reason} for doubt in verdict.doubts],
+        "doubts": [
+            {"ranks": list(doubt.ranks), "code": doubt.code.value, "reason": doubt.reason} for doubt in verdict.doubts
+        ],
         "standstill": (still := verdict.standstill)
         and {"seconds": still.seconds, "ranks": list(still.ranks), "now_in": _frame(own_frame(still.where))},
+        "page_due": verdict.due,
         "next_step": advice(job),
         "notes": list(job.world.notes),
         "source": job.source,
@@ -49,6 +53,10 @@ def _culprit(job: Job, culprit: Culprit) -> dict[str, Any]:
         "rank": culprit.rank,
         "cause": culprit.cause.value,
         "evidence": culprit.evidence,
+        "kind": culprit.kind.value,
+        "page_due": culprit.due,
+        "page_due_at": culprit.due_at,
+        "where": _frame(culprit.where),
         "late_for": culprit.late_for or None,
         "group": culprit.group,
         "sequence": culprit.sequence,

@@ -1,15 +1,11 @@
 """What a stack says to a person: the user's line, and the library call below it."""
 
-import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from fr_exporter.model.frames import own_frame, package_of
 from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.trace import Frame
 
-_LIBRARY = re.compile(
-    r"/torch/|/fr_exporter/probe/|/lib/python3\.\d+/(?!site-packages|dist-packages)|^<frozen |\.(cpp|cc|c|h|so)\b|^\?\?"
-)
 _NAMES = {
     "/torch/utils/data/": "a DataLoader",
     "/torch/distributed/checkpoint/": "a distributed checkpoint",
@@ -24,25 +20,21 @@ class LibraryCall(NamedTuple):
     frame: Frame
 
 
-def own_frame(frames: Sequence[Frame]) -> Frame | None:
-    """The innermost frame that is not PyTorch's or Python's."""
-    return next(
-        (f for f in frames if not (f.standard or _LIBRARY.search(f.file))),
-        frames[0] if frames else None,
-    )
-
-
-def library_call(frames: Sequence[Frame]) -> LibraryCall | None:
+def library_call(frames: tuple[Frame, ...]) -> LibraryCall | None:
     """What the user's line has called and is still in. Parts of PyTorch that everybody knows go by their names."""
     own = own_frame(frames)
     below = frames[: frames.index(own)] if own else ()
     for frame in reversed(below):
         if what := next((name for place, name in _NAMES.items() if place in frame.file), None):
             return LibraryCall(what, frame)
-    return LibraryCall(str(below[0]), below[0]) if below else None
+    if not below:
+        return None
+    # The innermost line of a library changes between looks, so name the call into it.
+    entry = next((frame for frame in reversed(below) if package_of(frame) not in ("", "torch")), None)
+    return LibraryCall(f"{package_of(entry)}'s {entry}", entry) if entry else LibraryCall(str(below[0]), below[0])
 
 
-def below_own_frame(frames: Sequence[Frame]) -> str:
+def below_own_frame(frames: tuple[Frame, ...]) -> str:
     """To follow the user's line in a sentence."""
     call = library_call(frames)
     return f", in {call.what}" if call else ""

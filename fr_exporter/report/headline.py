@@ -9,15 +9,7 @@ from fr_exporter.report.folding import fold, named
 from fr_exporter.report.next_step import next_step
 from fr_exporter.report.tense import have_ended
 
-_URGENCY = (State.DESYNC, State.STALLED, State.NO_DATA, State.HEALTHY)
-_ADVICE = {
-    Cause.ABSENT: "Find what runs in place of that call: read the rank's stack and log, and check its data loader.",
-    Cause.FROZEN: "A GPU has stopped finishing work. Look for Xid errors and link faults on that node.",
-    Cause.MISMATCH: "Look for a branch or a shape that depends on the rank's own data.",
-    Cause.DEADLOCK: "Look for a branch that changes the order of its collectives.",
-    Cause.UNRESPONSIVE: "Take its stack from outside, with py-spy dump, and check its node for memory pressure.",
-    Cause.DEAD: "Read the end of its log, and its node's kernel log for an out-of-memory kill.",
-}
+_URGENCY = (State.DESYNC, State.STALLED, State.STANDSTILL, State.NO_DATA, State.HEALTHY)
 _SOURCES = {
     "sidecars": "live, from its sidecars",
     "probe": "live, from the probe",
@@ -36,7 +28,8 @@ def by_urgency(jobs: Iterable[Job]) -> list[Job]:
 
 
 def is_stuck(job: Job) -> bool:
-    return job.verdict.state in (State.DESYNC, State.STALLED) and not have_ended(job.verdict)
+    verdict = job.verdict
+    return (verdict.due or verdict.state in (State.DESYNC, State.STALLED)) and not have_ended(verdict)
 
 
 def headline(job: Job) -> str:
@@ -58,7 +51,7 @@ def headline(job: Job) -> str:
 def advice(job: Job) -> str:
     verdict = job.verdict
     if verdict.culprits:
-        return " ".join(_ADVICE[cause] for cause in list(dict.fromkeys(c.cause for c in verdict.culprits))[:2])
+        return " ".join(list(dict.fromkeys(culprit.advice for culprit in verdict.culprits))[:2])
     return next_step(job)
 
 

@@ -1,6 +1,7 @@
 """An incident in words, for the page, the terminal and a chat."""
 
-from fr_exporter.model.incident import Accused, Incident, Kind, Outcome, Step
+from fr_exporter.model.incident import CulpritRecord, Incident, Outcome, Step
+from fr_exporter.model.verdict import Kind
 from fr_exporter.report.folding import named
 from fr_exporter.report.summary import duration
 
@@ -11,6 +12,8 @@ KINDS = {
     Kind.LATE_START: "late start",
     Kind.KNOWN_PAUSE: "known pause",
     Kind.CHECKPOINT: "slow checkpoint",
+    Kind.COMPILE: "slow compilation",
+    Kind.SHUTDOWN: "slow shutdown",
     Kind.EXCEPTION: "exception",
     Kind.WRONG_RESULT: "wrong result",
 }
@@ -48,7 +51,7 @@ def nodes(incident: Incident) -> list[str]:
     return list(dict.fromkeys(culprit.node for culprit in incident.culprits if culprit.node))
 
 
-def place(culprit: Accused) -> str:
+def place(culprit: CulpritRecord) -> str:
     """Its line, or what it died of."""
     return f"{culprit.function} ({culprit.file.rpartition('/')[2]}:{culprit.line})" if culprit.file else culprit.error
 

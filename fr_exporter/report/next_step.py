@@ -1,9 +1,9 @@
 """What to do next where there is no culprit: how to get the evidence that is missing."""
 
-from fr_exporter.model.hidden_wait import HiddenWait
-from fr_exporter.model.sight import Gap
+from fr_exporter.model.gap import Gap
+from fr_exporter.model.sight import Coverage
 from fr_exporter.model.snapshot import Job
-from fr_exporter.model.verdict import Cause, Doubt, State
+from fr_exporter.model.verdict import Cause, Doubt, Reason, State
 from fr_exporter.report.folding import named
 
 RECORD = (
@@ -12,6 +12,10 @@ RECORD = (
     "or start it with `fr-exporter run`."
 )
 _WATCH = "Start the next run with `fr-exporter run`, whose probe sees every rank and its stack."
+_STANDSTILL = (
+    "See what the ranks wait for at that line: a file server, a store or a service that they all use. If the work "
+    "is meant to take this long, declare it with `probe.expected_pause`."
+)
 _HARDWARE = (
     "On the nodes of the ranks that wait, look for a failed GPU with `dmesg | grep Xid` and `nvidia-smi`, "
     "and then for a link that is down with `ibstat`."
@@ -20,6 +24,8 @@ _HARDWARE = (
 
 def next_step(job: Job) -> str:
     verdict, world = job.verdict, job.world
+    if verdict.state is State.STANDSTILL:
+        return _STANDSTILL
     if verdict.doubts:
         return _for_a_doubt(job, verdict.doubts[0])
     if verdict.state is State.NO_DATA:
@@ -28,7 +34,7 @@ def next_step(job: Job) -> str:
         return ""
     if verdict.blind:
         return _HARDWARE
-    if len(world.ranks) < world.size and (job.live or world.gap is Gap.OUT_OF_SCOPE):
+    if len(world.ranks) < world.size and (job.live or world.coverage is Coverage.OUT_OF_SCOPE):
         return _find(job, "the other ranks")
     if not world.sized and not job.live:
         return f"Nothing here states the job's size, so its last ranks may be missing: give --world-size. {_WATCH}"
@@ -47,6 +53,8 @@ def _for_a_doubt(job: Job, doubt: Doubt) -> str:
         if doubt.ranks[0] in world.set_aside and not job.live:
             return f"Look for another copy of the dump of {who}, and read the end of its log."
         return _find(job, who)
+    if doubt.code is Reason.LOOPING:
+        return f"Look for a loop on {who} that does not end, such as a generation with no end token."
     if doubt.cause is Cause.MISMATCH:
         return "Compare the two sides' arguments, and the code that called them."
     if rank.end:
@@ -62,11 +70,11 @@ def _for_a_doubt(job: Job, doubt: Doubt) -> str:
 
 def _find(job: Job, who: str) -> str:
     world = job.world
-    if world.gap is Gap.OUT_OF_SCOPE:
+    if world.coverage is Coverage.OUT_OF_SCOPE:
         return f"This exporter sees only {named(list(world.ranks))}. The hub, or the alert, joins every pod's view."
-    if world.gap is Gap.UNREACHABLE:
+    if world.coverage is Coverage.UNREACHABLE:
         return f"Check that the pod and the sidecar of {who} are running, and that the hub can reach them."
-    if world.gap is Gap.UNLOGGED:
+    if world.coverage is Coverage.UNLOGGED:
         return f"Read the last lines that {who} logged, or add that log here, and check the node. {_WATCH}"
     if any(world.groups[wait.group].dumps_alone for wait in job.verdict.waits):
         return f"Read the last lines that {who} logged, and check that no host's dumps were left behind. {_WATCH}"
@@ -84,8 +92,12 @@ def _for_no_data(job: Job) -> str:
         return "Add the logs of the other ranks and of the launcher, and any dumps."
     if not world.ranks:
         return f"Look for whole copies of these dumps, or add the job's log. {RECORD}"
-    if any(rank.hidden_wait is HiddenWait.UNRECORDED_FINISH for rank in world.ranks.values()):
+    if any(Gap.UNRECORDED_FINISH in rank.gaps for rank in world.ranks.values()):
         return "If the job did hang, look for Xid errors and link faults, and read its log."
+    if not world.sized:
+        return "Give --world-size, copy the dumps with their times (`cp -p`, `rsync -t`), or add the job's log."
     if not any(rank.trace for rank in world.ranks.values()):
         return "These dumps have no entries. Add the job's log, or dump with entries, which carry the times."
+    if len(world.ranks) == world.size:
+        return "Copy the dumps with their times (`cp -p`, `rsync -t`), or add the job's log."
     return "Add the other ranks' dumps, since each host writes to its own disk, or the job's log."

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fr_exporter.model.frames import own_frame
 from fr_exporter.model.verdict import Mismatch
 from fr_exporter.report.cast import Cast, Role
 from fr_exporter.report.lanes import call_of
-from fr_exporter.report.summary import own_frame
 
 MAX_MISMATCHES = 3
 MAX_SIDES = 4

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from fr_exporter.model.frames import own_frame
 from fr_exporter.model.rank import Rank
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Activity
 from fr_exporter.report.cast import Cast, Role
-from fr_exporter.report.summary import own_frame
 
 MAX_STACKS = 8
 

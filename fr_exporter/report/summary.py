@@ -1,16 +1,17 @@
 """The verdict in words: the same sentence in the log, the terminal and the page."""
 
+from fr_exporter.model.frames import own_frame
 from fr_exporter.model.rank import STARTING, Probe
-from fr_exporter.model.records import Records
-from fr_exporter.model.sight import Gap
+from fr_exporter.model.sight import Coverage
 from fr_exporter.model.snapshot import Job
-from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, State
+from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Reason, State
 from fr_exporter.report.folding import named
 from fr_exporter.report.frames import below_own_frame, from_outside
-from fr_exporter.report.frames import own_frame as own_frame
 from fr_exporter.report.tense import have_ended, past
 
 _SHOWN = 3
+_COMPARED = 64
+_TOLD_BY_THEIR_LINES = (Reason.ELSEWHERE, Reason.TIE, Reason.LOOPING, Reason.NOT_AWAITED)
 
 
 def duration(seconds: float) -> str:
@@ -25,23 +26,31 @@ def accusation(job: Job, culprit: Culprit) -> str:
     evidence = past(culprit.evidence, bool(rank.end) and culprit.cause is not Cause.DEAD)
     text = f"rank {culprit.rank}{_place(rank.probe)} {evidence}"
     outside = rank.probe.outside if rank.probe else None
-    if culprit.cause is not Cause.DEAD and (frame := own_frame(rank.stack)):
-        if outside and outside.frames and not outside.of_worker:
+    frame, lost = culprit.where, culprit.rank in job.verdict.lost
+    if frame and culprit.cause is Cause.DEAD:
+        text += f"; that was raised in {frame}"
+    elif frame and (culprit.stack == rank.last_call or not rank.stack):
+        text += f"; its {'unfinished' if rank.unfinished else 'last'} call came from {frame}"
+    elif frame:
+        if lost:
+            text += f"; it was last seen stuck at {frame}"
+        elif outside and outside.frames and not outside.of_worker:
             text += f"; it is in {frame}"
         elif culprit.cause is Cause.UNRESPONSIVE or rank.end:
             text += f"; it was last seen in {frame}"
         else:
             text += f"; it has been in {frame} for {duration(rank.idle_seconds)}"
-        text += below_own_frame(rank.stack)
-    elif frame := own_frame(rank.last_call):
-        text += f"; its {'unfinished' if rank.unfinished else 'last'} call came from {frame}"
+        text += below_own_frame(culprit.stack)
+    if lost:
+        return f"{text}; {job.world.set_aside.get(culprit.rank, 'it is now out of sight')}"
     return text + from_outside(outside)
 
 
 def _suspicion(job: Job, doubt: Doubt) -> str:
-    rank = job.world.ranks.get(doubt.ranks[0]) if job.verdict.standstill else None
-    frame = own_frame(rank.stack) if rank else None
-    where = f" (rank {doubt.ranks[0]} is in {frame})" if frame else ""
+    ranks = (job.world.ranks.get(number) for number in doubt.ranks[:_COMPARED])
+    places = {own_frame(rank.stack): rank for rank in reversed([rank for rank in ranks if rank and rank.stack])}
+    lines = [f"rank {rank.rank} is in {frame}" for frame, rank in reversed(places.items())][:2]
+    where = f" ({', and '.join(lines)})" if lines and doubt.code in _TOLD_BY_THEIR_LINES else ""
     return f"{named(doubt.ranks)} cannot be ruled out: {doubt.reason}{where}"
 
 
@@ -51,19 +60,9 @@ def _place(probe: Probe | None) -> str:
     return (probe.pod and f" in pod {probe.pod}") + ((node := probe.node or probe.host) and f" on {node}")
 
 
-def _vanished_node(job: Job) -> str:
-    """The node that has all the suspects, none of them in sight, where every rank in sight waits."""
-    world, verdict = job.world, job.verdict
-    if verdict.culprits or len(verdict.waiting) < len(world.ranks) or not world.ranks:
-        return ""
-    nodes = {probe and (probe.node or probe.host) for probe in map(world.last_known.get, verdict.suspects)}
-    living = {rank.probe.node or rank.probe.host for rank in world.ranks.values() if rank.probe}
-    return (nodes.pop() or "") if len(nodes) == 1 and nodes.isdisjoint(living) else ""
-
-
-def summary(job: Job, records: Records | None = None) -> str:
+def summary(job: Job) -> str:
     verdict = job.verdict
-    if node := _vanished_node(job):
+    if node := verdict.vanished_node:
         ranks, why = named(verdict.suspects), verdict.doubts[0].reason
         return f"node {node} has vanished with {ranks}, and all other ranks wait for it alone: {why}"
     parts = [accusation(job, culprit) for culprit in verdict.culprits[:_SHOWN]]
@@ -72,9 +71,7 @@ def summary(job: Job, records: Records | None = None) -> str:
     if not parts:
         parts = [_suspicion(job, doubt) for doubt in verdict.doubts[:_SHOWN]]
     if verdict.state in (State.DESYNC, State.STALLED):
-        for sync in records.running_syncs[:1] if records else ():
-            if sync.awaited:
-                parts.append(f"a weight sync is waiting for {', '.join(sync.awaited[:_SHOWN])}")
+        parts += _awaited_actors(job)
         if (count := len(verdict.waiting)) and not verdict.standstill:
             them = "" if not verdict.culprits else " on it" if len(verdict.culprits) == 1 else " on them"
             unexplained = "" if parts else ", and nothing in sight explains it"
@@ -82,8 +79,13 @@ def summary(job: Job, records: Records | None = None) -> str:
             parts.append(past(waits, have_ended(verdict, verdict.waiting)) + unexplained)
         parts += filter(None, (_standing(job), verdict.blind, "the job has ended" * have_ended(verdict)))
     elif verdict.standstill:
-        parts.append(_standing(job))
+        parts += [_standing(job), *_awaited_actors(job)]
     return "; ".join(parts) or _all_is_quiet(job)
+
+
+def _awaited_actors(job: Job) -> list[str]:
+    actors = ", ".join(job.world.awaited_actors[:_SHOWN])
+    return [f"{past('a weight sync is waiting', have_ended(job.verdict))} for {actors}"] if actors else []
 
 
 def _standing(job: Job) -> str:
@@ -116,6 +118,6 @@ def _all_is_quiet(job: Job) -> str:
     if job.label.startswith(STARTING):
         return f"its ranks are starting ({len(job.world.ranks)} of {job.world.size} in sight)"
     world = job.world
-    own_pod = world.gap is Gap.OUT_OF_SCOPE and len(world.ranks) < world.size
+    own_pod = world.coverage is Coverage.OUT_OF_SCOPE and len(world.ranks) < world.size
     seen = f"{len(world.ranks)} of {'' if world.sized else 'at least '}{world.size} in sight"
     return f"no rank holds up another ({seen}{'; this exporter is meant to see only its own pod' * own_pod})"

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from fr_exporter.model.verdict import Activity, Verdict
+from fr_exporter.model.verdict import ENDED, Verdict
 
-ENDED = (Activity.EXITED, Activity.FAILED, Activity.DEAD)
 _PAST = {"waits": "waited", "wait": "waited", "is": "was", "are": "were", "has": "had", "have": "had", "holds": "held"}
 _VERBS = re.compile(rf"(?<!\S)(?<!\ba )(?<!\bto )({'|'.join(_PAST)})(?![^\s,;])(?! \()")
 

@@ -85,7 +85,7 @@ class App:
         return Response(page.encode(errors="replace"), "text/html; charset=utf-8")
 
     def _view(self, request: Request) -> Response:
-        from fr_exporter.feeds.sidecars.answer import answer
+        from fr_exporter.view.answer import answer
 
         observations = self._source.snapshot.observations
         if not (observations or self._source.ready):  # an empty list would say that the ranks have gone

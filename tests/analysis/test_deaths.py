@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from fr_exporter.analysis import Policy
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import End, Ending, Probe
@@ -24,7 +25,7 @@ def verdict(ends, waiting=(), waited=0.0, hidden=()):
     world = world_of(story.dumps())
     ranks = {n: replace(rank, idle_seconds=waited, probe=Probe(end=ends.get(n))) for n, rank in world.ranks.items()}
     ranks |= {number: replace(ranks[number], hidden_wait=HiddenWait.GPU) for number in hidden}
-    return judge(watched(replace(world, ranks=ranks)), 10)
+    return judge(watched(replace(world, ranks=ranks)), Policy())
 
 
 @pytest.mark.parametrize(

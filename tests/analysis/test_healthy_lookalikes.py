@@ -4,10 +4,16 @@ from dataclasses import replace
 
 import pytest
 
+from fr_exporter.analysis import Policy
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.rank import Probe
 from fr_exporter.model.verdict import State
 from tests.support.story import Story, blamed, verdict_on, watched, world_of
+
+
+def assert_unproven(verdict):
+    """Dumps that are dated long after their calls show no hang, and no progress either."""
+    assert (verdict.state, verdict.culprits, verdict.suspects, verdict.waiting) == (State.NO_DATA, (), (), ())
 
 
 def assert_healthy(verdict):
@@ -27,7 +33,7 @@ def test_a_rank_whose_peers_have_gone_well_past_it_even_if_copying_reset_the_tim
     entries = story.call(finished=[0, 1, 3] if unfinished else True)
     older = story.dumps()[2][0]
     story[2].finish(entries[2], story.now)
-    assert_healthy(verdict_on(story.run().dumps(waited=9999) | {2: (older, story.now + 9999)}))
+    assert_unproven(verdict_on(story.run().dumps(waited=9999) | {2: (older, story.now + 9999)}))
 
 
 def test_an_old_unfinished_entry_while_the_group_completes_others():
@@ -58,7 +64,8 @@ def test_counters_that_trail_the_entries():
 def test_all_ranks_pausing_or_one_finishing_early():
     story = Story(4, tp=[[0, 1], [2, 3]]).run()
     story.call(group="tp", by=[0, 1])
-    assert_healthy(story.verdict(waited=3600))
+    assert_healthy(story.verdict(waited=60))
+    assert_unproven(story.verdict(waited=3600))
 
 
 def test_a_background_checkpoint_that_waits_while_training_advances():
@@ -162,7 +169,7 @@ def test_blocking_wait_where_nothing_retires_and_every_entry_is_discovered_late(
     for rank, entry in story.call(finished=False).items():
         story[rank].finish(entry, story.now + 5000, retired=False)
         story[rank].status[0] = dict.fromkeys(story[rank].status[0], -1)
-    assert_healthy(story.verdict(waited=5000))
+    assert_unproven(story.verdict(waited=5000))
 
 
 @pytest.mark.parametrize(("pause", "state"), [("checkpoint", State.HEALTHY), ("", State.STALLED)])
@@ -171,4 +178,4 @@ def test_a_rank_just_back_from_its_pause_has_called_and_the_end_of_the_wait_is_n
     story.call(finished=False)
     world = watched(world_of(story.dumps()))
     back = replace(world.ranks[1], idle_seconds=0.0, probe=Probe(pause=pause))
-    assert judge(replace(world, ranks={**world.ranks, 1: back}), 10).state is state
+    assert judge(replace(world, ranks={**world.ranks, 1: back}), Policy()).state is state

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from fr_exporter.analysis.verdict import judge
+from fr_exporter.analysis import Policy
+from fr_exporter.analysis.inference import completed
 from fr_exporter.feeds.feed import world_of_probes
 from fr_exporter.model.gpu import Queue
 from fr_exporter.model.rank import Probe
-from fr_exporter.model.sight import Gap
+from fr_exporter.model.sight import Coverage
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import State
 from fr_exporter.recorder.dumps.load import load
@@ -18,6 +19,7 @@ from fr_exporter.recorder.live.gpu import Reading
 from fr_exporter.recorder.live.rank import Memory, live_rank
 from fr_exporter.recorder.refusal import Limits
 from tests.nccl.test_dumps import DUMPS
+from tests.support.story import assessed
 
 GROUP = {"backend": "gloo", "name": "0", "desc": "default_pg", "members": [[0, 2, 1]], "id": 0}
 
@@ -34,12 +36,12 @@ class Probed:
             {"epoch": 1, "at": second, "progress": 1, "idle": second, "recorder": "on"} | counters
         )
         stack = sections.Stack(1, 1, (Frame("fetch", "train.py", len(name)),), (name,), (), since=since)
-        rank = live_rank(self._identity, pulse, stack, self._memory, syncing=False, now=second, stall_after=10)
+        rank = live_rank(self._identity, pulse, stack, self._memory, syncing=False, now=second)
         return replace(rank, probe=Probe())
 
 
 def verdict_on(*ranks):
-    return judge(world_of_probes(ranks, 2, Gap.OUT_OF_SCOPE), 10)
+    return assessed(world_of_probes(ranks, 2, Coverage.OUT_OF_SCOPE))
 
 
 def test_a_rank_that_polls_the_store_for_ever_does_not_pass_for_one_that_runs():
@@ -76,7 +78,6 @@ def test_a_gpu_that_stops_after_a_batch_may_be_waiting_where_torch_records_the_b
         {"epoch": 1, "at": 30, "progress": 1, "idle": 30, "recorder": "on", "status": {}, "calls": {}}
     )
     stopped = Reading(1, 1, 0.0, "on", 0.0, math.inf, False, "stuck")
-    rank = live_rank(
-        sections.read_identity(raw), pulse, None, memory, syncing=False, now=30, stall_after=10, gpu=stopped
-    )
+    rank = live_rank(sections.read_identity(raw), pulse, None, memory, syncing=False, now=30, gpu=stopped)
+    (rank,) = completed(world_of_probes([rank], 4, Coverage.OUT_OF_SCOPE), Policy()).ranks.values()
     assert (rank.gpu.queue, rank.unfinished) == (queue, queue is Queue.UNKNOWN)

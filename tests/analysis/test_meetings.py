@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from fr_exporter.analysis import Policy
 from fr_exporter.analysis.meetings import with_lateness, with_meetings
 from fr_exporter.analysis.verdict import judge
+from fr_exporter.model.gap import Gap
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import INIT, End, Ending, Group, Meeting, Probe, Rank, Setup
-from fr_exporter.model.sight import Gap, Sight
+from fr_exporter.model.sight import Coverage, Sight
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Cause, Culprit, State
 from fr_exporter.model.world import World
@@ -25,7 +27,7 @@ def inside(number, call, members, entered=1):
 
 
 def verdict_on(*ranks):
-    return judge(with_meetings(World(4, {own.rank: own for own in ranks}, {}, Gap.OUT_OF_SCOPE)), 10)
+    return judge(with_meetings(World(4, {own.rank: own for own in ranks}, {}, Coverage.OUT_OF_SCOPE)), Policy())
 
 
 def blamed(verdict):
@@ -49,7 +51,7 @@ def test_a_rank_that_waits_in_an_earlier_new_group_is_not_the_late_one():
 
 def test_a_slow_creation_that_all_have_entered_is_a_standstill():
     verdict = verdict_on(*(inside(number, "new_group", range(4)) for number in range(4)))
-    assert (verdict.state, verdict.standstill.ranks) == (State.HEALTHY, (0, 1, 2, 3))
+    assert (verdict.state, verdict.standstill.ranks) == (State.STANDSTILL, (0, 1, 2, 3))
 
 
 def test_a_rank_whose_probe_does_not_count_creations_is_at_most_a_suspect():
@@ -63,7 +65,7 @@ def test_ranks_whose_stacks_keep_changing_are_at_work():
 
 
 def test_a_probe_that_has_stood_down_hides_no_standstill_of_the_other_ranks():
-    stood_down = rank(3, hidden_wait=HiddenWait.STOOD_DOWN, probe=Probe(recorder="unavailable"))
+    stood_down = rank(3, gaps=frozenset({Gap.STOOD_DOWN}), probe=Probe(recorder="unavailable"))
     assert verdict_on(rank(0), rank(1), rank(2), stood_down).standstill.ranks == (0, 1, 2)
 
 
@@ -90,6 +92,6 @@ def test_the_one_rank_that_waits_while_the_others_are_stuck_is_no_suspect():
 def test_a_silent_rank_is_not_late_for_a_group_in_which_it_has_finished_a_collective(starting, sequence, late_for):
     """Its last heartbeat is from before it made the group."""
     group = Group("nccl:3", "", range(2), on_device=True)
-    world = World(2, {1: rank(1, setup=Setup({}, starting=starting))}, {group.label: group}, Gap.OUT_OF_SCOPE)
+    world = World(2, {1: rank(1, setup=Setup({}, starting=starting))}, {group.label: group}, Coverage.OUT_OF_SCOPE)
     culprit = Culprit(1, Cause.UNRESPONSIVE, "has stopped publishing", group.label, sequence)
     assert with_lateness(world, culprit).late_for == late_for

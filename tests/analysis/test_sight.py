@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from fr_exporter.analysis import Policy
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.rank import End, Ending
-from fr_exporter.model.sight import Gap, Sight
-from fr_exporter.model.verdict import State
+from fr_exporter.model.sight import Coverage, Sight
+from fr_exporter.model.verdict import Reason, State
 from tests.support.pods import seen_at
 from tests.support.story import Story, blamed, world_of
 
@@ -16,7 +17,7 @@ def verdict_at(story, waited, changes):
     """`changes` gives, by rank, a function of the rank as it is seen after `waited` seconds."""
     world = world_of(story.dumps(waited=waited))
     ranks = {n: changes.get(n, lambda rank: rank)(seen_at(r, r.seen_at)) for n, r in world.ranks.items()}
-    return judge(replace(world, ranks=ranks, gap=Gap.UNREACHABLE), 10)
+    return judge(replace(world, ranks=ranks, coverage=Coverage.UNREACHABLE), Policy())
 
 
 def seen_earlier(seconds, idle):
@@ -43,10 +44,17 @@ def test_a_still_rank_is_absent_only_if_it_was_seen_after_its_peers_stopped(ago,
     assert (blamed(verdict), verdict.suspects) == (culprits, suspects)
 
 
-@pytest.mark.parametrize(("ago", "state", "suspects"), [(200, State.STALLED, (2,)), (1, State.HEALTHY, ())])
-def test_that_a_rank_ran_long_ago_excuses_no_wait(ago, state, suspects):
-    verdict = verdict_at(without_rank_2(), 200, {2: seen_earlier(ago, idle=0)})
-    assert (verdict.state, verdict.suspects) == (state, suspects)
+@pytest.mark.parametrize(
+    ("waited", "ago", "state", "codes"),
+    [
+        (25, 25, State.STALLED, {Reason.SEEN_TOO_EARLY: (2,)}),
+        (25, 1, State.HEALTHY, {}),
+        (35, 1, State.STALLED, {Reason.LOOPING: (2,)}),
+    ],
+)
+def test_a_rank_that_runs_excuses_a_wait_only_while_it_is_seen_and_not_for_long(waited, ago, state, codes):
+    verdict = verdict_at(without_rank_2(), waited, {2: seen_earlier(ago, idle=0)})
+    assert (verdict.state, {doubt.code: doubt.ranks for doubt in verdict.doubts}) == (state, codes)
 
 
 @pytest.mark.parametrize(("error", "culprits"), [(0, {2: "frozen"}), (20, {})])
@@ -60,12 +68,24 @@ def test_a_rank_is_frozen_only_if_its_peers_finished_before_it_can_have_been_see
     assert blamed(verdict_at(story, 15, {2: blurred})) == culprits
 
 
-def test_a_rank_that_calls_a_barrier_after_the_others_have_left_is_the_one_pointed_at():
+@pytest.mark.parametrize(
+    ("status", "culprits", "words"),
+    [
+        (0, {0: "mismatch"}, "3 of its peers left the job without calling"),
+        (1, dict.fromkeys([1, 2, 3], "absent"), "left the job with status 1 without calling"),
+        (None, dict.fromkeys([1, 2, 3], "absent"), "left the job without calling"),
+    ],
+)
+def test_ranks_that_have_left_outvote_the_one_that_waits_only_if_they_ended_well(status, culprits, words):
+    def left(rank):
+        rank = ended(Ending.CLEAN)(rank)
+        return replace(rank, probe=replace(rank.probe, end=rank.end._replace(status=status)))
+
     story = Story(4).run()
     story.call("barrier", by=[0], finished=False)
-    verdict = verdict_at(story, 30, dict.fromkeys([1, 2, 3], ended(Ending.CLEAN)))
-    assert (blamed(verdict), verdict.suspects) == ({0: "mismatch"}, ())
-    assert "3 of its peers left the job without calling" in verdict.culprits[0].evidence
+    verdict = verdict_at(story, 30, dict.fromkeys([1, 2, 3], left))
+    assert (blamed(verdict), verdict.suspects) == (culprits, ())
+    assert words in verdict.culprits[0].evidence
 
 
 def test_one_rank_that_leaves_while_the_others_wait_is_absent():

@@ -7,9 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from fr_exporter.analysis import Policy
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.rank import Probe
-from fr_exporter.model.sight import Gap
+from fr_exporter.model.sight import Coverage
 from fr_exporter.model.verdict import State
 from fr_exporter.recorder.live.gpu import Reading, with_gpu
 from tests.support.pods import TestHub, deal, seen_at
@@ -43,7 +44,7 @@ def silenced(rank):
 
 def one_pod(world, dice):
     own = sorted(dice.sample(sorted(world.ranks), dice.randint(1, len(world.ranks))))
-    return replace(world, ranks={number: world.ranks[number] for number in own}, gap=Gap.OUT_OF_SCOPE)
+    return replace(world, ranks={number: world.ranks[number] for number in own}, coverage=Coverage.OUT_OF_SCOPE)
 
 
 @pytest.mark.parametrize("unseen", [False, True])
@@ -51,51 +52,50 @@ def test_no_rank_is_blamed_whose_gpu_only_waits(unseen):
     mixes = [[], ["hung"], ["hung"], ["hung", "hung"], *(["hung", fault] for fault in FAULTS), ["absent"]]
     for seed in range(SEEDS):
         job, world, _ = probed(seed, faults=mixes[seed % len(mixes)], unseen=unseen)
-        verdict, sidecars = judge(world, 10), judge(one_pod(world, random.Random(seed)), 10)
+        verdict, sidecars = judge(world, Policy()), judge(one_pod(world, random.Random(seed)), Policy())
         assert blamed(sidecars).keys() <= job.faults.keys(), (seed, job.faults, sidecars.culprits)
-        assert not job.faults or sidecars.state is not State.HEALTHY or verdict.state is State.HEALTHY, seed
+        assert State.HEALTHY not in (verdict.state, sidecars.state), seed  # no rank advances in any of these
         assert blamed(verdict).keys() <= job.faults.keys(), (seed, job.faults, verdict.culprits)
-        if job.faults:
-            assert verdict.state is not State.HEALTHY or verdict.standstill, (seed, job.faults)
-        else:
-            assert (verdict.state, verdict.suspects) == (State.HEALTHY, ()), seed
+        assert job.faults or (verdict.state, verdict.suspects) == (State.STANDSTILL, ()), seed
 
 
 @pytest.mark.parametrize(("fault", "pause"), [("hung", ""), ("absent", ""), ("absent", "checkpoint")])
 def test_a_rank_that_keeps_the_gil_while_its_gpu_waits_is_not_blamed(fault, pause):
     for seed in range(SEEDS // 5):
         dice, (job, world, _) = random.Random(seed), probed(seed, mesh=(2, 3, 2), faults=[fault], ring=None)
-        waiters = dice.sample(judge(world, 10).waiting, dice.randint(1, 3))
+        waiters = dice.sample(judge(world, Policy()).waiting, dice.randint(1, 3))
         paused = {number: replace(world.ranks[number], probe=Probe(pause=pause)) for number in job.faults}
         world = replace(world, ranks=world.ranks | paused | {n: silenced(world.ranks[n]) for n in waiters})
         for seen in (world, one_pod(world, dice)):
-            assert blamed(judge(seen, 10)).keys() <= job.faults.keys(), seed
+            assert blamed(judge(seen, Policy())).keys() <= job.faults.keys(), seed
 
 
 def test_a_silent_rank_is_named_where_nothing_else_explains_the_wait():
     job, world, _ = probed(1, mesh=(2, 3, 2), faults=["absent"], ring=None)
     world = replace(world, ranks=world.ranks | {number: silenced(world.ranks[number]) for number in job.faults})
-    assert blamed(judge(world, 10)) == dict.fromkeys(job.faults, "unresponsive")
+    assert blamed(judge(world, Policy())) == dict.fromkeys(job.faults, "unresponsive")
 
 
 def test_of_two_silent_ranks_the_first_to_fall_silent_is_not_blamed_for_that():
     job, world, _ = probed(1, mesh=(1, 4, 2), faults=["hung"], ring=None)
-    hung, waiter = world.ranks[min(job.faults)], world.ranks[judge(world, 10).waiting[0]]
+    hung, waiter = world.ranks[min(job.faults)], world.ranks[judge(world, Policy()).waiting[0]]
     later = replace(hung, gpu=None, idle_seconds=0.0, probe=Probe(silent_seconds=9.5))
-    assert not judge(replace(world, ranks=world.ranks | {hung.rank: later, waiter.rank: silenced(waiter)}), 10).culprits
+    assert not judge(
+        replace(world, ranks=world.ranks | {hung.rank: later, waiter.rank: silenced(waiter)}), Policy()
+    ).culprits
 
 
 def test_a_hung_gpu_that_has_a_pod_to_itself_is_a_suspect_there():
     job, world, _ = probed(1, mesh=(1, 4, 2), faults=["hung"], ring=None)
-    pod = replace(world, ranks={number: world.ranks[number] for number in job.faults}, gap=Gap.OUT_OF_SCOPE)
-    assert judge(pod, 10).suspects == tuple(job.faults)
+    pod = replace(world, ranks={number: world.ranks[number] for number in job.faults}, coverage=Coverage.OUT_OF_SCOPE)
+    assert judge(pod, Policy()).suspects == tuple(job.faults)
 
 
 def test_one_hung_gpu_is_named_by_one_exporter_and_by_a_hub():
     for seed in range(SEEDS // 5):
         job, world, now = probed(seed, mesh=(2, 3, 2), faults=["hung"], ring=None)
         expected = dict.fromkeys(job.faults, "frozen")
-        assert blamed(judge(world, 10)) == expected, seed
+        assert blamed(judge(world, Policy())) == expected, seed
         pods = deal(world.ranks, world.size, [range(0, 12, 2), range(1, 12, 2)])
         pods[0].ahead = 300
         assert blamed(TestHub(pods).job(now).verdict) == expected, seed
@@ -105,7 +105,7 @@ def test_behind_an_unseen_communicator_the_hung_gpu_is_at_least_a_suspect():
     suspected = 0
     for seed in range(SEEDS // 5):
         job, world, _ = probed(seed, mesh=(2, 3, 2), faults=["hung"], ring=None, unseen=True)
-        verdict = judge(world, 10)
+        verdict = judge(world, Policy())
         assert job.faults.keys() <= {*blamed(verdict), *verdict.suspects}, seed
         suspected += not verdict.culprits
     assert suspected
@@ -118,6 +118,6 @@ def test_a_hung_gpu_is_only_a_suspect_while_it_may_be_waiting_or_about_to_arrive
     ranks = {number: rank for number, rank in world.ranks.items() if rank is not peer}
     if "arrived" in change:
         ranks[peer.rank] = replace(peer, gpu=peer.gpu._replace(since=peer.idle_seconds - 1))
-    verdict = judge(replace(world, ranks=ranks), 10)
+    verdict = judge(replace(world, ranks=ranks), Policy())
     assert not verdict.culprits
     assert job.faults.keys() <= set(verdict.suspects)

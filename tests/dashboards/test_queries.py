@@ -14,12 +14,13 @@ from dataclasses import replace
 
 import pytest
 
+from fr_exporter.analysis import Policy
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.histogram import Histogram
 from fr_exporter.model.rank import Group, Pending, Position, Probe, Rank
 from fr_exporter.model.records import EventCache, Records
-from fr_exporter.model.sight import Gap, Sight
+from fr_exporter.model.sight import Coverage, Sight
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.timings import Timings
 from fr_exporter.model.trace import Call, Frame, Signature
@@ -58,8 +59,10 @@ def seen_now():
 
 
 def job(name, size, ranks, timings=None):
-    world = World(size, {rank.rank: rank for rank in ranks}, {g.label: g for g in ranks[0].groups}, Gap.OUT_OF_SCOPE)
-    return Job(name, "w", "probe", world, judge(world, 10), timings or Timings(), "0", 1.0)
+    world = World(
+        size, {rank.rank: rank for rank in ranks}, {g.label: g for g in ranks[0].groups}, Coverage.OUT_OF_SCOPE
+    )
+    return Job(name, "w", "probe", world, judge(world, Policy()), timings or Timings(), "0", 1.0)
 
 
 def hung_ranks(numbers):

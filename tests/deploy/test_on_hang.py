@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from fr_exporter.incidents.record import document
-from fr_exporter.model.incident import Accused, Incident, Kind
-from fr_exporter.model.verdict import Cause
+from fr_exporter.model.incident import CulpritRecord, Incident
+from fr_exporter.model.verdict import Cause, Kind
 from tests.support.rig import ROOT, clean_environment, wait_for
 from tests.support.slurm import slurm
 
@@ -18,7 +18,7 @@ EXAMPLES = ROOT / "examples/on_hang"
 
 
 def record(*nodes, cause=Cause.FROZEN):
-    culprits = tuple(Accused(rank, cause, Kind.HANG, node=node) for rank, node in enumerate(nodes))
+    culprits = tuple(CulpritRecord(rank, cause, Kind.HANG, node=node) for rank, node in enumerate(nodes))
     return json.dumps(document(Incident("8c1e52", "llama", "w", "", True, 8, 0.0, 9.0, culprits=culprits)))
 
 

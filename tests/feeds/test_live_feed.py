@@ -14,7 +14,7 @@ from fr_exporter.collectors.registry import SUCCESS, samples
 from fr_exporter.feeds.decoding.pool import Pool
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.feeds.stats.feed import LiveFeed
-from fr_exporter.monitor.merge import judge_once
+from fr_exporter.monitor.snapshots import judge_once
 from fr_exporter.recorder.refusal import Limits
 from fr_exporter.report.document import report
 from fr_exporter.stats.reader import read_stats

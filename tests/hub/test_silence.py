@@ -7,11 +7,12 @@ import msgspec
 import pytest
 
 from fr_exporter.collectors.registry import SUCCESS, samples
-from fr_exporter.feeds.sidecars import wire
+from fr_exporter.feeds.sidecars.link import Unanswered
 from fr_exporter.model.rank import End, Ending
 from fr_exporter.model.snapshot import Snapshot
 from fr_exporter.model.verdict import State
 from fr_exporter.report.summary import summary
+from fr_exporter.view import schema
 from tests.support.pods import TestHub, deal, seen_at
 from tests.support.story import Story, blamed, world_of
 
@@ -64,7 +65,7 @@ def test_a_hub_that_has_just_started_has_the_verdict_at_its_first_poll():
 
 def test_a_node_that_vanishes_is_named_and_its_ranks_are_only_suspects():
     hub = running_hub()
-    hub.pods[1].down = "does not answer within 5 s"
+    hub.pods[1].down = Unanswered("io_error", "does not answer within 5 s")
     job = hang(hub, NOW + 20)
     assert (job.verdict.state, job.verdict.culprits, job.verdict.suspects) == (State.STALLED, (), (2, 3))
     assert summary(job) == (
@@ -153,7 +154,7 @@ def test_jobs_of_one_name_in_two_namespaces_stay_apart_in_the_metrics_too():
 
 def test_a_newer_sidecar_makes_suspects_and_says_why():
     hub = running_hub()
-    hub.pods[1].answer = lambda *_: msgspec.msgpack.encode({"version": wire.VERSION + 1, "parts": "unheard of"})
+    hub.pods[1].answer = lambda *_: msgspec.msgpack.encode({"version": schema.VERSION + 1, "parts": "unheard of"})
     job = hang(hub, NOW + 20)
     assert (job.verdict.culprits, job.verdict.suspects) == ((), (2, 3))
     assert "upgrade the hub" in summary(job)

@@ -1,12 +1,12 @@
 """A job outlives an upgrade of its hub, so every later hub must read these answers. Never regenerate them."""
 
-import re
-import zlib
+import dataclasses
 from pathlib import Path
 
 import msgspec
 
-from fr_exporter.feeds.sidecars import wire
+from fr_exporter.model.rank import Probe, Rank
+from fr_exporter.view import schema
 from tests.hub.test_silence import HALVES, NOW, ranks_at
 from tests.support.pods import TestHub, deal
 from tests.support.story import blamed
@@ -22,8 +22,24 @@ def test_the_answers_of_version_1_still_give_their_verdict():
     assert (blamed(verdict), verdict.waiting) == ({2: "absent"}, (0, 1, 3))
 
 
-def test_the_version_rises_with_what_travels():
-    """An older hub would drop a new field unread, and it may be the one that clears a rank."""
-    shape = repr(msgspec.inspect.multi_type_info([wire.Reply, wire.Detail]))
-    names = " ".join(re.findall(r"Field\(name='(\w+)'", shape))
-    assert (wire.VERSION, zlib.crc32(names.encode())) == (1, 502287169)
+def test_a_gap_that_only_a_newer_sidecar_knows_keeps_its_rank_from_blame():
+    pods = deal(ranks_at(NOW + 20, hung=True), 4, HALVES)
+
+    def newer(query, now, answer=pods[1].answer):
+        reply = msgspec.msgpack.decode(answer(query, now))
+        for rank in reply["parts"][0].get("detail", {}).get("ranks", ()):
+            rank |= {"gaps": ["unheard_of"], "another_field": 1}
+        return msgspec.msgpack.encode(reply)
+
+    pods[1].answer = newer
+    verdict = TestHub(pods).job(NOW + 20).verdict
+    assert (verdict.culprits, verdict.suspects) == ((), (2,))
+    assert "upgrade the hub" in verdict.doubts[0].reason
+
+
+def test_the_schema_has_every_fact_of_a_rank_that_is_not_in_its_pulse():
+    def names(kind):
+        return {field.name for field in dataclasses.fields(kind)}
+
+    assert names(Rank) - set(schema.Rank.__struct_fields__) == {"seen_at", "idle_seconds", "sight"}
+    assert names(Probe) - set(schema.Probe.__struct_fields__) == {"silent_seconds", "waiting_seconds", "cpu_seconds"}

@@ -1,16 +1,18 @@
-"""A desk that is shown real verdicts on the test's own clock, with no threads of its own between them."""
+"""An incident manager that is shown real verdicts on the test's own clock, with no threads of its own between them."""
 
 from dataclasses import replace
 
+from fr_exporter.analysis import Policy
+from fr_exporter.analysis.attempts import with_the_past_marked
 from fr_exporter.cli.serve.incident_flags import render
 from fr_exporter.feeds.feed import View, world_of_probes
-from fr_exporter.incidents.desk import Desk, Orders
+from fr_exporter.incidents.manager import IncidentManager, IncidentSettings
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import End, Ending
-from fr_exporter.model.sight import Gap
+from fr_exporter.model.sight import Coverage
 from fr_exporter.model.snapshot import Snapshot
 from fr_exporter.model.trace import Frame
-from fr_exporter.monitor.docket import Docket
+from fr_exporter.monitor.worlds import FeedTracker
 from tests.support.pods import seen_at
 from tests.support.story import Story, world_of
 
@@ -57,7 +59,7 @@ class Run:
         }
 
     def _observation(self, ranks):
-        world = world_of_probes(ranks.values(), self.size, Gap.OUT_OF_SCOPE)
+        world = world_of_probes(ranks.values(), self.size, Coverage.OUT_OF_SCOPE)
         return Observation(self.name, self.label, "probe", world, "0", self.started_at)
 
 
@@ -73,16 +75,18 @@ def with_rank(observation, number, **changes):
 
 
 class Scene:
-    def __init__(self, started_at, **orders):
-        self.desk, self._docket = Desk(Orders(**orders), render, started_at), Docket(10)
-        self.desk.archive.start()
-        assert self.desk.archive.catch_up(60)
+    def __init__(self, started_at, policy=None, **options):
+        self.manager = IncidentManager(IncidentSettings(**options), render, started_at)
+        self._policy = policy or Policy()
+        self._tracker = FeedTracker(self._policy, self.manager.archive.index.pauses)
+        self.manager.archive.start()
+        assert self.manager.archive.catch_up(60)
 
     def show(self, now, *observations):
-        return self.show_jobs(now, *self._docket.judge(View(observations)).jobs)
+        return self.show_jobs(now, *self._tracker.judge(View(observations)).jobs)
 
     def show_jobs(self, now, *jobs):
-        self.desk.update(Snapshot(now, jobs))
+        self.manager.update(Snapshot(now, tuple(with_the_past_marked(jobs, self._policy, now))))
         return self
 
     def resume(self, run, now):
@@ -90,15 +94,15 @@ class Scene:
 
     @property
     def history(self):
-        return self.desk.snapshot.history
+        return self.manager.snapshot.history
 
     @property
     def incident(self):
-        (only,) = self.desk.archive.book.incidents()
+        (only,) = self.manager.archive.index.incidents()
         return only
 
     @property
     def finding(self):
         """The one culprit's kind, and whether it is due."""
-        (only,) = (assessment for own in self.history.assessments.values() for assessment in own)
+        (only,) = (culprit for job in self.manager.snapshot.jobs for culprit in job.verdict.culprits)
         return only.kind.value, only.due

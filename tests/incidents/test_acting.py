@@ -9,6 +9,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from fr_exporter.analysis import Policy
 from fr_exporter.incidents.hook import Hook
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.incident import Step
@@ -24,7 +25,7 @@ RUN = Run(T - 99)
 
 
 def settled(scene):
-    wait_for(lambda: all(map(scene.desk.settled, scene.desk.archive.book.incidents())), "the desk to finish")
+    wait_for(lambda: all(map(scene.manager.settled, scene.manager.archive.index.incidents())), "the manager to finish")
     return scene
 
 
@@ -82,7 +83,7 @@ def back_from_a_pause(now):
 )
 def test_when_it_acts(seen, waited, act_after, notifies, runs, tmp_path):
     with webhook() as hook:
-        scene = Scene(T, notify=hook.url, on_hang=("tee", "-a", f"{tmp_path}/ran"), act_after=act_after)
+        scene = Scene(T, notify=hook.url, on_hang=("tee", "-a", f"{tmp_path}/ran"), policy=Policy(act_after=act_after))
         for now in (T + waited, T + waited + 1):
             settled(scene.show(now, seen(now)))
     ran = (tmp_path / "ran").read_text().splitlines() if (tmp_path / "ran").exists() else []
@@ -155,7 +156,7 @@ def test_the_jobs_words_reach_the_command_on_its_input_alone(tmp_path, monkeypat
 )
 def test_a_command_that_fails_or_hangs_is_logged_and_leaves_nothing(script, timeout, why, caplog):
     scene = Scene(T).show(T + 250, RUN.hung(T, T + 250))
-    hook = Hook(("sh", "-c", script), scene.desk.archive, scene.desk.count, timeout)
+    hook = Hook(("sh", "-c", script), scene.manager.archive, scene.manager.count, timeout)
     hook.start(scene.incident)
     wait_for(lambda: not hook.busy, "the command")
     (record,) = caplog.records

@@ -2,13 +2,13 @@
 
 import pytest
 
-from fr_exporter.incidents.offenders import offenders
-from fr_exporter.model.incident import Accused, Incident, Kind, Outcome
-from fr_exporter.model.verdict import Cause
+from fr_exporter.analysis.offenders import offenders
+from fr_exporter.model.incident import CulpritRecord, Incident, Outcome
+from fr_exporter.model.verdict import Cause, Kind
 
 
 def incident(job, node, line, cause=Cause.ABSENT, kind=Kind.HANG, outcome=Outcome.ENDED, error=""):
-    culprit = Accused(0, cause, kind, node=node, file="train.py" if line else "", line=line, error=error)
+    culprit = CulpritRecord(0, cause, kind, node=node, file="train.py" if line else "", line=line, error=error)
     return Incident(
         f"{job}{node}{line}", job, "w", "", False, 8, 0.0, 9.0, None, None, 9.0, outcome, kind, culprits=(culprit,)
     )

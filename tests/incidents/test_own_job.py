@@ -44,7 +44,7 @@ def test_it_ends_only_its_own_job_and_only_when_none_of_that_works(worlds, ends,
         monkeypatch.setenv(JOB_VARIABLE, f"{job.pid}:run-")
         monkeypatch.setenv(END_HANG_VARIABLE, "1")
         scene = Scene(T)
-        follow_own_job(scene.desk, Settings(training_job="llama"))
+        follow_own_job(scene.manager, Settings(training_job="llama"))
         assert JOB_VARIABLE not in os.environ
         scene.show(NOW, *map(from_a_hub, worlds))
         assert scene.incident.paged

@@ -24,11 +24,11 @@ T = time.time()
 RUN = Run(T - 99)
 
 
-def handed_over(scene, state, **orders):
+def handed_over(scene, state, **options):
     """As the next exporter would find the directory. The first one's lock lasts as long as this process."""
-    assert scene.desk.archive.catch_up(60)
+    assert scene.manager.archive.catch_up(60)
     (state / "lock").unlink()
-    return Scene(T, state_dir=state, **orders)
+    return Scene(T, state_dir=state, **options)
 
 
 def listed(state, *flags):
@@ -60,7 +60,7 @@ def test_the_next_exporter_sends_what_is_owed(tmp_path):
 def test_a_second_exporter_keeps_out_and_goes_on(tmp_path, caplog):
     first = Scene(T, state_dir=tmp_path).show(T + 20, RUN.hung(T, T + 20))
     second = Scene(T, state_dir=tmp_path).show(T + 20, Run(T - 99, "other").hung(T, T + 20))
-    assert first.desk.archive.catch_up(60)
+    assert first.manager.archive.catch_up(60)
     assert (second.history.stored, second.incident.job) == (False, "other")
     assert [incident.job for incident in Store(tmp_path).incidents()[0]] == ["llama"]
     assert "another exporter is using it" in [getattr(record, "fields", {}).get("why") for record in caplog.records]
@@ -108,18 +108,18 @@ def write_for_ever(state):
 
 def fill_the_disk(state):
     scene = Scene(T, state_dir=state).show(T + 20, RUN.hung(T, T + 20)).resume(RUN, T + 21)
-    assert scene.desk.archive.catch_up(60)
-    earlier, page = Store(state).incidents(), scene.desk.archive.evidence(scene.incident.id)
+    assert scene.manager.archive.catch_up(60)
+    earlier, page = Store(state).incidents(), scene.manager.archive.evidence(scene.incident.id)
     with pytest.raises(OSError, match="No space"):
         (state / "filler").write_bytes(bytes(1 << 20))
 
     other = Run(T - 99, "other")
     wait_for(lambda: scene.show(T + 350, other.hung(T + 99, T + 350)).history.stored is False, "the failure")
     assert (scene.finding, len(scene.history.incidents), Store(state).incidents()) == (("hang", True), 2, earlier)
-    assert scene.desk.archive.evidence(earlier[0][0].id) == page
+    assert scene.manager.archive.evidence(earlier[0][0].id) == page
 
     (state / "filler").unlink()
-    wait_for(lambda: scene.desk.archive.stored, "the disk to be used again")
+    wait_for(lambda: scene.manager.archive.stored, "the disk to be used again")
     assert all(Store(state).evidence(incident.id) for incident in scene.history.incidents)
 
 

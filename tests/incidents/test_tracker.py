@@ -7,6 +7,8 @@ from dataclasses import replace
 import pytest
 from prometheus_client.exposition import choose_encoder
 
+from fr_exporter.analysis import Policy
+from fr_exporter.analysis.duration import hang_of
 from fr_exporter.collectors.exposition import expose
 from fr_exporter.incidents import archive
 from fr_exporter.incidents.record import document
@@ -98,17 +100,18 @@ def test_a_late_start_has_resumed_when_its_ranks_join_their_world(joined_at, out
 
 
 def test_a_stall_that_nothing_dates_is_still_one_incident():
-    (job,) = Scene(T).show(T, Run(T - 99).running(T)).desk.snapshot.jobs
-    scene, stalled = Scene(T), replace(job, verdict=replace(job.verdict, state=State.STALLED))
+    (job,) = Scene(T).show(T, Run(T - 99).running(T)).manager.snapshot.jobs
+    scene, stalled = Scene(T), replace(job.verdict, state=State.STALLED)
     for now in (T, T + 5, T + 10):
-        scene.show_jobs(now, stalled)
+        hang = hang_of(job.world, stalled, Policy(), now, timed_out=False)
+        scene.show_jobs(now, replace(job, verdict=replace(stalled, hang=hang)))
     assert scene.incident.seconds == 10
 
 
 def test_a_hubs_series_and_records_have_the_jobs_namespace():
     hub = TestHub(deal(ranks_at(NOW + 250, hung=True), 4, HALVES, namespace="vision"))
     scene = Scene(NOW).show_jobs(NOW + 250, hub.job(NOW + 250))
-    scrape = Scrape(expose(scene.desk.snapshot, choose_encoder("")[0]).decode())
+    scrape = Scrape(expose(scene.manager.snapshot, choose_encoder("")[0]).decode())
     labels = {"namespace": "vision", "scope": "job"}
     assert scrape.value("fr_rank_page_due", rank=2, kind="hang", **labels) == 1
     assert scrape.value("fr_incidents_total", cause="absent", **labels) == 1
@@ -142,7 +145,7 @@ def test_a_culprit_that_goes_out_of_sight_stays_on_record_with_its_evidence():
     scene, run = hung_for_a_minute()
     scene.show(T + 200, run.hung(T, T + 200, in_sight=[0, 1]))
     assert [culprit.rank for culprit in scene.incident.culprits] == [2]
-    assert "never called all_reduce #4" in scene.desk.archive.evidence(scene.incident.id)
+    assert "never called all_reduce #4" in scene.manager.archive.evidence(scene.incident.id)
 
 
 def before_any_sample(observation):
@@ -158,9 +161,9 @@ def before_any_sample(observation):
 def test_the_kept_page_names_the_operation_as_soon_as_the_record_does():
     run = Run(T - 99)
     scene = Scene(T).show(T + 20, before_any_sample(run.hung(T, T + 20)))
-    assert "never called collective #4" in scene.desk.archive.evidence(scene.incident.id)
+    assert "never called collective #4" in scene.manager.archive.evidence(scene.incident.id)
     scene.show(T + 21, run.hung(T, T + 21))
-    assert "never called all_reduce #4" in scene.desk.archive.evidence(scene.incident.id)
+    assert "never called all_reduce #4" in scene.manager.archive.evidence(scene.incident.id)
 
 
 def test_a_pod_that_only_sees_its_own_ranks_wait_counts_nothing():
@@ -204,4 +207,4 @@ def test_old_incidents_go_and_where_there_are_too_many_pauses_go_first(monkeypat
 def test_what_is_kept_of_a_large_job_is_small():
     scene = Scene(T).show(T + 20, Run(T - 99, size=1024).hung(T, T + 20))
     assert len(json.dumps(document(scene.incident))) < 1500
-    assert len(zlib.compress(scene.desk.archive.evidence(scene.incident.id).encode())) < 20_000
+    assert len(zlib.compress(scene.manager.archive.evidence(scene.incident.id).encode())) < 20_000

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from fr_exporter.incidents.triage import Thresholds
+from fr_exporter.analysis import Policy
+from fr_exporter.analysis.paging import Paging, assess
 from fr_exporter.model.gpu import Gpu, Queue
 from fr_exporter.model.rank import Ending
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import Cause
 from tests.incidents.scene import EVALUATING, LOADING, Run, Scene, fallen, saving, with_rank
-from tests.support.story import Story, verdict_on, world_of
+from tests.support.story import Story, assessed, verdict_on, world_of
 
 T = 2_000_000_000.0
 
@@ -30,7 +31,7 @@ def test_a_hang_pages_within_five_minutes_and_at_half_a_short_timeout(timeout, a
 
 
 def test_the_thresholds_can_be_those_of_the_timeout_alone():
-    scene = Scene(T, thresholds=Thresholds(page_after=1e9))
+    scene = Scene(T, policy=Policy(page_after=1e9))
     assert pages_after(scene, Run(T - 99, timeout=1800), LOADING) == ("hang", 900)
 
 
@@ -86,23 +87,30 @@ def test_a_pause_that_has_ended_uses_none_of_the_allowance_and_the_page_still_co
 
 
 @pytest.mark.parametrize(
-    ("queue", "waited", "due"), [(Queue.BEFORE, 15, False), (Queue.BEFORE, 245, True), (Queue.INSIDE, 15, True)]
+    ("queue", "waited", "due", "act"),
+    [
+        (Queue.BEFORE, 15, False, False),
+        (Queue.BEFORE, 245, True, True),
+        (Queue.INSIDE, 15, True, False),
+        (Queue.INSIDE, 245, True, True),
+    ],
 )
-def test_a_gpu_that_may_only_have_much_work_ahead_of_it_has_the_allowance_of_a_hang(queue, waited, due):
-    hung = with_rank(Run(T - 99).hung(T, T + waited), 2, gpu=Gpu(queue))
-    (job,) = Scene(T).show(T + waited, hung).desk.snapshot.jobs
-    frozen = replace(job.verdict, culprits=tuple(replace(c, cause=Cause.FROZEN) for c in job.verdict.culprits))
-    assert Scene(T).show_jobs(T + waited, replace(job, verdict=frozen)).finding == ("hang", due)
+def test_a_gpu_that_may_only_have_much_work_ahead_of_it_has_the_allowance_of_a_hang(queue, waited, due, act):
+    verdict = assessed_as(with_rank(Run(T - 99).hung(T, T + waited), 2, gpu=Gpu(queue)), cause=Cause.FROZEN)
+    assert (verdict.culprits[0].kind.value, verdict.due, verdict.act) == ("hang", due, act)
 
 
-def test_a_late_start_has_longer():
-    scene, run = Scene(T), Run(T - 99)
-    (job,) = scene.show(T + 15, run.hung(T, T + 15)).desk.snapshot.jobs
-    late = replace(job.verdict, culprits=tuple(replace(c, late_for="new_group") for c in job.verdict.culprits))
-    for waited, due in ((470, False), (490, True)):
-        verdict = replace(late, waits=tuple(replace(wait, seconds=waited) for wait in late.waits))
-        scene.show_jobs(T + waited, replace(job, verdict=verdict))
-        assert scene.finding == ("late_start", due)
+@pytest.mark.parametrize(("waited", "due"), [(470, False), (490, True)])
+def test_a_late_start_has_longer(waited, due):
+    (culprit,) = assessed_as(Run(T - 99).hung(T, T + waited), late_for="new_group").culprits
+    assert (culprit.kind.value, culprit.due) == ("late_start", due)
+    assert due or culprit.due_at == pytest.approx(T + 480)
+
+
+def assessed_as(seen, **changes):
+    verdict = assessed(seen.world)
+    verdict = replace(verdict, culprits=tuple(replace(culprit, **changes) for culprit in verdict.culprits))
+    return assess(Paging(), seen.world, verdict, Policy(), {})[1]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from fr_exporter.incidents import schema
 from fr_exporter.incidents.store import NAME, Store
-from fr_exporter.model.incident import Incident, Kind, Outcome, Step
+from fr_exporter.model.incident import Incident, Outcome, Step
+from fr_exporter.model.verdict import Kind
 
 
 def test_every_field_and_page_of_version_1_is_read(tmp_path):

@@ -49,15 +49,16 @@ def wait_for_states(monitor, states):
     return wait_for(reached, lambda: f"{states}, not {report(monitor.snapshot)}", 30)
 
 
-def test_a_world_that_the_judge_fails_on_has_no_data_and_the_others_keep_their_verdicts():
+def test_a_world_that_the_judge_fails_on_is_not_healthy_and_the_others_keep_their_verdicts():
     well, hung = replace(observed(ranks_at(1, hung=False)), name="well"), observed(ranks_at(20))
-    feed = Scripted(hung, well)
+    broken = replace(hung.world, groups={})
+    feed = Scripted(hung, replace(well, name="other"), well)
     with watching(feed) as monitor:
-        wait_for_states(monitor, ["desync", "healthy"])
-        feed.poll = lambda: View((replace(hung, world=replace(hung.world, groups={})), well))
-        snapshot = wait_for_states(monitor, ["no_data", "healthy"])
-    assert "failed to judge" in report(snapshot)["jobs"][0]["summary"]
-    assert samples(snapshot)[UNJUDGED][0].value == 1
+        wait_for_states(monitor, ["desync", "healthy", "healthy"])
+        feed.poll = lambda: View((replace(hung, world=broken), replace(well, name="other", world=broken), well))
+        snapshot = wait_for_states(monitor, ["desync", "no_data", "healthy"])
+    assert "failed to judge" in report(snapshot)["jobs"][1]["summary"]
+    assert (snapshot.jobs[0].verdict.lost, samples(snapshot)[UNJUDGED][0].value) == ({0, 1, 2, 3}, 2)
 
 
 @pytest.mark.parametrize("fault", ["raises", "hangs"])

@@ -5,19 +5,19 @@ from dataclasses import replace
 
 import pytest
 
+from fr_exporter.analysis import Policy
 from fr_exporter.collectors.registry import SUCCESS, samples
 from fr_exporter.feeds.feed import View, world_of_probes
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import End, Ending
-from fr_exporter.model.sight import Gap, Sight
+from fr_exporter.model.sight import Coverage, Sight
 from fr_exporter.model.snapshot import Snapshot
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Activity, State
-from fr_exporter.monitor.case import Case
-from fr_exporter.monitor.docket import Docket
-from fr_exporter.monitor.merge import snapshot_of
+from fr_exporter.monitor.snapshots import snapshot_of
+from fr_exporter.monitor.worlds import FeedTracker, WorldTracker
 from fr_exporter.report.document import report
 from fr_exporter.web.page import served_page
 from fr_exporter.web.query import Query
@@ -44,7 +44,7 @@ def fallen(rank, how, at, looked):
 
 
 def observed(ranks):
-    return Observation("llama", "w", "probe", world_of_probes(ranks.values(), 4, Gap.OUT_OF_SCOPE), started_at=1.0)
+    return Observation("llama", "w", "probe", world_of_probes(ranks.values(), 4, Coverage.OUT_OF_SCOPE), started_at=1.0)
 
 
 def shown_everywhere(job):
@@ -61,7 +61,7 @@ def after_the_timeout(looked):
 
 
 def test_a_held_verdict_keeps_its_evidence_when_ranks_and_groups_have_gone():
-    case = Case(10)
+    case = WorldTracker(Policy())
     assert blamed(case.update(observed(ranks_at(599))).verdict) == {2: "absent"}
     left = {n: replace(r, groups=(), positions={}, trace=None) for n, r in after_the_timeout(700).items() if n < 2}
     job = case.update(observed(left))
@@ -70,7 +70,7 @@ def test_a_held_verdict_keeps_its_evidence_when_ranks_and_groups_have_gone():
 
 
 def test_an_exporter_that_starts_after_the_timeout_gives_the_same_verdict():
-    assert blamed(Case(10).update(observed(after_the_timeout(700))).verdict) == {2: "absent"}
+    assert blamed(WorldTracker(Policy()).update(observed(after_the_timeout(700))).verdict) == {2: "absent"}
 
 
 def test_where_the_probes_no_longer_show_the_hang_their_snapshots_do():
@@ -78,10 +78,10 @@ def test_where_the_probes_no_longer_show_the_hang_their_snapshots_do():
     ends = {n: (Ending.TERMINATED, 601) if n == 2 else (Ending.LOST_PEER, 600) for n in range(4)}
     live = observed({n: fallen(r, *ends[n], 700) for n, r in ranks_at(600, hung=False, backend="gloo").items()})
     kept = {n: replace(r, sight=Sight.at(r.seen_at)) for n, r in ranks_at(590, backend="gloo").items()}
-    snapshots = Observation("llama", "w", "dumps", world_of_probes(kept.values(), 4, Gap.MISSING))
+    snapshots = Observation("llama", "w", "dumps", world_of_probes(kept.values(), 4, Coverage.MISSING))
 
     def culprits(*observations):
-        (job,) = snapshot_of([Docket(10).judge(View((seen,))) for seen in observations], Settings(), 0).jobs
+        (job,) = snapshot_of([FeedTracker(Policy()).judge(View((seen,))) for seen in observations], Settings(), 0).jobs
         return blamed(job.verdict)
 
     assert (culprits(live), culprits(live, snapshots)) == ({}, {2: "absent"})
@@ -100,9 +100,10 @@ def with_a_wrong_op(after):
     [(ranks_at, 20, {0: "dead"}), (with_a_wrong_op, 20, {0: "dead"}), (with_a_wrong_op, 599, {2: "mismatch"})],
 )
 def test_a_death_just_after_a_hang_has_cleared_is_a_new_fault_unless_the_hang_timed_out(hang, lasted, culprits):
-    case, cleared = Case(10), lasted + 1
+    case, cleared = WorldTracker(Policy()), lasted + 1
     assert list(blamed(case.update(observed(hang(lasted))).verdict)) == [2]
-    assert case.update(observed(ranks_at(cleared, hung=False))).verdict.state is State.HEALTHY
+    state = case.update(observed(ranks_at(cleared, hung=False))).verdict.state
+    assert state is (State.DESYNC if 2 in culprits else State.HEALTHY)
     ends = {n: (Ending.VANISHED, cleared + 0.5) if n == 0 else (Ending.TERMINATED, cleared + 0.7) for n in range(4)}
     fell = {n: fallen(rank, *ends[n], cleared + 3) for n, rank in ranks_at(cleared, hung=False).items()}
     assert blamed(case.update(observed(fell)).verdict) == culprits
@@ -110,7 +111,7 @@ def test_a_death_just_after_a_hang_has_cleared_is_a_new_fault_unless_the_hang_ti
 
 @pytest.mark.parametrize(("moved", "culprits"), [(21.2, {0: "dead"}), (21.6, {2: "absent"})])
 def test_a_culprit_that_moved_before_a_death_is_cleared_though_both_are_seen_at_once(moved, culprits):
-    case = Case(10)
+    case = WorldTracker(Policy())
     case.update(observed(ranks_at(20)))
     lagging = replace(
         ranks_at(21)[2], hidden_wait=HiddenWait.GPU
@@ -126,7 +127,7 @@ def test_a_culprit_that_moved_before_a_death_is_cleared_though_both_are_seen_at_
 def test_no_end_counts_until_the_other_ranks_have_been_seen_after_it(looked, culprits):
     ranks = ranks_at(looked, hung=False)
     ranks |= {0: fallen(ranks[0], Ending.CRASHED, 0, 2), 1: fallen(ranks[1], Ending.LOST_PEER, 0.1, 2)}
-    assert blamed(Case(10).update(observed(ranks)).verdict) == culprits
+    assert blamed(WorldTracker(Policy()).update(observed(ranks)).verdict) == culprits
 
 
 def test_a_sample_that_holds_a_destroyed_group_still_gives_the_page():
@@ -135,7 +136,7 @@ def test_a_sample_that_holds_a_destroyed_group_still_gives_the_page():
         return replace(rank, groups=kept, positions={group.label: rank.positions[group.label] for group in kept})
 
     seen = replace(observed({n: without_tp(rank) for n, rank in ranks_at(1, hung=False).items()}), samples=1)
-    assert shown_everywhere(Case(10).update(seen))["state"] == "healthy"
+    assert shown_everywhere(WorldTracker(Policy()).update(seen))["state"] == "healthy"
 
 
 def test_the_first_rank_to_leave_a_standstill_is_a_suspect_only_if_the_others_stay():
@@ -146,7 +147,7 @@ def test_the_first_rank_to_leave_a_standstill_is_a_suspect_only_if_the_others_st
             {n: replace(r, idle_seconds=after, stack=(Frame("main", "train.py", lines[n]),)) for n, r in ranks}
         )
 
-    case = Case(10)
+    case = WorldTracker(Policy())
     verdicts = [case.update(standing(*moment)).verdict for moment in ((60, 1), (61, 7), (69, 7), (71, 7))]
     assert [verdict.suspects for verdict in verdicts] == [(), (), (), (2,)]
     assert all(verdict.standstill for verdict in verdicts)

@@ -4,7 +4,7 @@ import contextlib
 import time
 from pathlib import Path
 
-from fr_exporter.feeds.sidecars import wire
+from fr_exporter.view import schema
 from tests.hub.test_serving import hub_of
 from tests.support.exporter import serve
 from tests.support.live import STALL, ever_blamed, job_where
@@ -86,10 +86,10 @@ def silent_rank_is_named_with_its_line(exporter, job):
 def sidecar_shows_no_health_and_its_detail_rests(sidecar, job):
     """Only a detail that stays the same spares the hub from fetching it at every poll."""
     report = job_where(sidecar, job, lambda own: own["state"] != "healthy", "the sidecar not to say healthy")
-    query, seen = f"{wire.PATH}?want={wire.Want(wire.world_id(report['name'], report['world']), 0, 128)}", {}
+    query, seen = f"{schema.PATH}?want={schema.Want(schema.world_id(report['name'], report['world']), 0, 128)}", {}
 
     def rests():
-        (part,) = wire.decode_reply(sidecar.get(query)).parts
+        (part,) = schema.decode_reply(sidecar.get(query)).parts
         return part.pulses[0].seen_at - seen.setdefault(part.stamp, part.pulses[0].seen_at) > 5
 
     wait_for(rests, lambda: f"one stamp to last; there were {len(seen)}", 30)

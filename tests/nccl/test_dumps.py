@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from fr_exporter import backends
+from fr_exporter.analysis import Policy
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.recorder.dumps.assemble import assemble
 from fr_exporter.recorder.dumps.document import read_document
@@ -23,7 +24,7 @@ def verdict(folder, change=lambda rank, document: None):
         timed_out = document["entries"][-1]["time_created_ns"] / 1e9 + 12
         change(rank, document)
         dumps.append(load(pickle.dumps(document, 2), rank, timed_out, Limits()))
-    found = judge(assemble(dumps, {}), 10)
+    found = judge(assemble(dumps, {}), Policy())
     return [(culprit.rank, culprit.cause.value) for culprit in found.culprits], list(found.suspects)
 
 

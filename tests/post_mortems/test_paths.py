@@ -199,7 +199,7 @@ def test_a_dump_that_is_deleted_between_scan_and_read_is_passed_over(tmp_path, m
     result = analyze(tmp_path)
     assert (result["unreadable"], result["jobs"][0]["doubts"]) == (
         [],
-        [{"ranks": [0], "reason": "its dump is missing"}],
+        [{"ranks": [0], "code": "out_of_sight", "reason": "its dump is missing"}],
     )
 
 

@@ -7,6 +7,7 @@ import re
 
 import pytest
 
+from fr_exporter.analysis import Policy
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.recorder.dumps.assemble import assemble
 from fr_exporter.recorder.dumps.load import load
@@ -82,7 +83,7 @@ def test_every_form_gives_the_same_verdict(form):
         [(3, 3)],
         [(4, 3)],
     ]
-    assert blamed(judge(world, 10)) == {2: "absent"}
+    assert blamed(judge(world, Policy())) == {2: "absent"}
 
 
 def test_a_rank_with_no_entries_takes_its_backend_from_its_peers():

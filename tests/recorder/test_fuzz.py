@@ -10,6 +10,7 @@ import resource
 import psutil
 import pytest
 
+from fr_exporter.analysis import Policy
 from fr_exporter.analysis.timings import accumulate
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.collectors.registry import SUCCESS, samples
@@ -35,7 +36,9 @@ def goes_through(job, rank, data):
         assert refusal.reason in REASONS  # noqa: PT017
         return False
     world = assemble([*(other for other in others if other.rank.rank != dump.rank.rank), dump], {})
-    snapshot = Snapshot(jobs=(Job("job", "world", "dumps", world, judge(world, 10), accumulate(world, Timings())),))
+    snapshot = Snapshot(
+        jobs=(Job("job", "world", "dumps", world, judge(world, Policy()), accumulate(world, Timings())),)
+    )
     assert all(sample.value for sample in samples(snapshot)[SUCCESS])
     json.dumps(report(snapshot), allow_nan=False)
     return True

@@ -4,7 +4,7 @@ from fr_exporter.model.rank import Rank
 from fr_exporter.model.sight import Sight
 from fr_exporter.model.trace import Frame
 from fr_exporter.recorder.dumps.dump import frame
-from fr_exporter.recorder.live.stacks import hidden_wait
+from fr_exporter.recorder.live.stacks import hidden_wait, stack_gaps
 
 SITE = "/opt/conda/lib/python3.11/site-packages"
 LIB = "/opt/conda/lib/python3.11"
@@ -20,10 +20,10 @@ LOADER = [
 
 def reason(frames, names=(), helpers=(), partial=False, background_waits=False):
     stack = [frame(function, file, 1) for function, file in [*frames, TRAIN]]
-    wait = hidden_wait(
-        stack, names, [Frame(name, C10D, 1) for name in helpers], partial=partial, background_waits=background_waits
-    )
-    return Rank(0, 0, 0, hidden_wait=wait, stack=tuple(stack), sight=Sight.at(0)).hidden_reason
+    wait = hidden_wait(stack, names, [Frame(name, C10D, 1) for name in helpers], background_waits=background_waits)
+    gaps = stack_gaps(stack, names, replays=partial)
+    rank = Rank(0, 0, 0, hidden_wait=wait, gaps=gaps, stack=tuple(stack), sight=Sight.at(0))
+    return " ".join(map(rank.describe, rank.blind_spots))
 
 
 @pytest.mark.parametrize(
@@ -35,6 +35,12 @@ def reason(frames, names=(), helpers=(), partial=False, background_waits=False):
         ([], {"names": ["request", ".wait"]}, "handle"),
         ([], {"names": ["kv", ".get", "key"]}, "store"),
         ([("get_objects", f"{SITE}/ray/_private/worker.py")], {}, "Ray"),
+        ([("acquire", f"{SITE}/filelock/_api.py")], {"names": ["time", ".sleep"]}, "lock"),
+        ([], {"names": ["fcntl", ".flock"]}, "lock"),
+        ([("wait", f"{SITE}/torch/utils/file_baton.py")], {"names": ["time", ".sleep"]}, "lock"),
+        ([("dispatch", f"{SITE}/deep_ep/buffer.py")], {}, "communicator"),
+        ([("broadcast", f"{SITE}/vllm/distributed/device_communicators/pynccl.py")], {}, "communicator"),
+        ([("get", f"{SITE}/ray/_private/worker.py"), ("barrier", f"{SITE}/ray/train/collective/c.py")], {}, "barrier"),
         (FUTURE, {"helpers": ["recv"]}, "send or receive"),
         (LOADER, {"helpers": ["recv"]}, "send or receive"),
         (FUTURE, {"background_waits": True}, "thread"),

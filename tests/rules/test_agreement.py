@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 
+from fr_exporter.analysis import Policy
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.recorder.dumps.assemble import assemble
@@ -42,7 +43,7 @@ def views(name, ranks, world_with, source, in_part=False):
             shares[pod_of(rank, max(ranks) + 1)].append(rank)
         for pod, share in shares.items():
             world = world_with(share)
-            job = Job(name, layout, source, world, judge(world, 10))
+            job = Job(name, layout, source, world, judge(world, Policy()))
             yield f"pod-{pod}", job
             for index, absent in enumerate(UNSCRAPED.get(layout, ()) if in_part else ()):
                 if pod not in absent:
@@ -110,7 +111,7 @@ def cases(tmp_path_factory):
         for source, world_with in [("dumps", dumped)] + [("probe", probed)] * job.complete:
             ranks = sorted(job.dumps if source == "dumps" else whole.ranks)
             if ranks:
-                analysed = blamed(judge(world_with(ranks), 10))
+                analysed = blamed(judge(world_with(ranks), Policy()))
                 plain = job.complete and "deadlock" not in job.faults.values()
                 plain = plain and not (source == "dumps" and has_bare_counters(whole))
                 found.append(Case(f"{source}-{seed}", job.faults, plain, analysed))

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import pytest
 
+from fr_exporter.analysis import Policy
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import End, Ending, Group, Pending, Position, Probe, Rank, Transfer, Usage
-from fr_exporter.model.sight import Gap, Sight
+from fr_exporter.model.sight import Coverage, Sight
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.trace import Call, Signature
 from fr_exporter.model.world import World
@@ -60,8 +61,8 @@ def pods(ranks, layout=HALVES, *, world="w", attempt="0", started=1):
     snapshots = {}
     for pod, numbers in layout.items():
         groups = {group.label: group for number in numbers for group in ranks[number].groups}
-        seen = World(4, {number: ranks[number] for number in numbers}, groups, Gap.OUT_OF_SCOPE)
-        job = Job("llama", world, "probe", seen, judge(seen, 10), attempt=attempt, started_at=started)
+        seen = World(4, {number: ranks[number] for number in numbers}, groups, Coverage.OUT_OF_SCOPE)
+        job = Job("llama", world, "probe", seen, judge(seen, Policy()), attempt=attempt, started_at=started)
         snapshots[pod] = Snapshot(jobs=(job,), node=f"node-{pod}")
     return snapshots
 
@@ -247,7 +248,7 @@ def from_dumps(story, layout, written, **options):
         snapshots = {}
         for pod, numbers in layout.items():
             world = world_of({n: (story[n].document(**options), written) for n in numbers})
-            snapshots[pod] = Snapshot(jobs=(Job("llama", "default", "dumps", world, judge(world, 10)),), node=pod)
+            snapshots[pod] = Snapshot(jobs=(Job("llama", "default", "dumps", world, judge(world, Policy())),), node=pod)
         return snapshots
 
     return at

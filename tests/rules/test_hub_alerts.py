@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from fr_exporter.analysis import Policy
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.hidden_wait import HiddenWait
-from fr_exporter.model.sight import Gap
+from fr_exporter.model.sight import Coverage
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.world import World
@@ -40,8 +41,8 @@ def hub_of(timeline, name="hub"):
             seen = snapshot.jobs[0].world
             ranks |= {n: replace(r, probe=replace(r.probe, pod=pod, node=snapshot.node)) for n, r in seen.ranks.items()}
             groups |= seen.groups
-        world = World(4, ranks, groups, Gap.UNREACHABLE)
-        whole = Job("llama", "w", "sidecars", world, judge(world, 10), attempt="0", started_at=1, namespace="ml")
+        world = World(4, ranks, groups, Coverage.UNREACHABLE)
+        whole = Job("llama", "w", "sidecars", world, judge(world, Policy()), attempt="0", started_at=1, namespace="ml")
         return {name: Snapshot(jobs=(whole,))} if ranks else {}
 
     return at

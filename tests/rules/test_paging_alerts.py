@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from fr_exporter.incidents.desk import Desk, Orders
+from fr_exporter.incidents.manager import IncidentManager, IncidentSettings
 from fr_exporter.model.rank import Ending
 from fr_exporter.model.trace import Frame
 from tests.rules.promtool import alert, check, scraped
@@ -20,7 +20,7 @@ HELD_UP = alert("RankHoldsUpJob", rank=2, cause="absent", severity="warning")
 
 
 def triaged(timeline):
-    desks = defaultdict(lambda: Desk(Orders(), lambda *_: b"", 0))
+    desks = defaultdict(lambda: IncidentManager(IncidentSettings(), lambda *_: b"", 0))
 
     def at(t):
         for pod, snapshot in timeline(t).items():

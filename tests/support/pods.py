@@ -5,15 +5,16 @@ import http.server
 import threading
 from dataclasses import dataclass, field, replace
 
+from fr_exporter.analysis import Policy
 from fr_exporter.feeds.feed import View, world_of_probes
-from fr_exporter.feeds.sidecars.answer import answer
 from fr_exporter.feeds.sidecars.discovery import Target
 from fr_exporter.feeds.sidecars.hub import Hub
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import Probe
-from fr_exporter.model.sight import Gap, Sight
-from fr_exporter.monitor.docket import Docket
+from fr_exporter.model.sight import Coverage, Sight
+from fr_exporter.monitor.worlds import FeedTracker
 from fr_exporter.recorder.refusal import Refused
+from fr_exporter.view.answer import answer
 
 STALL_AFTER = 10
 
@@ -50,17 +51,17 @@ class Pod:
     started_at: float = 1000.0
     samples: int = 0
     label: str = "w"
-    down: str = ""
+    down: str | Refused = ""
     queries: list = field(default_factory=list)
 
     def observation(self):
-        world = world_of_probes([on_another_clock(r, self.ahead) for r in self.ranks], self.size, Gap.OUT_OF_SCOPE)
+        world = world_of_probes([on_another_clock(r, self.ahead) for r in self.ranks], self.size, Coverage.OUT_OF_SCOPE)
         return Observation("llama", self.label, "probe", world, "0", self.started_at + self.ahead, samples=self.samples)
 
     def answer(self, query, now):
         self.queries.append(query)
         if self.down:
-            raise Refused("io_error", self.down)
+            raise self.down if isinstance(self.down, Refused) else Refused("io_error", self.down)
         return answer([self.observation()], query, now + self.ahead)
 
 
@@ -98,7 +99,7 @@ class TestHub:
     __test__ = False
 
     def __init__(self, pods):
-        self.pods, self._hub, self._docket = pods, Hub(STALL_AFTER, 600), Docket(STALL_AFTER)
+        self.pods, self._hub, self._tracker = pods, Hub(STALL_AFTER, 600), FeedTracker(Policy(STALL_AFTER))
 
     def poll(self, now, *, faults=False):
         """The jobs, as the feed would have them judged."""
@@ -106,7 +107,7 @@ class TestHub:
         self._ask(self._hub.links.values(), now)
         self._ask(self._hub.gather(now, 5), now)
         self._hub.gather(now, 5)
-        judged = self._docket.judge(View(tuple(self._hub.observations(now))))
+        judged = self._tracker.judge(View(tuple(self._hub.observations(now))))
         assert faults or not judged.faults
         return judged.jobs
 
@@ -125,6 +126,6 @@ class TestHub:
 
 def alone(ranks, size):
     """The job as one exporter that sees every rank judges it."""
-    seen = Observation("llama", "w", "probe", world_of_probes(ranks, size, Gap.OUT_OF_SCOPE), "0", 1000.0)
-    (job,) = Docket(STALL_AFTER).judge(View((seen,))).jobs
+    seen = Observation("llama", "w", "probe", world_of_probes(ranks, size, Coverage.OUT_OF_SCOPE), "0", 1000.0)
+    (job,) = FeedTracker(Policy(STALL_AFTER)).judge(View((seen,))).jobs
     return job

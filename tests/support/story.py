@@ -6,8 +6,9 @@ import pickle
 import time
 from dataclasses import replace
 
-from fr_exporter.analysis.verdict import judge
-from fr_exporter.model.sight import Gap, Sight
+from fr_exporter.analysis import Policy, WorldState, step
+from fr_exporter.model.observation import Observation
+from fr_exporter.model.sight import Coverage, Sight
 from fr_exporter.recorder.dumps.assemble import assemble
 from fr_exporter.recorder.dumps.load import load
 from fr_exporter.recorder.refusal import Limits
@@ -185,11 +186,18 @@ def watched(world, ranks=None):
     """As the probes of one pod would show the same ranks, or some of them."""
     seen = {n: world.ranks[n] for n in (world.ranks if ranks is None else ranks)}
     seen = {n: replace(rank, sight=Sight.at(rank.seen_at, watched=True)) for n, rank in seen.items()}
-    return replace(world, ranks=seen, gap=Gap.OUT_OF_SCOPE)
+    return replace(world, ranks=seen, coverage=Coverage.OUT_OF_SCOPE)
+
+
+def assessed(world, stall_after=10):
+    """The verdict of an exporter that sees this world for the first time."""
+    now = max((rank.sight.latest for rank in world.ranks.values()), default=0.0)
+    _, shown = step(WorldState(), Observation("llama", "w", "dumps", world), Policy(stall_after), now)
+    return shown.verdict
 
 
 def verdict_on(dumps, stall_after=10):
-    return judge(world_of(dumps), stall_after)
+    return assessed(world_of(dumps), stall_after)
 
 
 def blamed(verdict):

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from fr_exporter.analysis import Policy
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.cli.terminal_report import story as terminal_story
 from fr_exporter.model.rank import Group, Pending, Position, Rank
-from fr_exporter.model.sight import Gap, Sight
+from fr_exporter.model.sight import Coverage, Sight
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.world import World
@@ -24,7 +25,9 @@ from tests.support.story import Story, watched, world_of
 
 
 def job_of(world):
-    return Job("job", "world", "dumps" if world.gap is Gap.MISSING else "probe", world, judge(world, 10))
+    return Job(
+        "job", "world", "dumps" if world.coverage is Coverage.MISSING else "probe", world, judge(world, Policy())
+    )
 
 
 def cast_of(story, **options):
@@ -53,7 +56,7 @@ def mesh_without(absent, size, tp=8):
             number, 0.0, 60.0, (groups["0"], groups[own]), positions, stack=stack, sight=Sight.at(0.0, watched=True)
         )
 
-    return job_of(World(size, {number: rank(number) for number in range(size)}, groups, Gap.OUT_OF_SCOPE))
+    return job_of(World(size, {number: rank(number) for number in range(size)}, groups, Coverage.OUT_OF_SCOPE))
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from fr_exporter.analysis.findings import Finding, Findings
+from fr_exporter.analysis.proof import blind_spot, doubt_about, is_elsewhere
 from fr_exporter.analysis.situation import Situation
 from fr_exporter.analysis.waits import describe
-from fr_exporter.model.rank import Rank
-from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Wait
+from fr_exporter.model.frames import own_frame
+from fr_exporter.model.rank import Ending, Rank
+from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Reason, Wait
 from fr_exporter.model.world import World
 
-_CLOCK_SLACK = 2.0
 _TOO_EARLY = "its dump was written too early to show that it was stuck"
 _NOT_SEEN_SINCE = "it has not been seen since its peers began to wait"
 
@@ -28,14 +29,26 @@ def find(situation: Situation, found: Findings) -> Iterator[Finding]:
             yield from filter(None, (_weigh(situation, situation.world.ranks[n], wait, what) for n in awaited))
         for number in sorted(set(wait.uncertain) - waiters):
             if situation.activity[number] in (Activity.IDLE, Activity.BLOCKED):
-                yield Doubt((number,), f"its recorder does not say whether it has called {what}")
+                yield Doubt((number,), Reason.UNCLEAR_CALL, f"its recorder does not say whether it has called {what}")
 
 
 def _outstayed(situation: Situation, wait: Wait) -> bool:
-    """Most of the group has left cleanly. They are not absent: the few that are left made a call too many."""
-    left = sum(situation.activity[number] is Activity.EXITED for number in wait.awaited)
+    """Most of the group is known to have finished well. They are not absent: the rest made a call too many."""
+    ranks = situation.world.ranks
+    ends = (ranks[number].end for number in wait.awaited)
+    left = sum(end is not None and end.how is Ending.CLEAN and end.status == 0 for end in ends)
     members = situation.world.groups[wait.group].members or ()
-    return left == len(wait.awaited) and 2 * left > len(members) and not wait.retired
+    blocked = not all(is_elsewhere(ranks[number]) for number in wait.waiters)
+    return left == len(wait.awaited) and 2 * left > len(members) and blocked and not wait.retired
+
+
+def _called_early(situation: Situation, rank: Rank, wait: Wait) -> bool:
+    """An asynchronous call holds nobody up while its callers are at other work. Where most of the group has made it,
+    the rank is late all the same, unless it is at that same work."""
+    waiters = [situation.world.ranks[number] for number in wait.waiters]
+    few = 2 * len(waiters) <= len(situation.world.groups[wait.group].members or ())
+    alike = (own_frame(waiter.stack) == own_frame(rank.stack) for waiter in waiters)
+    return all(map(is_elsewhere, waiters)) and (few or any(alike))
 
 
 def _weigh(situation: Situation, rank: Rank, wait: Wait, what: str) -> Finding | None:
@@ -46,34 +59,42 @@ def _weigh(situation: Situation, rank: Rank, wait: Wait, what: str) -> Finding |
     if rank.sight.watched:
         if situation.on_its_way(number):
             return None
+        if doing is Activity.RUNNING and situation.is_current(number):
+            return Doubt((number,), Reason.LOOPING, f"it keeps making other calls, and has not reached {what}")
         if doing in (Activity.RUNNING, Activity.PAUSED) or not situation.seen_during(wait, number):
-            return Doubt((number,), _NOT_SEEN_SINCE)
+            return Doubt((number,), Reason.SEEN_TOO_EARLY, _NOT_SEEN_SINCE)
     elif number in situation.outdated:
-        return Doubt((number,), _TOO_EARLY)
+        return Doubt((number,), Reason.SEEN_TOO_EARLY, _TOO_EARLY)
     elif doing is Activity.PAUSED or _moved_later(situation, rank, wait):
         return None
     elif _dumped_too_early(situation, rank, wait):
-        return Doubt((number,), _TOO_EARLY)
+        return Doubt((number,), Reason.SEEN_TOO_EARLY, _TOO_EARLY)
     if rank.unfinished:
         return None
-    if doing is Activity.BLOCKED or (rank.hidden_wait and not rank.sight.watched):
-        return Doubt((number,), rank.hidden_reason or "its probe was busy or has stood down")
+    if spot := None if rank.end else blind_spot(rank, Cause.ABSENT):
+        return doubt_about(rank, spot)
+    if doing is Activity.BLOCKED:
+        return Doubt((number,), Reason.GAP, "its probe was busy or has stood down")
     if wait.retired:
-        return Doubt((number,), f"never called {what}, which its peers show as finished, so it failed")
-    verb = "left the job without calling" if doing is Activity.EXITED else "never called"
+        reason = f"never called {what}, which its peers show as finished, so it failed"
+        return Doubt((number,), Reason.UNCLEAR_CALL, reason)
+    if _called_early(situation, rank, wait):
+        return Doubt((number,), Reason.NOT_AWAITED, f"has not called {what}, but no rank is seen to be blocked in that")
+    status = f" with status {rank.end.status}" if rank.end and rank.end.status else ""
+    verb = f"left the job{status} without calling" if doing is Activity.EXITED else "never called"
     side = "" if wait.sequence else f"its side of rank {wait.waiters[0]}'s "
     return Culprit(number, Cause.ABSENT, f"{verb} {side}{what}", wait.group, wait.sequence)
 
 
 def _moved_later(situation: Situation, rank: Rank, wait: Wait) -> bool:
     running = situation.activity[rank.rank] is Activity.RUNNING
-    return running and rank.seen_at - rank.idle_seconds > wait.since + situation.stall_after / 2
+    return running and rank.moved_at > wait.since + situation.policy.stall_after / 2
 
 
 def _dumped_too_early(situation: Situation, rank: Rank, wait: Wait) -> bool:
     """A moment's dump of a rank between two calls shows nothing: it may have gone on, and be waiting elsewhere."""
-    half = situation.stall_after / 2
-    stood = half <= rank.idle_seconds < float("inf") and rank.seen_at >= wait.since - _CLOCK_SLACK
+    half = situation.policy.stall_after / 2
+    stood = half <= rank.idle_seconds < float("inf") and rank.seen_at >= wait.since - situation.policy.clock_slack
     early = not stood and rank.seen_at < wait.since + half and not wait.retired
     return early and (rank.unfinished or not _was_about_to_call(situation.world, rank, situation.waits))
 

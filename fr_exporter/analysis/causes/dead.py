@@ -6,7 +6,7 @@ from fr_exporter.analysis.findings import Finding, Findings
 from fr_exporter.analysis.situation import Situation
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import Ending, Rank
-from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt
+from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Reason
 
 
 def find(situation: Situation, found: Findings) -> Iterator[Finding]:
@@ -18,20 +18,20 @@ def find(situation: Situation, found: Findings) -> Iterator[Finding]:
         how = {Ending.CRASHED: f"crashed with {end.detail}", Ending.TERMINATED: "was sent SIGTERM"}
         yield Culprit(dead[0], Cause.DEAD, f"{how.get(end.how, 'was killed or aborted')} before any other rank ended")
     elif harmed or len(dead) == len(situation.activity):
-        yield Doubt(dead, "ended without a clean exit, and which rank went first cannot be known")
+        yield Doubt(dead, Reason.UNCLEAR_END, "ended without a clean exit, and which rank went first cannot be known")
 
 
 def _harmed_others(situation: Situation, dead: tuple[int, ...]) -> bool:
-    """A process that skips its exit handlers looks killed. That matters only if it left someone waiting or falling."""
+    """A process that skips its exit handlers looks killed. That matters only if it left someone waiting or failing."""
     world = situation.world
     waited_in = (world.groups[label].members or () for label in {wait.group for wait in situation.waits})
     return any(number in members for members in waited_in for number in dead) or any(
-        (doing is Activity.FAILED and _fell(world.ranks[number]))
+        (doing is Activity.FAILED and _failed(world.ranks[number]))
         or (doing is Activity.BLOCKED and world.ranks[number].hidden_wait is HiddenWait.TRANSFER)
         for number, doing in situation.activity.items()
     )
 
 
-def _fell(rank: Rank) -> bool:
+def _failed(rank: Rank) -> bool:
     """Ranks that finish by `os._exit`, or that Ray kills one by one, vanish with nothing unfinished."""
     return rank.end is not None and (rank.end.how is not Ending.VANISHED or rank.unfinished)

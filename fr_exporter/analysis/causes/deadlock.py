@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from fr_exporter.analysis.findings import Finding, Findings
+from fr_exporter.analysis.proof import is_blocked, is_elsewhere
 from fr_exporter.analysis.situation import Situation
 from fr_exporter.analysis.waits import describe
 from fr_exporter.model.rank import Rank
-from fr_exporter.model.verdict import Cause, Culprit, Doubt, Wait
+from fr_exporter.model.verdict import Cause, Culprit, Doubt, Reason, Verdict, Wait
 from fr_exporter.model.world import World
 
 Path = tuple[tuple[object, ...], ...]
@@ -17,34 +18,49 @@ _CANDIDATES = 8
 
 def find(situation: Situation, found: Findings) -> Iterator[Finding]:
     """A cycle that leads to a rank with evidence or doubt against it already is that rank's doing."""
-    among_calls = list(_on_cycles(situation, situation.lasting, found.ranks))
+    among_calls = list(_on_cycles(situation, situation.lasting, found.ranks, among_calls=True))
     yield from among_calls
     if not (among_calls or found.ranks):
-        yield from _on_cycles(situation, _queue_waits(situation.world, situation.lasting), ())
+        yield from _on_cycles(situation, _queue_waits(situation.world, situation.lasting), (), among_calls=False)
 
 
-def _on_cycles(situation: Situation, waits: Collection[Wait], explained: Collection[int]) -> Iterator[Finding]:
+def _on_cycles(
+    situation: Situation, waits: Collection[Wait], explained: Collection[int], *, among_calls: bool
+) -> Iterator[Finding]:
     world = situation.world
     for cycle in _cycles(waits, explained):
         on_cycle = [w for w in waits if not cycle.isdisjoint(w.waiters) and not cycle.isdisjoint(w.awaited)]
+        if among_calls and (elsewhere := [n for n in sorted(cycle) if is_elsewhere(world.ranks[n])]):
+            yield from (_not_blocked(world, number, on_cycle) for number in elsewhere)
+            continue
         collectives = sorted(
             (w for w in on_cycle if w.sequence), key=lambda w: -len(world.groups[w.group].members or ())
         )
         strays = next(filter(None, (_left_the_order(world, wait, cycle) for wait in collectives)), None)
         strays = strays or _in_the_minority(world, collectives, cycle)
         if not strays:
-            yield Doubt(
-                tuple(sorted(cycle)), "on a cycle of waits, with no majority to say who left the order", Cause.DEADLOCK
-            )
+            reason = "on a cycle of waits, with no majority to say who left the order"
+            yield Doubt(tuple(sorted(cycle)), Reason.TIE, reason, Cause.DEADLOCK)
         for number in sorted(strays):
             own = next(wait for wait in on_cycle if number in wait.waiters)
             owed = next(wait for wait in on_cycle if number in wait.awaited)
             called, skipped = (describe(world, w.group, w.sequence, w.op) for w in (own, owed))
             evidence = f"called {called} before {skipped}, unlike its peers"
             if world.ranks[number].sight.watched and not situation.seen_during(owed, number):
-                yield Doubt((number,), f"{evidence}, but has not been seen since they stopped")
+                yield Doubt((number,), Reason.SEEN_TOO_EARLY, f"{evidence}, but has not been seen since they stopped")
             else:
                 yield Culprit(number, Cause.DEADLOCK, evidence, own.group, own.sequence)
+
+
+def all_are_blocked(world: World, verdict: Verdict, culprit: Culprit) -> bool:
+    return all(is_blocked(world.ranks[number]) for wait in verdict.waits for number in wait.waiters)
+
+
+def _not_blocked(world: World, number: int, on_cycle: list[Wait]) -> Culprit:
+    """A rank that made its call asynchronously and went on to other work does not wait, so this is no cycle."""
+    owed = next(wait for wait in on_cycle if number in wait.awaited)
+    evidence = f"never called {describe(world, owed.group, owed.sequence, owed.op)}"
+    return Culprit(number, Cause.ABSENT, evidence, owed.group, owed.sequence)
 
 
 def _queue_waits(world: World, waits: Collection[Wait]) -> list[Wait]:

@@ -7,10 +7,8 @@ from fr_exporter.analysis.situation import Situation
 from fr_exporter.analysis.waits import describe
 from fr_exporter.model.gpu import Queue
 from fr_exporter.model.rank import Rank
-from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Wait
+from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Reason, Verdict, Wait
 from fr_exporter.model.world import World
-
-_SKEW_SECONDS = 2.5  # the most that a probe's counters can be older than its heartbeat
 
 
 def find(situation: Situation, found: Findings) -> Iterator[Finding]:
@@ -25,7 +23,10 @@ def find(situation: Situation, found: Findings) -> Iterator[Finding]:
         if not any(p.confirmed >= wait.sequence or (p.pending and p.pending.started is False) for p in positions):
             continue
         # A peer that has moved since the waiters were last seen may have finished it together with them.
-        last_seen = min(r.seen_at - r.sight.error for r in map(world.ranks.__getitem__, wait.waiters)) - _SKEW_SECONDS
+        last_seen = (
+            min(r.seen_at - r.sight.error for r in map(world.ranks.__getitem__, wait.waiters))
+            - situation.policy.sight_lag
+        )
         settled = [rank for rank in members if rank.seen_at + rank.sight.error - rank.idle_seconds < last_seen]
         witnesses = [rank for rank in settled if _in_time(world, rank, wait)]
         confirmed = max((rank.positions[wait.group].confirmed for rank in witnesses), default=0)
@@ -37,7 +38,7 @@ def find(situation: Situation, found: Findings) -> Iterator[Finding]:
         if outvoted and wait.sequence <= confirmed:
             ahead = tuple(rank.rank for rank in witnesses if rank.positions[wait.group].confirmed >= wait.sequence)
             what = describe(world, wait.group, wait.sequence, wait.op)
-            yield Doubt(ahead, f"shows {what} as finished, while most of the group waits in it")
+            yield Doubt(ahead, Reason.UNCLEAR_CALL, f"shows {what} as finished, while most of the group waits in it")
             continue
         for number in wait.waiters:
             pending = world.ranks[number].positions[wait.group].pending
@@ -53,7 +54,13 @@ def find(situation: Situation, found: Findings) -> Iterator[Finding]:
                 yield Culprit(number, Cause.FROZEN, evidence, wait.group, wait.sequence)
             elif wait.sequence <= confirmed and (pending.oldest or pending.call is None):
                 what = describe(world, wait.group, wait.sequence, wait.op)
-                yield Doubt((number,), f"has not finished {what}, which a peer has")
+                yield Doubt((number,), Reason.UNCLEAR_CALL, f"has not finished {what}, which a peer has")
+
+
+def is_inside_the_call(world: World, verdict: Verdict, culprit: Culprit) -> bool:
+    """A GPU that has not reached a collective may be hung, or only have much work ahead of it."""
+    gpu = world.ranks[culprit.rank].gpu
+    return not (gpu and gpu.is_behind)
 
 
 def _in_time(world: World, witness: Rank, wait: Wait) -> bool:
@@ -61,7 +68,7 @@ def _in_time(world: World, witness: Rank, wait: Wait) -> bool:
     position = world.ranks[wait.waiters[0]].positions[wait.group]
     if not (position.timeout and position.pending and position.pending.called_at):
         return True
-    return witness.seen_at - witness.idle_seconds < position.pending.called_at + position.timeout
+    return witness.moved_at < position.pending.called_at + position.timeout
 
 
 def _not_started(wait: Wait, members: list[Rank]) -> set[int]:

@@ -7,7 +7,7 @@ from fr_exporter.analysis.situation import Situation
 from fr_exporter.analysis.waits import describe
 from fr_exporter.model.gpu import REPLAY, Queue
 from fr_exporter.model.rank import Rank
-from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt
+from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Reason
 
 _READY = (Queue.INSIDE, Queue.CLEAR)
 _STILL = (Activity.WAITING, Activity.BLOCKED)
@@ -29,13 +29,13 @@ def find(situation: Situation, found: Findings) -> Iterator[Finding]:
     if alone and _seen_together(situation, [*late, *ready]) and (culprit := _accuse(situation, late[0], ready)):
         yield culprit
     elif ready or world.is_fragment:
-        yield Doubt(tuple(rank.rank for rank in late), _IN_DOUBT)
+        yield Doubt(tuple(rank.rank for rank in late), Reason.HIDDEN_WAIT, _IN_DOUBT)
 
 
 def _seen_together(situation: Situation, ranks: list[Rank]) -> bool:
     """All GPUs may be in one long kernel, and some a moment behind."""
     settled = max(r.seen_at + r.sight.error - r.idle_seconds + r.gpu.since for r in ranks if r.gpu)
-    return min(rank.sight.earliest for rank in ranks) - settled >= situation.stall_after / 2
+    return min(rank.sight.earliest for rank in ranks) - settled >= situation.policy.stall_after / 2
 
 
 def _accuse(situation: Situation, rank: Rank, ready: list[Rank]) -> Culprit | None:

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 from fr_exporter.analysis.findings import Finding, Findings
+from fr_exporter.analysis.proof import is_blocked
 from fr_exporter.analysis.situation import Situation
 from fr_exporter.analysis.waits import describe
 from fr_exporter.model.rank import Rank
 from fr_exporter.model.trace import EntryState
-from fr_exporter.model.verdict import Cause, Culprit, Doubt
+from fr_exporter.model.verdict import Cause, Culprit, Doubt, Reason, Verdict
+from fr_exporter.model.world import World
 
 
 def find(situation: Situation, found: Findings) -> Iterator[Finding]:
@@ -20,15 +22,23 @@ def find(situation: Situation, found: Findings) -> Iterator[Finding]:
         if not mismatch.majority:
             sides = " and ".join(str(signature) for signature, _ in mismatch.sides[:3])
             tied = tuple(sorted(rank for _, ranks in mismatch.sides for rank in ranks))
-            yield Doubt(tied, f"one side of {sides} at {what}, and no side has a majority", Cause.MISMATCH)
+            yield Doubt(tied, Reason.TIE, f"one side of {sides} at {what}, and no side has a majority", Cause.MISMATCH)
         for signature, ranks in others if mismatch.majority else ():
             evidence = f"called {signature} as {what}, where {len(agreeing)} peers called {usual}"
             for rank in ranks:
                 if rank in disturbed and _came_right_after(world.ranks[rank], disturbed[rank], (label, sequence)):
-                    yield Doubt((rank,), f"{evidence}, right after a mismatch in another group", Cause.MISMATCH)
+                    reason = f"{evidence}, right after a mismatch in another group"
+                    yield Doubt((rank,), Reason.UNCLEAR_CALL, reason, Cause.MISMATCH)
                 else:
                     yield Culprit(rank, Cause.MISMATCH, evidence, label, sequence)
         disturbed |= {rank: (label, sequence) for _, ranks in mismatch.sides for rank in ranks}
+
+
+def all_are_blocked(world: World, verdict: Verdict, culprit: Culprit) -> bool:
+    """Every rank that has not finished the call."""
+    label, sequence = culprit.group or "", culprit.sequence or 0
+    pending = ((rank, rank.pending.get(label)) for rank in world.ranks.values())
+    return all(is_blocked(rank) for rank, head in pending if head and head.sequence <= sequence)
 
 
 def _came_right_after(rank: Rank, earlier: tuple[str, int], later: tuple[str, int]) -> bool:

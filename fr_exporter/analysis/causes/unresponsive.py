@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from fr_exporter.analysis.findings import Finding, Findings
+from fr_exporter.analysis.proof import is_stopped
 from fr_exporter.analysis.situation import Situation
 from fr_exporter.analysis.waits import describe, find_waits
 from fr_exporter.model.rank import Rank
-from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Wait
+from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Reason, Wait
 
-_HEARD_SECONDS = 2.0
 _MAY_WAIT_FOR_ITS_GPU = "its probe is silent, but it may be holding the GIL while its GPU waits for another rank"
 
 
@@ -31,27 +31,30 @@ def _others_are_in_question(situation: Situation, found: Findings, silent: set[i
     """Some other rank may be the one that holds the job up, if only one that fell silent a moment later."""
     world = situation.world
     behind = {number for number, rank in world.ranks.items() if rank.gpu and rank.gpu.is_behind}
-    unheard = {n for n, rank in world.ranks.items() if rank.probe and rank.probe.silent_seconds >= _HEARD_SECONDS}
+    unheard = {number for number in world.ranks if not _is_heard(situation, number)}
     awaited = {number for wait in situation.waits for number in wait.awaited} - situation.waiting
     return len(world.ranks) < world.size or bool((found.ranks | behind | unheard | awaited) - silent)
 
 
+def _is_heard(situation: Situation, number: int) -> bool:
+    probe = situation.world.ranks[number].probe
+    return probe is None or probe.silent_seconds < situation.policy.missed_heartbeats
+
+
 def _blame_silence(situation: Situation, rank: Rank, wait: Wait, *, alone: bool) -> Finding:
     """A call that blocks while it holds the GIL silences the probe too, so a rank last seen waiting may still be."""
-    assert rank.probe
     world, what = situation.world, describe(situation.world, wait.group, wait.sequence, wait.op)
     if not situation.seen_during(wait, rank.rank):
-        return Doubt((rank.rank,), "its probe was silent, but it has not been seen since its peers stopped")
-    stopped = rank.probe.usage is not None and rank.probe.usage.state == "stopped"
+        reason = "its probe was silent, but it has not been seen since its peers stopped"
+        return Doubt((rank.rank,), Reason.SEEN_TOO_EARLY, reason)
+    stopped = is_stopped(rank)
     for own in () if stopped else find_waits(world, [rank]):
-        behind = (world.ranks[number].probe for number in own.awaited)
-        if any(probe and probe.silent_seconds < _HEARD_SECONDS for probe in behind) or (
-            own.unseen and own.group != wait.group
-        ):
-            return Doubt((rank.rank,), "its probe is silent, but it was last seen waiting for another rank")
+        if any(_is_heard(situation, number) for number in own.awaited) or (own.unseen and own.group != wait.group):
+            reason = "its probe is silent, but it was last seen waiting for another rank"
+            return Doubt((rank.rank,), Reason.HIDDEN_WAIT, reason)
     # A GPU that waits soon has a full queue. A launch then blocks, and many extensions keep the GIL meanwhile. The last
     # heartbeat can be from before the rank's last calls, so that only the lack of any other explanation tells.
     if not (stopped or alone) and any(group.on_device for group in rank.groups):
-        return Doubt((rank.rank,), _MAY_WAIT_FOR_ITS_GPU)
+        return Doubt((rank.rank,), Reason.HIDDEN_WAIT, _MAY_WAIT_FOR_ITS_GPU)
     how = "is stopped" if stopped else "has stopped publishing (GIL held, stopped or swapped out)"
     return Culprit(rank.rank, Cause.UNRESPONSIVE, f"{how} while peers wait in {what}", wait.group, wait.sequence)

@@ -16,7 +16,7 @@ from fr_exporter.feeds.dumps.offline import Reading, read_offline
 from fr_exporter.feeds.settings import Root
 from fr_exporter.model.snapshot import Snapshot
 from fr_exporter.model.verdict import State
-from fr_exporter.monitor.merge import judge_once
+from fr_exporter.monitor.snapshots import judge_once
 from fr_exporter.recorder.refusal import Limits
 from fr_exporter.report.document import report
 from fr_exporter.report.next_step import RECORD
@@ -87,4 +87,10 @@ def _save_page(snapshot: Snapshot, path: str) -> None:
 
 def _exit_status(snapshot: Snapshot, read: Reading) -> int:
     states = {job.verdict.state for job in snapshot.jobs}
-    return 1 if states & {State.DESYNC, State.STALLED} else 0 if states == {State.HEALTHY} and read.whole else 2
+    return (
+        1
+        if states & {State.DESYNC, State.STALLED, State.STANDSTILL}
+        else 0
+        if states == {State.HEALTHY} and read.whole
+        else 2
+    )

@@ -101,7 +101,7 @@ def _check(flags: list[str]) -> None:
 
     parser = Parser()
     serve.configure(parser)
-    incident_flags.orders_from(parser.parse(flags))
+    incident_flags.incident_settings_from(parser.parse(flags))
 
 
 def _make_dump_folder(directory: str | None) -> str | None:

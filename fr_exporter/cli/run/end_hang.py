@@ -16,37 +16,41 @@ import psutil
 from fr_exporter.cli.run.supervisor import END_HANG_VARIABLE, JOB_VARIABLE
 from fr_exporter.cli.terminal import plain
 from fr_exporter.feeds.settings import Settings
-from fr_exporter.incidents.desk import Desk
-from fr_exporter.incidents.tracker import Sighting
+from fr_exporter.incidents.manager import IncidentManager
 from fr_exporter.model.incident import Incident, Step, WorldKey
 from fr_exporter.model.snapshot import Job, Snapshot
-from fr_exporter.model.verdict import Activity
+from fr_exporter.model.verdict import State
 from fr_exporter.report.incident import course, gpu_time
 
-_LAUNCHERS_TURN_SECONDS = 60.0  # once a rank has fallen: torchrun gives the rest 30 s, and may then restart them
 _SETTLE_SECONDS = 30.0  # the longest that a disk, a webhook or --on-hang can put off the end
-_AT_WORK = frozenset({Activity.RUNNING, Activity.PAUSED})
 
 
 class OwnJob:
-    def __init__(self, desk: Desk, settings: Settings, process: psutil.Process, run: str, *, end_hang: bool) -> None:
-        self._desk, self._settings, self._process, self._run, self._end_hang = desk, settings, process, run, end_hang
+    def __init__(
+        self, manager: IncidentManager, settings: Settings, process: psutil.Process, run: str, *, end_hang: bool
+    ) -> None:
+        self._manager, self._settings, self._process, self._run, self._end_hang = (
+            manager,
+            settings,
+            process,
+            run,
+            end_hang,
+        )
         self._worlds: set[WorldKey] = set()
         self._told: dict[str, object] = {}
-        self._ripe_at: dict[str, float] = {}
+        self._due_at: dict[str, float] = {}
         self._ended = False
         self._started_at = process.create_time()
 
-    def follow(self, incident: Incident, sighting: Sighting, ripe: bool) -> None:
-        job, hang = sighting.job, sighting.hang
+    def follow(self, incident: Incident, job: Job) -> None:
+        verdict = job.verdict
         if self._ended or not self._is_ours(job):
             return
-        launchers_turn = hang.fell_at is not None and hang.seen - hang.fell_at < _LAUNCHERS_TURN_SECONDS
-        if self._end_hang and ripe and job.live and not hang.over and not launchers_turn and not self._works_on():
-            waited = time.monotonic() - self._ripe_at.setdefault(incident.id, time.monotonic())
-            if self._desk.settled(incident) or waited >= _SETTLE_SECONDS:
+        if self._end_hang and verdict.end and not self._works_on():
+            waited = time.monotonic() - self._due_at.setdefault(incident.id, time.monotonic())
+            if self._manager.settled(incident) or waited >= _SETTLE_SECONDS:
                 self._end(incident, job)
-        elif ripe or sighting.due or hang.fell_at is not None:
+        elif verdict.due or verdict.notify or (verdict.hang and verdict.hang.failed_at):
             named = [(culprit.rank, culprit.cause) for culprit in incident.culprits]
             if self._told.get(incident.id) != named:
                 self._told[incident.id] = named
@@ -54,8 +58,8 @@ class OwnJob:
 
     def _works_on(self) -> bool:
         """Ending the command ends all its worlds, such as the other replicas, or the other runs of a sweep."""
-        jobs = (job for job in self._desk.snapshot.jobs if job.live)
-        return any(not _AT_WORK.isdisjoint(job.verdict.activity.values()) and self._is_ours(job) for job in jobs)
+        living = (job for job in self._manager.snapshot.jobs if job.live and not job.world.ended_at)
+        return any((job.verdict.state is State.HEALTHY or job.verdict.spared) and self._is_ours(job) for job in living)
 
     def _is_ours(self, job: Job) -> bool:
         """Other jobs of the same user can publish in the same stats directory."""
@@ -84,8 +88,8 @@ class OwnJob:
             family = [p for p in self._process.children(recursive=True) if p not in ours and p.pid != os.getppid()]
         except psutil.NoSuchProcess:
             return
-        self._desk.archive.book.mark(incident.id, Step.END_HANG)
-        self._desk.archive.catch_up(2.0)
+        self._manager.archive.index.mark(incident.id, Step.END_HANG)
+        self._manager.archive.catch_up(2.0)
         logging.disable(logging.WARNING)
         try:
             _tell(incident, job, " Ending it, as --end-hang asks.")
@@ -94,16 +98,16 @@ class OwnJob:
             killed = _signal([self._process, *family], signal.SIGKILL)
             if self._process.pid == 1:  # a container's first process gets only the signals that it handles
                 _signal([self._process], signal.SIGTERM)
-        self._desk.count("end_hang", killed)
+        self._manager.count("end_hang", killed)
 
 
-def follow_own_job(desk: Desk, settings: Settings) -> None:
+def follow_own_job(manager: IncidentManager, settings: Settings) -> None:
     # It is taken out, or a job that --on-hang submits would inherit it, and take this pid for one of its own machine.
     pid, _, run = os.environ.pop(JOB_VARIABLE, "").partition(":")
     if pid.isdecimal():
         with contextlib.suppress(psutil.NoSuchProcess):
             end_hang = bool(os.environ.get(END_HANG_VARIABLE))
-            desk.followers.append(OwnJob(desk, settings, psutil.Process(int(pid)), run, end_hang=end_hang).follow)
+            manager.followers.append(OwnJob(manager, settings, psutil.Process(int(pid)), run, end_hang=end_hang).follow)
 
 
 def _tell(incident: Incident, job: Job, action: str) -> None:

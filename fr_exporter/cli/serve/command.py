@@ -8,13 +8,14 @@ import time
 from dataclasses import replace
 
 from fr_exporter import __version__
+from fr_exporter.analysis import Policy
 from fr_exporter.cli.flags import dumps as dump_flags
 from fr_exporter.cli.flags import logs, workers
 from fr_exporter.cli.flags.parser import Parser, UsageError, seconds
 from fr_exporter.cli.run import end_hang
 from fr_exporter.cli.serve import hub_flags, incident_flags
 from fr_exporter.feeds.settings import Root, Settings, pytorch_roots
-from fr_exporter.incidents.desk import Orders
+from fr_exporter.incidents.manager import IncidentSettings
 from fr_exporter.model.text import clean
 from fr_exporter.monitor.monitor import Monitor
 from fr_exporter.stats.layout import dump_directories, stats_directory
@@ -92,14 +93,22 @@ def main(args: argparse.Namespace) -> int:
         pod=clean(args.pod),
         node=clean(args.node),
     )
-    return serve(settings, args, args.linger, incident_flags.orders_from(args))
+    return serve(
+        settings, args, args.linger, incident_flags.incident_settings_from(args), incident_flags.policy_from(args)
+    )
 
 
 def roots_from(args: argparse.Namespace) -> tuple[Root, ...]:
     return tuple(map(Root, dict.fromkeys(map(os.path.abspath, args.dump_dir)))) or pytorch_roots(os.environ)
 
 
-def serve(settings: Settings, args: argparse.Namespace, linger: float = 0.0, orders: Orders | None = None) -> int:
+def serve(
+    settings: Settings,
+    args: argparse.Namespace,
+    linger: float = 0.0,
+    options: IncidentSettings | None = None,
+    policy: Policy | None = None,
+) -> int:
     """Until SIGINT, or SIGTERM and `linger` seconds more: a dying job writes its dumps after the signal."""
     logs.set_up(args.log_level, args.log_format)
     host, port = _address(args.web_listen_address)
@@ -107,10 +116,12 @@ def serve(settings: Settings, args: argparse.Namespace, linger: float = 0.0, ord
         config = ConfigFile(args.web_config_file) if args.web_config_file else None
     except ConfigError as error:
         raise UsageError(f"--web.config.file {args.web_config_file!r}: {error}") from None
-    monitor = Monitor(settings, hub_flags.feeds_from(args, settings))
-    source = incident_flags.WithIncidents(monitor, orders or Orders())
-    end_hang.follow_own_job(source.desk, settings)
-    app = App(source, metrics_only=args.web_metrics_only, more=incidents.routes(source, source.desk.archive.evidence))
+    monitor = Monitor(settings, hub_flags.feeds_from(args, settings), policy=policy)
+    source = incident_flags.WithIncidents(monitor, options or IncidentSettings())
+    end_hang.follow_own_job(source.manager, settings)
+    app = App(
+        source, metrics_only=args.web_metrics_only, more=incidents.routes(source, source.manager.archive.evidence)
+    )
     try:
         server = Server(app, host, port, config)
     except (OSError, UnicodeError) as error:
@@ -122,7 +133,7 @@ def serve(settings: Settings, args: argparse.Namespace, linger: float = 0.0, ord
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: signals.append(received))
-    source.desk.start()
+    source.manager.start()
     monitor.start()
     server.start()
     scheme = "https" if config and config.access.tls else "http"
@@ -138,7 +149,7 @@ def serve(settings: Settings, args: argparse.Namespace, linger: float = 0.0, ord
             time.sleep(0.1)
     server.stop()
     monitor.stop()
-    source.desk.stop()
+    source.manager.stop()
     return 0
 
 

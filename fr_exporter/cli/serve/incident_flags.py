@@ -10,30 +10,29 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from fr_exporter.analysis import Policy
 from fr_exporter.cli.flags.parser import Parser, UsageError, count, seconds
 from fr_exporter.incidents.archive import KEEP_DAYS
-from fr_exporter.incidents.desk import Desk, Orders
-from fr_exporter.incidents.tracker import Sighting
-from fr_exporter.incidents.triage import Thresholds
-from fr_exporter.model.snapshot import Snapshot
+from fr_exporter.incidents.manager import IncidentManager, IncidentSettings
+from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.monitor.monitor import Monitor
 
-_LAG_SECONDS = 3.0
+_DEFAULTS = Policy()
 
 
 def add_flags(parser: Parser) -> None:
     def duration(name: str, default: float | None, help: str) -> None:
         parser.flag(name, type=seconds, metavar="SECONDS", default=default, help=help)
 
-    duration("--page-after", Thresholds.page_after, "a rank that peers wait for pages by then")
+    duration("--page-after", _DEFAULTS.page_after, "a rank that peers wait for pages by then")
     parser.flag(
         "--page-at-timeout-fraction",
         type=_fraction,
         metavar="SHARE",
-        default=Thresholds.timeout_fraction,
+        default=_DEFAULTS.page_at_timeout_fraction,
         help="or at this share of their timeout, if that is sooner",
     )
-    duration("--page-slow-after", Thresholds.slow_after, "the most that a checkpoint or a known pause is allowed")
+    duration("--page-slow-after", _DEFAULTS.page_slow_after, "the most that a checkpoint or a known pause is allowed")
     parser.flag("--state-dir", metavar="DIR", help="keep incidents in DIR, so that they outlive the exporter")
     parser.flag("--keep-incidents", type=count, metavar="DAYS", default=KEEP_DAYS, help="how long to keep incidents")
     parser.flag("--notify", metavar="URL", default="", help="post incidents to a Slack or Mattermost webhook")
@@ -42,16 +41,20 @@ def add_flags(parser: Parser) -> None:
     parser.flag("--web.external-url", metavar="URL", default="", help="where people reach this page, for links")
 
 
-def orders_from(args: argparse.Namespace) -> Orders:
+def policy_from(args: argparse.Namespace) -> Policy:
+    return Policy(
+        args.stall_after, args.page_after, args.page_at_timeout_fraction, args.page_slow_after, args.act_after
+    )
+
+
+def incident_settings_from(args: argparse.Namespace) -> IncidentSettings:
     if args.state_dir and os.path.exists(args.state_dir) and not os.path.isdir(args.state_dir):
         raise UsageError(f"--state-dir {args.state_dir!r} is not a directory")
-    return Orders(
-        Thresholds(args.page_after, args.page_at_timeout_fraction, args.page_slow_after),
+    return IncidentSettings(
         Path(args.state_dir).absolute() if args.state_dir else None,
         args.keep_incidents,
         _url("--notify", args.notify),
         _command(args.on_hang),
-        args.act_after,
         _url("--web.external-url", args.web_external_url).rstrip("/"),
     )
 
@@ -59,34 +62,29 @@ def orders_from(args: argparse.Namespace) -> Orders:
 class WithIncidents:
     """The monitor as the routes see it: each snapshot with the history."""
 
-    def __init__(self, monitor: Monitor, orders: Orders) -> None:
-        self._monitor, self._ready, self._first_whole = monitor, False, 0.0
-        self.desk = Desk(orders, render, time.time())
-        monitor.listeners.append(self.desk.note)
+    def __init__(self, monitor: Monitor, options: IncidentSettings) -> None:
+        self._monitor = monitor
+        self.manager = IncidentManager(options, render, time.time())
+        monitor.known_pauses = self.manager.archive.index.pauses
+        monitor.listeners.append(self.manager.note)
 
     @property
     def snapshot(self) -> Snapshot:
-        """A culprit never shows without its kind, unless the desk has fallen behind: it must not hold up verdicts."""
-        newest, assessed = self._monitor.snapshot, self.desk.snapshot
-        recent = assessed.taken_at and abs(newest.taken_at - assessed.taken_at) < _LAG_SECONDS
-        return assessed if recent else replace(newest, history=assessed.history)
+        return replace(self._monitor.snapshot, history=self.manager.snapshot.history)
 
     @property
     def ready(self) -> bool:
-        if not self._ready and self._monitor.ready:
-            self._first_whole = self._first_whole or self._monitor.snapshot.taken_at
-            self._ready = self.snapshot.taken_at >= self._first_whole
-        return self._ready
+        return self._monitor.ready
 
     @property
     def healthy(self) -> bool:
         return self._monitor.healthy
 
 
-def render(sighting: Sighting, snapshot: Snapshot) -> str:
+def render(job: Job, snapshot: Snapshot) -> str:
     from fr_exporter.web.history import evidence  # a sidecar whose job never hangs need not hold Jinja
 
-    return evidence(sighting.job, snapshot)
+    return evidence(job, snapshot)
 
 
 def _fraction(text: str) -> float:

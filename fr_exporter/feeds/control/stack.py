@@ -4,10 +4,11 @@ import json
 import re
 from typing import NamedTuple
 
+from fr_exporter.model.gap import Gap
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.trace import Frame
 from fr_exporter.recorder.dumps.dump import MAX_FRAMES, frame
-from fr_exporter.recorder.live.stacks import hidden_wait
+from fr_exporter.recorder.live.stacks import hidden_wait, stack_gaps
 from fr_exporter.stats.layout import TIMING_FOLDER
 
 _FRAME = re.compile(r'^  File "(.{1,600})", line ([0-9]{1,9}|\?+) in (.*)$', re.MULTILINE)
@@ -16,11 +17,12 @@ _STORE_WAIT = re.compile(r"TCPStore__(wait|get|multiGet|queuePop|barrier)")
 
 class Whereabouts(NamedTuple):
     frames: tuple[Frame, ...]  # of the main thread, innermost first
-    hidden_wait: HiddenWait | None
+    hidden_wait: HiddenWait | None = None
+    gaps: frozenset[Gap] = frozenset()
 
 
-UNREAD = Whereabouts((), HiddenWait.STACK_UNREAD)
-UNREADABLE = Whereabouts((), HiddenWait.STACK_UNREADABLE)
+UNREAD = Whereabouts((), gaps=frozenset({Gap.STACK_UNREAD}))
+UNREADABLE = Whereabouts((), gaps=frozenset({Gap.STACK_UNREADABLE}))
 
 
 def whereabouts(traceback: bytes, counters: bytes) -> Whereabouts:
@@ -28,9 +30,10 @@ def whereabouts(traceback: bytes, counters: bytes) -> Whereabouts:
     threads = [frames for text in traceback.decode(errors="replace").split("\n\n") if (frames := _frames(text))]
     if not threads:
         return UNREADABLE
-    reasons = (hidden_wait(frames, (), partial=False, background_waits=False) for frames in reversed(threads))
+    reasons = (hidden_wait(frames, (), background_waits=False) for frames in reversed(threads))
     in_store = HiddenWait.STORE if _in_the_store(counters) else None
-    return Whereabouts(threads[-1], next(filter(None, reasons), in_store))  # faulthandler lists the oldest last
+    main = threads[-1]  # faulthandler lists the oldest last
+    return Whereabouts(main, next(filter(None, reasons), in_store), stack_gaps(main, (), replays=False))
 
 
 def _frames(text: str) -> tuple[Frame, ...]:

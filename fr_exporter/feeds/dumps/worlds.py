@@ -11,7 +11,7 @@ from fr_exporter.feeds.dumps.places import places_of
 from fr_exporter.feeds.feed import DEFAULT_NAME
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.model.observation import Observation
-from fr_exporter.model.sight import Gap
+from fr_exporter.model.sight import Coverage
 from fr_exporter.model.snapshot import Unreadable
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.dumps.assemble import assemble
@@ -76,7 +76,7 @@ class DumpWorlds:
         observation = Observation(
             *key,
             source="dumps",
-            world=replace(world, gap=Gap.OUT_OF_SCOPE) if settings.local_ranks_only else world,
+            world=replace(world, coverage=Coverage.OUT_OF_SCOPE) if settings.local_ranks_only else world,
             written=written,
             samples=known.observation.samples if known else 0,
             attempt=origin.attempt if origin else "",

@@ -1,6 +1,7 @@
 """One request to a sidecar: to the address given and no other, and bounded in size and time."""
 
 import asyncio
+import errno
 import os
 import ssl
 from http import HTTPStatus
@@ -8,10 +9,11 @@ from http import HTTPStatus
 import aiohttp
 from yarl import URL
 
-from fr_exporter.feeds.sidecars import wire
 from fr_exporter.feeds.sidecars.access import Access
+from fr_exporter.feeds.sidecars.link import Unanswered
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.refusal import Refused
+from fr_exporter.view import schema
 
 TIMEOUT_SECONDS = 5.0
 _MOST_MB, _MOST_MB_WITH_DETAIL = 1, 32
@@ -38,7 +40,7 @@ async def fetch(session: aiohttp.ClientSession, access: Access, address: str, qu
     most_mb = _MOST_MB_WITH_DETAIL if query else _MOST_MB
     try:
         async with session.get(
-            URL(f"{'https' if access.tls else 'http'}://{address}{wire.PATH}?{query}", encoded=True),
+            URL(f"{'https' if access.tls else 'http'}://{address}{schema.PATH}?{query}", encoded=True),
             headers={"Authorization": access.authorization} if access.authorization else None,
             ssl=access.tls or True,
             server_hostname=access.server_name if access.tls else None,
@@ -50,9 +52,12 @@ async def fetch(session: aiohttp.ClientSession, access: Access, address: str, qu
                 raise Refused("limit", f"gives an answer that is over {most_mb} MB, or does not state its length")
             return await response.read()
     except asyncio.TimeoutError:
-        raise Refused("io_error", f"does not answer within {TIMEOUT_SECONDS:g} s") from None
+        raise Unanswered("io_error", f"does not answer within {TIMEOUT_SECONDS:g} s") from None
     except (aiohttp.ClientError, OSError, ValueError) as error:
-        raise Refused("io_error", clean(f"does not answer ({_cause(error)})", 200)) from None
+        unreachable = getattr(error, "errno", None) in (errno.EHOSTUNREACH, errno.EHOSTDOWN, errno.ETIMEDOUT)
+        raise (Unanswered if unreachable else Refused)(
+            "io_error", clean(f"does not answer ({_cause(error)})", 200)
+        ) from None
 
 
 def _cause(error: Exception) -> str:

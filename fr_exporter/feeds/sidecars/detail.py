@@ -1,90 +1,184 @@
-"""A sidecar's detail as ranks on the hub's clock. Any pod can answer, so nothing is taken on trust."""
+"""Converts a sidecar's detail to ranks on the hub's clock. Any pod can answer, so nothing is taken on trust."""
 
-import dataclasses
 import functools
-from dataclasses import replace
+from collections.abc import Iterable
+from itertools import starmap
 from typing import Any
 
-import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from fr_exporter.feeds.sidecars import wire
 from fr_exporter.feeds.sidecars.discovery import Target
-from fr_exporter.model.rank import Group, Probe, Rank
+from fr_exporter.model.gap import Gap
+from fr_exporter.model.gpu import Arrivals, Gpu, Queue
+from fr_exporter.model.hidden_wait import HiddenWait
+from fr_exporter.model.outside import OutsideStack
+from fr_exporter.model.rank import (
+    EarlierWait,
+    End,
+    Ending,
+    Group,
+    Meeting,
+    Members,
+    Pending,
+    Position,
+    Probe,
+    Rank,
+    Setup,
+    Transfer,
+    Usage,
+)
 from fr_exporter.model.sight import Sight
 from fr_exporter.model.text import clean
-from fr_exporter.model.trace import Call, EntryState, Trace
+from fr_exporter.model.trace import Call, EntryState, Frame, Signature, Trace
+from fr_exporter.view import schema
 
 _UNSEEN = Sight.at(0.0)  # each pulse brings the real one
+_WAITS = {wait.value: wait for wait in HiddenWait}
+_GAPS = {gap.value: gap for gap in Gap}
 
 
-def read_detail(part: wire.Part, target: Target, offset: float) -> dict[int, Rank]:
+def read_detail(data: bytes, numbers: set[int], target: Target, offset: float) -> dict[int, Rank]:
     """Raises ValueError or msgspec's errors. `offset` puts a time of the sidecar's on our clock."""
-    detail = wire.decode_detail(part.detail)
+    detail = schema.decode_detail(data)
     groups = [_group(group) for group in detail.groups]
-    ranks = {rank.rank: rank for rank in (_rank(sent, groups, target, offset) for sent in detail.ranks)}
-    if ranks.keys() != {pulse.rank for pulse in part.pulses}:
+    ranks = {sent.rank: _rank(sent, groups, target, offset) for sent in detail.ranks}
+    if ranks.keys() != numbers:
         raise ValueError("its detail is of other ranks than it lists")
     return ranks
 
 
-@functools.lru_cache(maxsize=1 << 16)
-def _group(sent: Group) -> Group:
-    """The same object for every pod that has a member."""
-    return sent._replace(members=sent.members or None, description=clean(sent.description))
-
-
-def _rank(sent: Any, groups: list[Group], target: Target, offset: float) -> Rank:
+def _rank(sent: schema.Rank, groups: list[Group], target: Target, offset: float) -> Rank:
     if not all(index < len(groups) for index in sent.groups):
         raise ValueError("a rank is in a group that is not listed")
-    own = tuple(map(groups.__getitem__, sent.groups))
+    own, transfers = tuple(map(groups.__getitem__, sent.groups)), tuple(starmap(Transfer, sent.transfers))
     labels = {group.label for group in own}
-    if not labels.issuperset(sent.positions) or not labels.issuperset(t.group for t in sent.transfers):
+    if not labels.issuperset(sent.positions) or not labels.issuperset(t.group for t in transfers):
         raise ValueError("a rank has a position in a group that it is not in")
-    changed: dict[str, Any] = {"groups": own, "probe": _probe(sent.probe or Probe(), target, offset)}
-    if sent.trace is not None:
-        changed["trace"] = _trace(sent.trace, offset)
-    if offset:
-        changed["arrivals"] = {label: own._replace(at=own.at + offset) for label, own in sent.arrivals.items()}
-        changed["positions"] = {
-            label: p._replace(pending=p.pending._replace(called_at=p.pending.called_at + offset))
-            if p.pending and p.pending.called_at
-            else p
-            for label, p in sent.positions.items()
-        }
-    return Rank(**msgspec.structs.asdict(sent) | changed, seen_at=0.0, idle_seconds=0.0, sight=_UNSEEN)
-
-
-def _probe(probe: Probe, target: Target, offset: float) -> Probe:
-    """What discovery knows of a pod outranks the pod's own word."""
-    end = probe.end
-    return replace(
-        probe,
-        host=clean(probe.host),
-        gpu_uuid=clean(probe.gpu_uuid),
-        pod=clean(target.pod or probe.pod),
-        node=clean(target.node or probe.node),
-        end=end and end._replace(earliest=end.earliest + offset, latest=end.latest + offset),
+    earlier = sent.earlier_wait
+    return Rank(
+        rank=sent.rank,
+        seen_at=0.0,
+        idle_seconds=0.0,
+        sight=_UNSEEN,
+        groups=own,
+        positions={label: _position(position, offset) for label, position in sent.positions.items()},
+        transfers=transfers,
+        unplaced=sent.unplaced,
+        busy=sent.busy,
+        hidden_wait=_WAITS.get(sent.hidden_wait or ""),
+        gaps=_gaps((sent.hidden_wait, *sent.gaps)),
+        background=sent.background,
+        partial=sent.partial,
+        unrecorded_transfers=sent.unrecorded_transfers,
+        trace=_trace(sent.trace, offset) if sent.trace else None,
+        last_call=_frames(sent.last_call),
+        stack=_frames(sent.stack),
+        probe=_probe(sent.probe or schema.Probe(), target, offset),
+        gpu=Gpu(Queue(sent.gpu[0]), *sent.gpu[1:]) if sent.gpu else None,
+        arrivals={label: Arrivals(own[0] + offset, *own[1:]) for label, own in sent.arrivals.items()},
+        setup=_setup(*sent.setup) if sent.setup else None,
+        still_since=sent.still_since,
+        in_host_call=sent.in_host_call,
+        handles_sigterm=sent.handles_sigterm,
+        earlier_wait=EarlierWait(_WAITS.get(earlier[0], HiddenWait.HANDLE), earlier[1]) if earlier else None,
     )
 
 
-def _trace(trace: Trace, offset: float) -> Trace | None:
-    columns = (getattr(trace, field.name) for field in dataclasses.fields(trace))
-    if any(isinstance(column, np.ndarray) and len(column) != len(trace) for column in columns):
-        raise ValueError("a trace's columns differ in length")
-    if not len(trace):
+@functools.lru_cache(maxsize=256)
+def _gaps(names: Iterable[str | None]) -> frozenset[Gap]:
+    """A name that only a newer sidecar knows may be the one that clears the rank, so it counts as a gap."""
+    return frozenset(_GAPS.get(name, Gap.UNKNOWN) for name in names if name and name not in _WAITS)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _group(sent: schema.Group) -> Group:
+    """The same object for every pod that has a member."""
+    return Group(sent[0], clean(sent[1]), _members(sent[2] or ()) or None, *sent[3:])
+
+
+def _members(sent: schema.Members) -> Members:
+    return range(sent.start, sent.stop, sent.step) if isinstance(sent, schema.Span) else sent
+
+
+def _setup(entered: dict[str, int], inside: schema.Meeting | None, starting: bool) -> Setup:
+    return Setup(entered, Meeting(inside[0], inside[1], _members(inside[2])) if inside else None, starting)
+
+
+def _position(sent: schema.Position, offset: float) -> Position:
+    pending = None
+    if head := sent[4]:
+        pending = Pending(head[0], _call(head[1]) if head[1] else None, *head[2:5], head[5] and head[5] + offset)
+    return Position(*sent[:4], pending, sent[5])
+
+
+def _probe(sent: schema.Probe, target: Target, offset: float) -> Probe:
+    """What discovery knows of a pod outranks the pod's own word."""
+    end, outside = None, sent.outside
+    if sent.end:
+        how, earliest, latest, detail = sent.end
+        end = End(Ending(how), earliest + offset, latest + offset, detail, sent.exit_status, _frames(sent.end_frames))
+    return Probe(
+        host=clean(sent.host),
+        local_rank=sent.local_rank,
+        gpu_uuid=clean(sent.gpu_uuid),
+        recorder=sent.recorder,
+        dump_path=sent.dump_path,
+        dump_visible=sent.dump_visible,
+        busy=sent.busy,
+        pause=sent.pause,
+        end=end,
+        usage=Usage(*sent.usage) if sent.usage else None,
+        problem=sent.problem,
+        pid=sent.pid,
+        pod=clean(target.pod or sent.pod),
+        node=clean(target.node or sent.node),
+        launch=sent.launch,
+        outside=OutsideStack(outside.pid, outside.of_worker, _frames(outside.frames), outside.problem)
+        if outside
+        else None,
+    )
+
+
+def _trace(sent: schema.Trace, offset: float) -> Trace | None:
+    def column(values: schema.Column) -> NDArray[Any]:
+        found = np.frombuffer(values[1], values[0])
+        if len(found) != len(sent.state[1]):
+            raise ValueError("a trace's columns differ in length")
+        return found
+
+    group, call, state = map(column, (sent.group, sent.call, sent.state))
+    if not len(state):
         return None
-    for column, limit in (
-        (trace.group, len(trace.labels)),
-        (trace.call, len(trace.calls)),
-        (trace.state, len(EntryState)),
-    ):
-        if column.dtype.kind not in "iu" or column.astype(np.uint64).max() >= limit:
+    for indices, limit in ((group, len(sent.labels)), (call, len(sent.calls)), (state, len(EntryState))):
+        if indices.dtype.kind not in "iu" or indices.astype(np.uint64).max() >= limit:
             raise ValueError("a trace refers to a group, call or state that is not listed")
-    return replace(trace, calls=_shared(trace.calls), created=trace.created + offset if offset else trace.created)
+    return Trace(
+        labels=sent.labels,
+        calls=_calls(sent.calls),
+        group=group,
+        call=call,
+        sequence=column(sent.sequence),
+        created=column(sent.created) + offset if offset else column(sent.created),
+        duration=column(sent.duration),
+        state=state,
+        from_start=sent.from_start,
+        gapless=sent.gapless,
+        lasted=column(sent.lasted) if sent.lasted else None,
+    )
+
+
+# Ranks repeat each other's calls and stacks, so these three give them one object to share.
+@functools.lru_cache(maxsize=4096)
+def _call(sent: schema.Call) -> Call:
+    return Call(Signature(*sent[0]), *sent[1:])
 
 
 @functools.lru_cache(maxsize=256)
-def _shared(calls: tuple[Call, ...]) -> tuple[Call, ...]:
-    """Ranks repeat each other's tables of calls."""
-    return calls
+def _calls(sent: tuple[schema.Call, ...]) -> tuple[Call, ...]:
+    return tuple(map(_call, sent))
+
+
+@functools.lru_cache(maxsize=256)
+def _frames(sent: tuple[schema.Frame, ...]) -> tuple[Frame, ...]:
+    return tuple(starmap(Frame, sent))

@@ -108,6 +108,8 @@ class SidecarFeed:
                 self._refused[refusal.reason] += 1
                 fields = {"sidecar": link.target.address, "reason": refusal.reason, "detail": refusal.detail}
                 log.warning("cannot poll a sidecar", extra={"fields": fields})
-            link.problem = Refused(refusal.reason, refusal.detail)  # without the traceback, which holds the answer
+            link.problem = type(refusal)(
+                refusal.reason, refusal.detail
+            )  # without the traceback, which holds the answer
         finally:
             del self._asking[link]

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fr_exporter.feeds.feed import world_of_probes
-from fr_exporter.feeds.sidecars import wire
-from fr_exporter.feeds.sidecars.link import Key, Link, Share
+from fr_exporter.feeds.sidecars.link import Key, Link, Share, Unanswered
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import Probe, Rank
-from fr_exporter.model.sight import Gap
+from fr_exporter.model.sight import Coverage
 from fr_exporter.model.text import clean
 from fr_exporter.model.world import World
+from fr_exporter.view import schema
 
 _ROWS_A_WORLD = 1 << 21  # of all its traces together, which is whole rings up to a thousand ranks
 _FEWEST_ROWS = 128
@@ -21,7 +21,7 @@ _NAMED = 3
 class Joined:
     def __init__(self, key: Key, stall_after: float) -> None:
         self._key, self._stall_after = key, stall_after
-        self._id = wire.world_id(*key[:2])
+        self._id = schema.world_id(*key[:2])
         self._shares: Sequence[Share] = ()
         self._homes: dict[int, tuple[Link, Probe]] = {}  # where each rank was last seen
         self._ended: dict[int, Rank] = {}  # an end stays true when its pod has gone
@@ -50,7 +50,7 @@ class Joined:
             renewed = sum(share.part.samples != self._counted.get(share.link, 0) for share in shares)
             self._sampling = self._sampling or renewed > 0.9 * len(shares)
 
-    def want(self, share: Share) -> wire.Want | None:
+    def want(self, share: Share) -> schema.Want | None:
         """A pod whose ranks all run is asked for nothing more than their pulses."""
         if self.troubled or self._sampling:
             rows = max(_ROWS_A_WORLD // self._size, _FEWEST_ROWS)
@@ -58,7 +58,7 @@ class Joined:
             rows = 0
         else:
             return None
-        return wire.Want(self._id, share.part.stamp if share.detail else 0, rows)
+        return schema.Want(self._id, share.part.stamp if share.detail else 0, rows)
 
     def lacks(self, share: Share) -> bool:
         """It must be asked again before its ranks can be judged."""
@@ -80,9 +80,11 @@ class Joined:
             elif not share.probes:
                 home = (share.link, Probe(pod=share.link.target.pod, node=share.link.target.node))
                 self._homes |= {pulse.rank: home for pulse in share.part.pulses}
-        world = world_of_probes((self._ended | ranks).values(), self._size, Gap.UNREACHABLE)
+        world = world_of_probes((self._ended | ranks).values(), self._size, Coverage.UNREACHABLE)
         if self.troubled or len(world.ranks) < world.size:
             world = replace(world, sidecars={number: link.target.address for number, (link, _) in self._homes.items()})
+        if awaited := tuple(clean(actor) for share in self._shares for actor in share.part.awaited_actors[:_NAMED]):
+            world = replace(world, awaited_actors=awaited)
         sampled = self._sampled(usable, now) if self._sampling else None
         name, label, namespace = self._key
         return Observation(
@@ -97,7 +99,7 @@ class Joined:
             sampled=sampled,
         )
 
-    def _troubles(self, pulse: wire.Pulse) -> bool:
+    def _troubles(self, pulse: schema.Pulse) -> bool:
         """Early, so that the detail is here by the time that it counts."""
         threshold = min(self._stall_after, pulse.timeout or self._stall_after) / 2
         still = max(pulse.idle_seconds, pulse.silent_seconds) >= threshold
@@ -107,7 +109,7 @@ class Joined:
         self._sampling, self._sampled_at, self._samples = False, now, self._samples + 1
         self._counted = {share.link: share.part.samples for share in shares}
         ranks = (rank for share in shares if share.detail for rank in share.ranks(in_full=True))
-        return world_of_probes(ranks, self._size, Gap.UNREACHABLE)
+        return world_of_probes(ranks, self._size, Coverage.UNREACHABLE)
 
     def _explained(self, world: World, strangers: Sequence[Link]) -> World:
         missing = [number for number in range(world.size) if number not in world.ranks]
@@ -118,7 +120,9 @@ class Joined:
             others = f", and {len(own) - _NAMED} more sidecars fail" if len(own) > _NAMED else ""
             reason = f"no sidecar reports it; {'; '.join(_why(link, Probe()) for link in own[:_NAMED])}{others}"
             set_aside = dict.fromkeys(missing, reason) | set_aside
-        return replace(world, set_aside=set_aside, last_known={n: probe for n, (_, probe) in homes.items()})
+        last_known = {number: probe for number, (_, probe) in homes.items()}
+        unanswering = frozenset(n for n, (link, _) in homes.items() if isinstance(link.problem, Unanswered))
+        return replace(world, set_aside=set_aside, last_known=last_known, unanswering=unanswering)
 
 
 def _plain(share: Share) -> bool:

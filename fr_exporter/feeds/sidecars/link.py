@@ -6,16 +6,20 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from fr_exporter.feeds.sidecars import wire
 from fr_exporter.feeds.sidecars.detail import read_detail
 from fr_exporter.feeds.sidecars.discovery import Target
 from fr_exporter.model.rank import Probe, Rank
 from fr_exporter.model.sight import Sight
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.refusal import Refused
+from fr_exporter.view import schema
 
 Key = tuple[str, str, str]  # training job, world, namespace
 _MOST_WORLDS = 256
+
+
+class Unanswered(Refused):
+    """Nothing came back from the sidecar's host, not even a refusal of the connection."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -23,7 +27,7 @@ class Share:
     """One sidecar's ranks of one world, as of its last answer."""
 
     link: "Link"
-    part: wire.Part
+    part: schema.Part
     offset: float  # puts a time of the sidecar's on our clock
     error: float  # how far off that can be
     probes: Mapping[int, Probe]  # as of the last detail
@@ -63,11 +67,11 @@ class Link:
     def take(self, body: bytes, asked_at: float, answered_at: float) -> None:
         """Raises Refused, and then changes nothing."""
         try:
-            if (version := wire.decode_head(body).version) > wire.VERSION:
-                raise Refused("malformed", f"speaks version {version}, and this hub {wire.VERSION}: upgrade the hub")
-            reply = wire.decode_reply(body)
-            if len(reply.parts) > _MOST_WORLDS or sum(part.size for part in reply.parts) > wire.MOST_RANKS:
-                raise Refused("limit", f"has over {_MOST_WORLDS} worlds, or over {wire.MOST_RANKS} ranks in them")
+            if (version := schema.decode_head(body).version) > schema.VERSION:
+                raise Refused("malformed", f"speaks version {version}, and this hub {schema.VERSION}: upgrade the hub")
+            reply = schema.decode_reply(body)
+            if len(reply.parts) > _MOST_WORLDS or sum(part.size for part in reply.parts) > schema.MOST_RANKS:
+                raise Refused("limit", f"has over {_MOST_WORLDS} worlds, or over {schema.MOST_RANKS} ranks in them")
             offsets = _narrowed(self._offsets, (asked_at - reply.clock, answered_at - reply.clock))
             keys = [(clean(part.name), clean(part.label), self.target.namespace) for part in reply.parts]
             self.shares = {k: self._share(k, part, offsets) for k, part in zip(keys, reply.parts, strict=True)}
@@ -75,7 +79,7 @@ class Link:
             raise Refused("malformed", clean(f"gives an answer that cannot be read: {error}", 200)) from None
         self._offsets, self.problem = offsets, None
 
-    def _share(self, key: Key, part: wire.Part, offsets: tuple[float, float]) -> Share:
+    def _share(self, key: Key, part: schema.Part, offsets: tuple[float, float]) -> Share:
         numbers = {pulse.rank for pulse in part.pulses}
         if not numbers or max(numbers) >= part.size:
             raise ValueError("a world has no ranks, or more than its size")
@@ -84,7 +88,7 @@ class Link:
         known = self.shares.get(key)
         detail: Mapping[int, Rank] | None = None
         if part.detail:
-            detail, part.detail = read_detail(part, self.target, offset), msgspec.Raw()
+            detail, part.detail = read_detail(bytes(part.detail), numbers, self.target, offset), msgspec.Raw()
         elif known and part.stamp and part.stamp == known.part.stamp:
             detail = known.detail
         if detail:

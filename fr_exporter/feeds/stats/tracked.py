@@ -120,7 +120,7 @@ class Tracked:
     def loading(self) -> bool:
         return self._loading is not None
 
-    def rank(self, now: float, clock: float, stall_after: float, dump_visible: Callable[[str], bool]) -> Rank:
+    def rank(self, now: float, clock: float, dump_visible: Callable[[str], bool]) -> Rank:
         assert self.file
         assert self.identity
         assert self.pulse
@@ -132,7 +132,6 @@ class Tracked:
             self.memory,
             syncing=in_weight_sync(self.file),
             now=now,
-            stall_after=stall_after,
             gpu=self._section("gpu", read_reading),
         )
         pause = self._section("pause", sections.read_pause)

@@ -6,10 +6,10 @@ from dataclasses import replace
 from fr_exporter.feeds.feed import world_of_probes
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.feeds.stats.tracked import Tracked
-from fr_exporter.model.hidden_wait import HiddenWait
+from fr_exporter.model.gap import Gap
 from fr_exporter.model.observation import Observation
-from fr_exporter.model.rank import Ending, Rank
-from fr_exporter.model.sight import Gap
+from fr_exporter.model.rank import Rank
+from fr_exporter.model.sight import Coverage
 
 _SAMPLES_SETTLE_SECONDS = 1.0  # ranks sample at the same instant, and their files follow one by one
 
@@ -32,8 +32,7 @@ class LiveWorld:
         dump_visible: Callable[[str], bool],
     ) -> Observation:
         identities = [member.identity for member in members if member.identity]
-        stall_after = self._settings.stall_after
-        ranks = (_beside(self._placed(m.rank(now, clock, stall_after, dump_visible)), parents.get(m)) for m in members)
+        ranks = (_beside(self._placed(m.rank(now, clock, dump_visible)), parents.get(m)) for m in members)
         sampled = self._sampled_at is not None and clock - self._sampled_at >= _SAMPLES_SETTLE_SECONDS
         if sampled and not any(member.loading for member in members):
             self._samples, self._sampled_at = self._samples + 1, None
@@ -41,7 +40,7 @@ class LiveWorld:
             self._name,
             self._label,
             "probe",
-            world_of_probes(ranks, max(identity.size for identity in identities), Gap.OUT_OF_SCOPE),
+            world_of_probes(ranks, max(identity.size for identity in identities), Coverage.OUT_OF_SCOPE),
             identities[0].attempt,
             min(identity.started_at for identity in identities),
             samples=self._samples,
@@ -53,13 +52,8 @@ class LiveWorld:
 
 
 def _beside(rank: Rank, parent: Tracked | None) -> Rank:
-    """The child of a rank, such as a checkpoint's, stands still only while that rank does, and is never the cause."""
-    if parent is None or parent.pulse is None or parent.end or rank.probe is None:
+    """The child of a rank, such as a checkpoint's, advances for as long as that rank does."""
+    if parent is None or parent.pulse is None or parent.end:
         return rank
-    end = rank.probe.end._replace(how=Ending.CLEAN) if rank.probe.end else None
-    return replace(
-        rank,
-        idle_seconds=min(rank.idle_seconds, parent.pulse.idle_seconds),
-        hidden_wait=HiddenWait.HELPER_PROCESS,
-        probe=replace(rank.probe, silent_seconds=0.0, end=end),
-    )
+    idle_seconds = min(rank.idle_seconds, parent.pulse.idle_seconds)
+    return replace(rank, idle_seconds=idle_seconds, gaps=rank.gaps | {Gap.HELPER_PROCESS})

@@ -3,15 +3,12 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from fr_exporter.model.gap import Gap
 from fr_exporter.model.sight import Sight
 from fr_exporter.recorder.dumps.dump import Dump
 
 _CLOCK_SLACK = 60.0  # between a host's clock and a file server's
-_USUAL_TIMEOUT = 600.0
-_TIMES_LOST = (
-    "The files' times are earlier than their entries, so each dump is taken to have been written at a timeout. "
-    "Dumps of a job that was still running would look like a hang."
-)
+_TIMES_LOST = "The files' times are earlier than their entries, so nothing shows how long any rank had waited."
 
 
 def better_of(earlier: Dump | None, later: Dump) -> Dump:
@@ -28,15 +25,17 @@ def better_of(earlier: Dump | None, later: Dump) -> Dump:
 
 
 def with_believable_times(dumps: Collection[Dump]) -> tuple[Collection[Dump], tuple[str, ...]]:
-    """A reproducible archive dates its members 1970, and a zip's times are off by the time zone. No wait could be
-    measured up to such a time, and a hang would read as healthy."""
-    lost = [dump for dump in dumps if dump.rank.seen_at < last_call(dump) - _CLOCK_SLACK]
-    if not lost:
+    """A reproducible archive dates its members 1970, and a zip's times are off by the time zone. Such a dump is
+    dated to the world's last call, which is the earliest that all can have been written."""
+    if not any(dump.rank.seen_at < last_call(dump) - _CLOCK_SLACK for dump in dumps):
         return dumps, ()
-    timeouts = (position.timeout for dump in lost for position in dump.rank.positions.values())
     newest = max(map(last_call, dumps))
-    written = newest + max(filter(None, timeouts), default=_USUAL_TIMEOUT)
-    return [_seen_at(d, written) if d.rank.seen_at < newest - _CLOCK_SLACK else d for d in dumps], (_TIMES_LOST,)
+    return [_undated(d, newest) if d.rank.seen_at < newest - _CLOCK_SLACK else d for d in dumps], (_TIMES_LOST,)
+
+
+def _undated(dump: Dump, earliest: float) -> Dump:
+    rank = _seen_at(dump, earliest).rank
+    return replace(dump, rank=replace(rank, gaps=rank.gaps | {Gap.FILE_TIME_LOST}))
 
 
 def last_call(dump: Dump) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fr_exporter.model.hidden_wait import HiddenWait
+from fr_exporter.model.gap import Gap
 from fr_exporter.model.rank import Group, Position, Transfer
 from fr_exporter.model.trace import Trace
 from fr_exporter.recorder.dumps.document import Document
@@ -67,7 +67,6 @@ def add_entries(
         positions=positions,
         transfers=tuple(transfers.values()),
         busy=busy,
-        hidden_wait=HiddenWait.UNCLEAR_TRANSFER if ring.doubtful else None,
         background=frozenset(by_id[pg_id].label for pg_id in background),
         partial=any(reading.partial for pg_id, reading in readings.items() if pg_id not in mixed),
         trace=_trace(ring, {pg_id: by_id[pg_id].label for pg_id in sorted(readings)}),
@@ -85,6 +84,13 @@ def add_entries(
         with_p2p |= {by_id[pg_id].label for pg_id in readings if _has_gaps(ring, rows[pg_id])}
     if ahead and not backend.records_transfers:
         rank = replace(rank, unrecorded_transfers=True)
+    # A dump has no stack. So if the rank's history has a kind of wait that leaves no entry, it may be in one now.
+    gaps = {
+        Gap.UNCLEAR_TRANSFER: ring.doubtful,
+        Gap.GRAPH_REPLAY: rank.partial,
+        Gap.UNRECORDED_TRANSFER: rank.unrecorded_transfers,
+    }
+    rank = replace(rank, gaps=frozenset(gap for gap, applies in gaps.items() if applies))
     return replace(dump, rank=rank, with_p2p=frozenset(with_p2p | ahead))
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from fr_exporter.model.gap import Gap
 from fr_exporter.model.rank import Position, Rank
 from fr_exporter.recorder.dumps.dump import Dump
 
@@ -26,7 +27,9 @@ def close_gaps(dumps: list[Dump]) -> list[Dump]:
             continue
         start = 1 if from_start else max(int(own[0]) for own in members.values())
         for number, own in members.items():
-            ranks[number] = _renumbered(ranks[number], label, own, start - int(np.searchsorted(own, start)))
+            rank = _renumbered(ranks[number], label, own, start - int(np.searchsorted(own, start)))
+            # A ring that has wrapped has lost the point at which the members' numbers were known to agree.
+            ranks[number] = rank if from_start else replace(rank, gaps=rank.gaps | {Gap.SHARED_NUMBERS})
     return [replace(dump, rank=ranks[dump.rank.rank]) if dump.rank.rank in ranks else dump for dump in dumps]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fr_exporter import backends
+from fr_exporter.model.gap import Gap
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import Position, Probe, Rank
 from fr_exporter.model.sight import Sight
@@ -105,8 +106,8 @@ def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
     )
     if raw.get("stack"):
         rank = with_stack(rank, read_stack(raw["stack"]))
-    if unclear := next((part.rank.hidden_wait for part in parts if part.rank.hidden_wait), None):
-        rank = replace(rank, hidden_wait=rank.hidden_wait or unclear)
+    gaps = frozenset().union(*(part.rank.gaps for part in parts))
+    rank = replace(rank, gaps=rank.gaps | (gaps & {Gap.UNCLEAR_TRANSFER} if rank.stack else gaps))
     if raw.get("syncing"):
         rank = replace(rank, hidden_wait=HiddenWait.WEIGHT_SYNC)
     return Dump(

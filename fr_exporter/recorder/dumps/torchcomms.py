@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fr_exporter.model.hidden_wait import HiddenWait
+from fr_exporter.model.gap import Gap
 from fr_exporter.model.rank import Group, Pending, Position, Rank
 from fr_exporter.model.sight import Sight
 from fr_exporter.model.text import clean
@@ -86,7 +86,7 @@ def match_up(dumps: list[Dump]) -> list[Dump]:
             rank,
             groups=tuple(groups[group.label] for group in rank.groups),
             positions=positions[number],
-            hidden_wait=None if sure else HiddenWait.UNRECORDED_FINISH,
+            gaps=frozenset(() if sure else {Gap.UNRECORDED_FINISH}),
             trace=_comparable_part(rank.trace, groups),
         )
     return [replace(dump, rank=placed.get(dump.rank.rank, dump.rank)) for dump in dumps]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fr_exporter.model.gap import Gap
 from fr_exporter.model.gpu import REPLAY, Arrivals, Gpu, Queue
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import Group, Pending, Position, Rank
@@ -26,7 +27,6 @@ _BLIND = {
 _UNSAMPLED = (
     "the recorder's ring is too large to be sampled, or too small for the queue: set TORCH_FR_BUFFER_SIZE=20000"
 )
-_BLIND_TO_BATCHES = "this release of torch does not record when a batch of sends and receives ends, as 2.16 does"
 _MOST_BLOCKS = 256
 _ARRIVALS_KEEP_SECONDS = 60.0
 
@@ -123,23 +123,15 @@ def _replayed(group: Group) -> Group:
 def with_gpu(rank: Rank, pulse: Pulse, reading: Reading, *, exact: bool) -> Rank:
     """`exact` says that the rank's trace is of this stall."""
     queue, blind = _queue(rank, pulse, reading, exact)
-    hidden = rank.hidden_wait
-    if hidden in (None, HiddenWait.GPU, HiddenWait.GRAPH_REPLAY):
+    hidden, gaps = rank.hidden_wait, rank.gaps
+    if hidden in (None, HiddenWait.GPU):
         if reading.stream in ("stuck", "unread"):
             hidden = HiddenWait.GPU
         elif reading.stream == "working":
-            hidden = None
-        elif reading.stream == "idle" and pulse.replays and hidden is HiddenWait.GRAPH_REPLAY:
-            hidden = None  # a line that reads the GPU stays in doubt, since it may wait for another stream
-    return replace(rank, gpu=Gpu(queue, reading.since, blind), hidden_wait=hidden)
-
-
-def allowing_for_batches(rank: Rank, reading: Reading) -> Rank:
-    """For a recorder that is blind to them. A GPU that does not advance may be waiting in any earlier transfer."""
-    transfers = rank.trace is None or not rank.trace.sequence.all()
-    if transfers and rank.gpu and (rank.gpu.is_behind or reading.stream == "stuck"):
-        return replace(rank, busy=True, gpu=Gpu(Queue.UNKNOWN, reading.since, _BLIND_TO_BATCHES))
-    return rank
+            hidden, gaps = None, gaps - {Gap.GRAPH_REPLAY}
+        elif reading.stream == "idle" and pulse.replays:
+            gaps -= {Gap.GRAPH_REPLAY}  # a line that reads the GPU stays in doubt, since it may wait for another stream
+    return replace(rank, gpu=Gpu(queue, reading.since, blind), hidden_wait=hidden, gaps=gaps)
 
 
 def _queue(rank: Rank, pulse: Pulse, reading: Reading, exact: bool) -> tuple[Queue, str]:

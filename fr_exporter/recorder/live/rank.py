@@ -2,30 +2,22 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
+from fr_exporter.model.gap import Gap
 from fr_exporter.model.hidden_wait import HiddenWait
-from fr_exporter.model.rank import Pending, Position, Rank
+from fr_exporter.model.rank import EarlierWait, Pending, Position, Rank
 from fr_exporter.model.sight import Sight
 from fr_exporter.recorder.dumps.document import Status
 from fr_exporter.recorder.dumps.dump import Dump
 from fr_exporter.recorder.groups import Declared
 from fr_exporter.recorder.hooked import position_from_calls
 from fr_exporter.recorder.links import pair_in_order
-from fr_exporter.recorder.live.gpu import Reading, allowing_for_batches, with_gpu, with_replays
+from fr_exporter.recorder.live.gpu import Reading, with_gpu, with_replays
 from fr_exporter.recorder.live.sections import Identity, Pulse, Stack
-from fr_exporter.recorder.live.stacks import asks_the_gpu, hidden_wait
+from fr_exporter.recorder.live.stacks import asks_the_gpu, hidden_wait, in_host_call, stack_gaps
 
 _IN_A_TRANSFER = (HiddenWait.TRANSFER, HiddenWait.HANDLE, HiddenWait.THREAD)
 _SETTLED_SECONDS = 0.5  # a call raises the group's number a moment before the recorder's
-
-
-class _Hidden(NamedTuple):
-    """The last time that a rank was seen in a wait that the recorder cannot see."""
-
-    wait: HiddenWait
-    progress: int
-    idle_seconds: float
 
 
 class Memory:
@@ -38,7 +30,7 @@ class Memory:
         self.background: frozenset[str] = frozenset()
         self.partial = False
         self.sample: Dump | None = None
-        self.hidden: _Hidden | None = None
+        self.hidden: tuple[int, EarlierWait] | None = None  # the last hidden wait, with the progress at that time
         self.earlier_calls: Mapping[str, int] = {}
         self._pulse: Pulse | None = None
 
@@ -67,7 +59,6 @@ def live_rank(
     *,
     syncing: bool,
     now: float,
-    stall_after: float,
     gpu: Reading | None = None,
 ) -> Rank:
     sample = memory.sample
@@ -82,8 +73,7 @@ def live_rank(
         sight=Sight.at(now, watched=True),
     )
     if pulse.recorder != "on":
-        reason = HiddenWait.RECORDER_OFF if pulse.recorder == "off" else HiddenWait.STOOD_DOWN
-        return replace(rank, hidden_wait=reason)
+        return replace(rank, gaps=frozenset({Gap.RECORDER_OFF if pulse.recorder == "off" else Gap.STOOD_DOWN}))
 
     exact = sample if sample and sample.origin and sample.origin.progress == pulse.progress else None
     memory.follow(pulse)
@@ -94,26 +84,18 @@ def live_rank(
         rank = _waiting_for_communicator(with_stack(rank, stack), identity, pulse, memory)
     if gpu:
         rank = with_gpu(rank, pulse, gpu, exact=exact is not None)
-        rank = allowing_for_batches(rank, gpu) if identity.blind_to_batches else rank
-    if syncing:
+        if identity.blind_to_batches and (trace is None or not trace.sequence.all()):
+            rank = replace(rank, gaps=rank.gaps | {Gap.BLIND_TO_BATCHES})
+    if syncing and rank.hidden_wait is not HiddenWait.BARRIER:
         rank = replace(rank, hidden_wait=HiddenWait.WEIGHT_SYNC)
-    if rank.hidden_wait:
-        memory.hidden = _Hidden(rank.hidden_wait, pulse.progress, pulse.idle_seconds)
+    if wait := rank.hidden_wait or (HiddenWait.GPU if Gap.GRAPH_REPLAY in rank.gaps else None):
+        memory.hidden = pulse.progress, EarlierWait(wait, pulse.idle_seconds)
         return rank
     if not current:
-        return replace(rank, hidden_wait=HiddenWait.STACK_UNREAD)
-    if rank.unfinished or memory.hidden is None or memory.hidden.progress != pulse.progress:
+        return replace(rank, gaps=rank.gaps | {Gap.STACK_UNREAD})
+    if rank.unfinished or memory.hidden is None or memory.hidden[0] != pulse.progress:
         return rank
-    return _after_a_hidden_wait(rank, memory.hidden, stall_after)
-
-
-def _after_a_hidden_wait(rank: Rank, last: _Hidden, stall_after: float) -> Rank:
-    """A rank that has just left one has not been idle for the length of it. But nor has it advanced: a loop that polls
-    leaves its wait again and again, and would pass for a rank that runs."""
-    since = max(rank.idle_seconds - last.idle_seconds, 0.0)
-    if since < stall_after <= last.idle_seconds:
-        return replace(rank, hidden_wait=last.wait)
-    return replace(rank, idle_seconds=since, still_since=max(rank.still_since - last.idle_seconds, 0.0))
+    return replace(rank, earlier_wait=memory.hidden[1])
 
 
 def _waiting_for_communicator(rank: Rank, identity: Identity, pulse: Pulse, memory: Memory) -> Rank:
@@ -136,20 +118,24 @@ def _waiting_for_communicator(rank: Rank, identity: Identity, pulse: Pulse, memo
 
 def with_stack(rank: Rank, stack: Stack) -> Rank:
     background_waits = any(rank.positions[label].pending for label in rank.background & rank.positions.keys())
-    reason = hidden_wait(
-        stack.frames, stack.names, stack.helpers, partial=rank.partial, background_waits=background_waits
-    )
-    if (
-        reason in (None, HiddenWait.GRAPH_REPLAY)
-        and any(group.on_device for group in rank.groups)
-        and asks_the_gpu(stack.frames, stack.names)
-    ):
-        reason = HiddenWait.GPU
+    frames, names = stack.frames, stack.names
+    wait = hidden_wait(frames, names, stack.helpers, background_waits=background_waits)
+    if wait is None and any(group.on_device for group in rank.groups) and asks_the_gpu(frames, names):
+        wait = HiddenWait.GPU
     transfers = rank.transfers
-    if transfers and reason not in _IN_A_TRANSFER:  # on the host, one stays unfinished until it is waited for
+    if transfers and wait not in _IN_A_TRANSFER:  # on the host, one stays unfinished until it is waited for
         on_device = {group.label for group in rank.groups if group.on_device}
         transfers = tuple(transfer for transfer in transfers if transfer.group in on_device)
-    return replace(rank, stack=stack.frames, hidden_wait=reason, transfers=transfers, still_since=stack.since)
+    return replace(
+        rank,
+        stack=frames,
+        hidden_wait=wait,
+        gaps=rank.gaps | stack_gaps(frames, names, replays=rank.partial and wait is None),
+        in_host_call=in_host_call(frames, names),
+        handles_sigterm=stack.handles_sigterm,
+        transfers=transfers,
+        still_since=stack.since,
+    )
 
 
 def _place(rank: Rank, identity: Identity, pulse: Pulse, memory: Memory, exact: Dump | None) -> Rank:

@@ -17,6 +17,7 @@ from fr_exporter.recorder.refusal import Limits
 
 _PEER_ERROR = re.compile(
     r"Dist(Backend|Network|Store)?Error|RayActorError|ActorDiedError|gloo/|NCCL (error|communicator)"
+    r"|DeepEP.* timeout|GetTimeoutError|The file lock .* could not be acquired"
 )
 # A loader's socket or the user's own `raise` can say these too.
 _PERHAPS_PEER_ERROR = re.compile(
@@ -79,6 +80,7 @@ class Stack:
     helpers: tuple[Frame, ...]  # the innermost frames of other threads that are inside torch.distributed
     worker: int = 0  # the pid of the DataLoader worker that it waits for
     since: float = 0.0  # how long the rank had been idle when it was last seen somewhere new
+    handles_sigterm: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +164,7 @@ def read_stack(raw: Any) -> Stack:
         read_frames(raw.get("helpers", ())),
         count(raw.get("worker") or 0),
         since=amount(raw.get("since", 0)),
+        handles_sigterm=bool(raw.get("handling_sigterm")),
     )
 
 
@@ -178,7 +181,9 @@ def read_end(raw: Any) -> tuple[int, End]:
         how = Ending.TERMINATED
     else:
         how = Ending.LOST_PEER if _lost_a_peer(error, raw) else Ending.CRASHED
-    return count(raw["epoch"]), End(how, at, at, clean(error.partition("\n")[0], 200))
+    status, frames = raw.get("status"), read_frames(raw.get("frames", ()))
+    detail = clean(error.partition("\n")[0], 200)
+    return count(raw["epoch"]), End(how, at, at, detail, None if status is None else int(status), frames)
 
 
 def _lost_a_peer(error: str, raw: Any) -> bool:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fr_exporter.backends import NCCL
-from fr_exporter.model.hidden_wait import HiddenWait
+from fr_exporter.model.gap import Gap
 from fr_exporter.model.rank import End, Ending, Group, Pending, Position, Probe, Rank
-from fr_exporter.model.sight import Gap, Sight
+from fr_exporter.model.sight import Coverage, Sight
 from fr_exporter.model.trace import Call, EntryState, Trace
 from fr_exporter.model.world import World
 from fr_exporter.recorder.calls import call_of
@@ -107,7 +107,7 @@ def world_of(attempt: Attempt, stall_after: float, size: int = 0) -> World:
             ranks[number] = replace(rank, busy=True)
     notes = (*log_errors.notes(attempt, reports.first_to_time_out), *[_GUESSED] * reports.guessed)
     labelled = {group.label: group for group in groups.values()}
-    world = World(least, ranks, labelled, Gap.UNLOGGED, sized=bool(size), notes=notes)
+    world = World(least, ranks, labelled, Coverage.UNLOGGED, sized=bool(size), notes=notes)
     return with_doubts(world, ranks.keys())
 
 
@@ -124,8 +124,8 @@ def with_doubts(world: World, logged: Iterable[int]) -> World:
     ranks = dict(world.ranks)
     for number in logged:
         rank = ranks[number]
-        hidden = HiddenWait.UNLOGGED_GROUP if idle + silent > 1 and not (rank.unfinished or rank.end) else None
-        ranks[number] = replace(rank, hidden_wait=hidden, unplaced=awaited)
+        unlogged = idle + silent > 1 and not (rank.unfinished or rank.end)
+        ranks[number] = replace(rank, gaps=frozenset({Gap.UNLOGGED_GROUP} if unlogged else ()), unplaced=awaited)
     return replace(world, ranks=ranks)
 
 

@@ -17,7 +17,7 @@ _RETRY_SECONDS = 2.0
 _MAX_UNWRITTEN_PAGES = 64
 
 
-class Clerk:
+class StoreWriter:
     def __init__(self, store: Store, on_load: Callable[[list[Incident]], None]) -> None:
         self._store, self._on_load = store, on_load
         self._changed = threading.Condition()

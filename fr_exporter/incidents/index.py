@@ -1,4 +1,4 @@
-"""The incidents in memory, and what is counted from them."""
+"""Holds the incidents in memory, with the totals that are counted from them."""
 
 import threading
 from collections.abc import Callable, Container, Iterable
@@ -12,7 +12,7 @@ _CAUSES = (*(cause.value for cause in Cause), "unknown")
 _KEEP_ACCOUNTS_SECONDS = 3600.0  # after the job has gone
 
 
-class Book:
+class IncidentIndex:
     """Any thread may read it and `mark` it."""
 
     def __init__(self, on_change: Callable[[Incident | None, Incident], None] = lambda before, after: None) -> None:
@@ -24,6 +24,7 @@ class Book:
         self._losses: dict[Account, Loss] = {}
         self._accounts_seen: dict[tuple[str, str], float] = {}
         self._sorted: tuple[Incident, ...] | None = ()
+        self._pauses: dict[tuple[str, str], dict[str, float]] | None = None
 
     def get(self, id: str) -> Incident | None:
         return self._incidents.get(id)
@@ -43,8 +44,13 @@ class Book:
 
     def pauses(self, owner: tuple[str, str]) -> dict[str, float]:
         """The lines at which this job has stood still and then resumed, each with its longest time."""
-        resumed = (i for i in self.incidents() if i.owner == owner and i.outcome is Outcome.RESUMED)
-        return {line: i.seconds for i in sorted(resumed, key=lambda i: i.seconds) for line in i.lines}
+        with self._lock:
+            if self._pauses is None:
+                self._pauses = {}
+                resumed = (incident for incident in self._incidents.values() if incident.outcome is Outcome.RESUMED)
+                for incident in sorted(resumed, key=lambda incident: incident.seconds):
+                    self._pauses.setdefault(incident.owner, {}).update(dict.fromkeys(incident.lines, incident.seconds))
+            return self._pauses.get(owner, {})
 
     def put(self, incident: Incident) -> None:
         with self._lock:
@@ -81,7 +87,7 @@ class Book:
                 self._counted.pop(incident.id, None)
                 if self._latest.get(incident.key) == incident.id:
                     del self._latest[incident.key]
-                self._sorted = None
+                self._sorted = self._pauses = None
             return [incident.id for incident in gone]
 
     def losses(self, jobs: Iterable[Job], now: float) -> dict[Account, Loss]:
@@ -99,6 +105,8 @@ class Book:
 
     def _enter(self, incident: Incident) -> None:
         self._incidents[incident.id], self._sorted = incident, None
+        if incident.outcome is Outcome.RESUMED:
+            self._pauses = None
         latest = self.latest(incident.key)
         if latest is None or incident.began >= latest.began:
             self._latest[incident.key] = incident.id

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from fr_exporter.model.incident import Accused, Incident, Kind, Offender, Outcome
-from fr_exporter.model.verdict import Cause
+from fr_exporter.analysis.causes import CAUSES
+from fr_exporter.model.incident import CulpritRecord, Incident, Offender, Outcome
+from fr_exporter.model.verdict import Cause, Kind
 
 _MOST_NODES = 2  # an incident with culprits on more nodes than this says nothing of any of them
 
@@ -39,16 +40,16 @@ def offenders(incidents: Iterable[Incident]) -> tuple[tuple[Offender, ...], tupl
     return _ranked(nodes), _ranked(lines)
 
 
-def _node(incident: Incident, culprit: Accused) -> str:
-    by_the_code = culprit.cause in (Cause.MISMATCH, Cause.DEADLOCK) or (
+def _node(incident: Incident, culprit: CulpritRecord) -> str:
+    by_the_code = not CAUSES[culprit.cause].against_node or (
         culprit.error and culprit.kind is not Kind.DEVICE_ERROR and culprit.cause is Cause.DEAD
     )
     widespread = len({other.node for other in incident.culprits}) > _MOST_NODES
     return "" if by_the_code or widespread else culprit.node
 
 
-def _line(culprit: Accused) -> str:
-    return "" if culprit.cause is Cause.FROZEN else culprit.where  # a GPU stops wherever it happens to be
+def _line(culprit: CulpritRecord) -> str:
+    return culprit.where if CAUSES[culprit.cause].against_line else ""
 
 
 def _ranked(found: Mapping[str, Mapping[str, Incident]]) -> tuple[Offender, ...]:
