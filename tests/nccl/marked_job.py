@@ -14,6 +14,7 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 
+from fr_exporter.probe.rank.allowance import Allowance
 from fr_exporter.probe.torch import lifecycle
 from fr_exporter.probe.torch.captures import captures
 
@@ -116,12 +117,20 @@ def marks_on_the_autograd_thread():
     sys.kept_until_exit = model
 
 
-def stands_down():
-    tensor = torch.ones(4, device="cuda")
-    while hook_calls(lambda: dist.all_reduce(tensor)):
-        for _ in range(500):
-            dist.all_reduce(tensor)
+def stands_down_and_comes_back():
+    tensor, marks = torch.ones(4, device="cuda"), lifecycle._state.session.gpu.marks
+    with mock.patch.object(captures, "is_pending", return_value=False):  # the GPU keeps up
+        while hook_calls(lambda: dist.all_reduce(tensor)):
+            for _ in range(500):
+                dist.all_reduce(tensor)
     assert sys.getprofile() is None
+    marks.allowance = Allowance(time.perf_counter())  # as it is some time after the burst
+    while marks.problem:
+        dist.all_reduce(tensor)
+        time.sleep(0.05)
+    began = time.time()
+    assert hook_calls(lambda: dist.all_reduce(tensor)) == 1
+    assert began <= marks.complete_since <= time.time()
 
 
 def swallows_its_own_fault():

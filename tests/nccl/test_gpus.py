@@ -54,7 +54,9 @@ def test_the_hook_harms_nothing_and_lets_the_interpreter_exit(tmp_path):
 
 
 def test_the_hook_leaves_a_job_whose_collectives_are_too_frequent(tmp_path):
-    assert "fr-exporter:" not in run_marked(OLDER_BACKEND, tmp_path, "leaves_a_capture_alone,stands_down")
+    assert "fr-exporter:" not in run_marked(
+        OLDER_BACKEND, tmp_path, "leaves_a_capture_alone,stands_down_and_comes_back"
+    )
 
 
 def test_a_fault_in_the_hook_is_one_warning(torch, tmp_path):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.rank.arrivals import Arrivals
+from fr_exporter.probe.rank.stack import position
 from fr_exporter.probe.threads import UnlistedThread
 from fr_exporter.probe.torch import cuda
 from fr_exporter.probe.torch.captures import captures
@@ -27,6 +28,7 @@ _PUBLISH_SECONDS = 4.0
 _FRESH_SECONDS = 2.0
 _WORKING_SECONDS = 3.0  # a default stream that gets through what it held in this time is working
 _MEMORY_SECONDS = 15.0
+_STILL_SECONDS = 0.002  # a thread that stays in one instruction for this long, with its GPU behind, waits for the GPU
 _JOIN_SECONDS = 1.0
 _MOST_LANES = 32
 
@@ -46,6 +48,7 @@ class GpuWatch:
         self.marks = Marks(groups)
         self.replays = Replays(groups, self.marks)
         self.uuid = ""
+        self.training = threading.get_ident()  # the thread that trains
         self.cpu = 0.0
         self.looking = 0.0  # the part of that for which it has, or may have, the GIL
         self.thread = UnlistedThread(self._run)
@@ -88,7 +91,7 @@ class GpuWatch:
     def stop(self) -> None:
         self._stop.set()
         self.thread.join(_JOIN_SECONDS)
-        self.marks.problem = self.marks.problem or "off"
+        self.marks.problem = "off"
         self.marks.detach()  # a group that outlives the interpreter could not let go of a Python function
 
     def replay_counts(self) -> dict[str, tuple[int, int | None]]:
@@ -134,17 +137,34 @@ class GpuWatch:
             cost += (self.cpu - began - cost) / 16
             usual = min(max(LOOK_SECONDS, cost / _SHARE), _SLOW_LOOK_SECONDS)
             marking = self.marks.device is not None and not self.marks.problem
+            if self._is_busy:  # the waits for the GPU are sampled often, and the cost of reading is charged by the mark
+                usual = LOOK_SECONDS
             # Unevenly, or a step whose length is a multiple of the pause would always be seen equally late.
             pause = usual * self._dice.uniform(0.5, 1.5) if marking else _SLOW_LOOK_SECONDS
 
     def _look(self) -> None:
+        before = self._looked_at
         with captures.querying() as allowed:
             if allowed:
                 self._query()
+        if self._first and self._is_busy and self._training_thread_waits():
+            self.marks.allowance.waited_for_the_gpu(min(self._looked_at - before, _SLOW_LOOK_SECONDS))
+        if self.training == threading.main_thread().ident and self._stalled_at is None:
+            self.marks.come_back_soon()
         if self._publish_at and time.time() >= self._publish_at:
             self._publish_at = None
             with channel.guard("gpu"):
                 self._publish_arrivals()
+
+    @property
+    def _is_busy(self) -> bool:
+        allowance = self.marks.allowance
+        return not (self.marks.problem or allowance.resting) and allowance.is_short(time.perf_counter())
+
+    def _training_thread_waits(self) -> bool:
+        before = (position(self.training), len(self.marks.unread))
+        time.sleep(_STILL_SECONDS)
+        return before == (position(self.training), len(self.marks.unread))
 
     def _query(self) -> None:
         changes = captures.changes

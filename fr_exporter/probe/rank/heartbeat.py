@@ -137,6 +137,7 @@ class Heartbeat:
     def _read_gpu(self) -> None:
         if (gpu := self._gpu) is None:
             return
+        gpu.training = self.counters.callers.training
         gpu.marks.set_background(self.counters.background_on_devices)
         gpu.beat(self.progress, self.idle, may_record=self.idle >= self.record_after)
         if gpu.uuid and gpu.uuid != self.identity.get("gpu_uuid"):

@@ -46,6 +46,12 @@ def stacks() -> dict[int, Stack]:
         return {thread: stack for thread, frame in frames.items() if (stack := walk(frame, _GLANCE))}
 
 
+def position(thread: int) -> tuple[int, int] | None:
+    """The same for as long as that thread stays in one instruction."""
+    with other_threads(sys._current_frames) as frames:
+        return (id(frames[thread].f_code), frames[thread].f_lasti) if thread in frames else None
+
+
 def walk(frame: FrameType | None, most: int = _DEEPEST) -> Stack:
     stack: Stack = []
     while frame is not None and len(stack) < most:

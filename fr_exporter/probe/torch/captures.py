@@ -20,7 +20,7 @@ class Captures:
         self.threads: frozenset[int] = frozenset()  # that have begun one
         self._graphs: weakref.WeakSet[Any] = weakref.WeakSet()  # that are capturing
         self._querying = threading.Lock()
-        self._sampling = threading.Lock()
+        self._sampling = threading.RLock()
 
     def reset(self) -> None:
         Captures.__init__(self)
@@ -60,6 +60,11 @@ class Captures:
         """Whether the block may call CUDA with the GIL held, as a sample of the older NCCL backend does."""
         with self.querying() as free, self._sampling:
             yield free and not self.active
+
+    def is_pending(self, event: Any) -> bool | None:
+        """Queries one of torch's events, on a thread of the job's. None where that is not safe just now."""
+        with self._sampling:
+            return None if self._graphs or self._querying.locked() else not event.query()
 
 
 captures = Captures()

@@ -1,6 +1,7 @@
 """Marks: an untimed event on the stream just before each collective, which tells later whether the GPU has got there.
 
-This runs on the job's own threads, inside its collectives. It records and counts, and never waits or asks.
+This runs on the job's own threads, inside its collectives. It never waits. It queries an event only in a job that is so
+busy that it matters whether the GPU is behind.
 """
 
 import functools
@@ -14,9 +15,10 @@ from threading import get_ident
 from types import FrameType
 from typing import Any
 
+from fr_exporter.probe import main_thread
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.rank.allowance import Allowance
-from fr_exporter.probe.rank.stack import stacks
+from fr_exporter.probe.rank.stack import stacks, walk
 from fr_exporter.probe.torch import cuda
 from fr_exporter.probe.torch.captures import captures
 from fr_exporter.probe.torch.groups import Groups
@@ -25,7 +27,9 @@ from fr_exporter.probe.torch.wrapping import hide_from_compiler
 _HOOK_ID = -(1 << 62)  # hooks run in the order of their ids, and a mark must be older than the recorder's entry
 _ENTRY_SECONDS = 5e-6  # what it takes torch to call into Python, which no clock in here can see
 _FIRST_RETRY_SECONDS = 1.0
+_NEAR_FRAMES = 8
 _CALLING = ("/torch/distributed/", "/torch/autograd/", "/torch/_ops.py")
+_INSIDE_A_CALL = ("/distributed_c10d.py", "/torch/_ops.py", "/fr_exporter/probe/")
 
 
 class Lane:
@@ -61,8 +65,11 @@ class Marks:
         self.spare: list[Any] = []  # events that have been reached
         self.complete_since = 0.0  # every call from this time on has a mark
         self.has_transfers = False
-        self.problem = ""  # "busy", "failed" or "off", once there are no more marks
-        self._allowance = Allowance(time.perf_counter())
+        self.problem = ""  # "busy", "failed" or "off", while there are no marks
+        self.allowance = Allowance(time.perf_counter())
+        self._newest: Any = None  # the event of the last mark
+        self._gpu_is_behind = False
+        self._numbered = True  # no call has gone uncounted
         self._streams: dict[int, Any] = {}
         self._hooked: weakref.WeakKeyDictionary[Any, Lane] = weakref.WeakKeyDictionary()
         self._lanes: dict[str, Lane] = {}  # by the group's name
@@ -102,8 +109,8 @@ class Marks:
         """Whether it has left a mark on the current stream."""
         if lane and lane.background:
             return False
-        if self.device is None or self.problem or self._allowance.resting or len(self.unread) >= self.MOST_HELD:
-            self.complete_since = math.inf
+        if self.device is None or self.problem or self.allowance.resting or len(self.unread) >= self.MOST_HELD:
+            self.complete_since, self._gpu_is_behind = math.inf, False
             return False
         torch = self._torch
         raw = torch._C._cuda_getCurrentRawStream(self.device)
@@ -111,18 +118,46 @@ class Marks:
             return False
         if (stream := self._streams.get(raw)) is None:
             stream = self._streams[raw] = torch.cuda.current_stream(self.device)
+        self._see_whether_the_gpu_is_behind()
         event = self.spare.pop() if self.spare else cuda.event(self.device, next(self._numbers))
         mark = Mark(event, raw, places, ends)
         mark.lane = lane
         mark.event.record(stream)
+        self._newest = event
         self.unread.append(mark)
         self.complete_since = min(self.complete_since, mark.called_at)
         return True
 
+    def _see_whether_the_gpu_is_behind(self) -> None:
+        if self._newest is None or not self.allowance.is_short(time.perf_counter()):
+            self._gpu_is_behind = False
+        elif (pending := captures.is_pending(self._newest)) is not None:
+            self._gpu_is_behind = pending
+
+    def come_back_soon(self) -> None:
+        """Called by the probe's thread, where the main thread trains. Only that one can safely register the hooks."""
+        if self.problem == "busy" and self.allowance.may_renew(time.perf_counter()):
+            hide_from_compiler(main_thread.ENTRY)
+            main_thread.call_soon(self._come_back)
+
+    def _come_back(self) -> None:
+        with channel.guard("gpu"):
+            interrupted = [code.co_filename for code, _ in walk(sys._getframe(1).f_back, _NEAR_FRAMES)]
+            inside = any(place in file for file in interrupted for place in _INSIDE_A_CALL)
+            if self.problem == "busy" and not inside and not others_are_calling():
+                self.allowance.renew(time.perf_counter())
+                self.problem, self.complete_since, self._numbered = "", math.inf, False
+                self._retry_after = _FIRST_RETRY_SECONDS
+                try:
+                    for group, name in self._groups.named():
+                        self.attach(group, name)
+                except Exception as error:  # a group without a hook would pass for one whose marks are all reached
+                    self.fail(error)
+
     def charge(self, began: float) -> None:
         now = time.perf_counter()
-        self._allowance.spend(now - began + _ENTRY_SECONDS, now)
-        if self._allowance.overdrawn:
+        self.allowance.spend(now - began + _ENTRY_SECONDS, now, gpu_is_behind=self._gpu_is_behind)
+        if self.allowance.overdrawn:
             self.problem = "busy"
 
     def fail(self, error: Exception) -> None:
@@ -154,7 +189,7 @@ class Marks:
             if tensors and self.device is None:
                 self.device = tensors[0].get_device()
             counted = counted and (bool(tensors) or not lane.mixed)  # a barrier may be a background thread's
-        if not counted:
+        if not counted or not self._numbered:
             self.has_transfers |= op in self._transfers
             self.put((), lane=lane)
             return
