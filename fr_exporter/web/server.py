@@ -1,10 +1,12 @@
 """The HTTP server. One event loop does all the waiting on clients, so no number of slow ones holds a thread."""
 
 import asyncio
+import contextlib
 import errno
 import logging
 import resource
 import socket
+import ssl
 import threading
 import time
 from collections.abc import Callable
@@ -15,7 +17,7 @@ from typing import Any
 
 from tornado.httpserver import HTTPServer
 from tornado.httputil import HTTPHeaders, HTTPServerRequest, ResponseStartLine
-from tornado.iostream import IOStream
+from tornado.iostream import IOStream, SSLIOStream
 from tornado.netutil import bind_sockets
 
 from fr_exporter.web.app import PROBES, SCRAPED, App, Request, Response
@@ -27,6 +29,7 @@ MAX_CONNECTIONS = 256
 _ACCEPTS_AT_ONCE = 32
 _ACCEPT_PAUSE_SECONDS = 0.1
 _MAX_UNSENT_BYTES = 16 << 20  # held for clients that do not read, beyond the newest answer
+_MAX_UNREAD_BYTES = 128 << 10
 _PATIENCE_SECONDS = 75.0  # for a client to finish a handshake, a request or its reading; above a scrape interval
 _READING_SECONDS = 2.0
 _REFUSAL = Response(
@@ -48,6 +51,7 @@ class _Listener(HTTPServer):
     """Bounds descriptors and memory by dropping whoever has kept it waiting longest, never by turning a client away."""
 
     clients: dict[IOStream, _Client]
+    tls: ssl.SSLContext | None = None  # for the connections that are accepted from now on
 
     def initialize(self, *arguments: Any, **options: Any) -> None:
         super().initialize(*arguments, **options)
@@ -57,7 +61,7 @@ class _Listener(HTTPServer):
         """In place of Tornado's own, which spins and logs without end once descriptors have run out."""
         for _ in range(_ACCEPTS_AT_ONCE):
             try:
-                self._handle_connection(*listening.accept())
+                self._take(*listening.accept())
             except BlockingIOError:
                 return
             except OSError as error:
@@ -73,9 +77,12 @@ class _Listener(HTTPServer):
         if listening.fileno() >= 0:
             asyncio.get_running_loop().add_reader(listening, self.accept_from, listening)
 
-    def handle_stream(self, stream: IOStream, address: Any) -> None:
+    def _take(self, connection: socket.socket, address: Any) -> None:
+        if self.tls:
+            connection = self.tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
+        stream = (SSLIOStream if self.tls else IOStream)(connection, max_buffer_size=_MAX_UNREAD_BYTES)
         self.clients[stream] = _Client(time.monotonic())
-        super().handle_stream(stream, address)
+        self.handle_stream(stream, address)
         self.make_room(_most_connections())
 
     def make_room(self, most: int) -> None:
@@ -107,8 +114,8 @@ class Server:
         self._answers: set[asyncio.Task[None]] = set()
         self._loop = asyncio.new_event_loop()
         self._stopping = asyncio.Event()
-        self._thread = threading.Thread(target=lambda: self._loop.run_until_complete(self._serve()), daemon=True)
-        logging.getLogger("tornado.general").setLevel(logging.CRITICAL)  # a line for each client that hangs up
+        self._thread = threading.Thread(target=self._run_loop, daemon=True)
+        logging.getLogger("tornado.general").setLevel(logging.CRITICAL)  # a line for each peer that hangs up
 
     def start(self) -> None:
         self._thread.start()
@@ -119,18 +126,17 @@ class Server:
         for lane in (self._scrapes, self._pages, self._passwords):
             lane.shutdown(wait=False, cancel_futures=True)
 
+    def _run_loop(self) -> None:
+        with contextlib.closing(self._loop):
+            self._loop.run_until_complete(self._serve())
+
     @property
     def _access(self) -> Access:
         return self._config.access if self._config else Access()
 
     async def _serve(self) -> None:
-        self._listener = _Listener(
-            self._accept,
-            ssl_options=self._access.tls,
-            max_header_size=32 << 10,
-            max_body_size=1 << 10,
-            max_buffer_size=128 << 10,
-        )
+        self._listener = _Listener(self._accept, max_header_size=32 << 10, max_body_size=1 << 10)
+        self._listener.tls = self._access.tls
         for listening in self._sockets:
             self._listener.listen_on(listening)
         housekeeping = asyncio.create_task(self._keep_house())
@@ -149,7 +155,7 @@ class Server:
             self._listener.make_room(_most_connections())
             if self._config:
                 await self._loop.run_in_executor(self._passwords, self._config.refresh)
-                self._listener.ssl_options = self._access.tls
+                self._listener.tls = self._access.tls
 
     def _accept(self, request: HTTPServerRequest) -> None:
         task = asyncio.create_task(self._answer(request))

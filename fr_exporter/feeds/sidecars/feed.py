@@ -1,18 +1,19 @@
 """The sidecars given by --sidecars. All are asked in one burst, so that their ranks are seen at nearly one moment."""
 
 import asyncio
+import contextlib
 import gc
 import logging
 import resource
+import threading
 import time
 from collections import Counter
-from collections.abc import Iterable
-
-import aiohttp
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any
 
 from fr_exporter.feeds.feed import View
 from fr_exporter.feeds.settings import Settings
-from fr_exporter.feeds.sidecars.client import TIMEOUT_SECONDS, fetch, open_session
+from fr_exporter.feeds.sidecars.client import TIMEOUT_SECONDS, Client
 from fr_exporter.feeds.sidecars.hub import Hub
 from fr_exporter.feeds.sidecars.link import Link
 from fr_exporter.feeds.sidecars.roster import Roster
@@ -36,7 +37,9 @@ class SidecarFeed:
         self._settings, self._roster = settings, roster
         self._hub = Hub(settings.stall_after, settings.keep_ended_seconds)
         self._loop = asyncio.new_event_loop()
-        self._session: aiohttp.ClientSession | None = None
+        self._loop_in_use = threading.Lock()  # `close` is called from another thread
+        self._closing = False
+        self._client = Client()
         self._asking: dict[Link, asyncio.Task[None]] = {}
         self._refused: Counter[str] = Counter()
         self._began = (time.monotonic(), 0.0)  # the last poll, on the clock and in this thread's CPU time
@@ -50,10 +53,12 @@ class SidecarFeed:
             return None
         self._began, hub, began = (time.monotonic(), time.thread_time()), self._hub, time.time()
         hub.list_targets(self._roster.targets())
-        self._loop.run_until_complete(self._ask(hub.links.values()))
+        self._run(lambda: self._ask(hub.links.values()))
         if lacking := hub.gather(began, TIMEOUT_SECONDS):
-            self._loop.run_until_complete(self._ask(lacking))
+            self._run(lambda: self._ask(lacking))
             hub.gather(began, TIMEOUT_SECONDS)
+        if self._closing:  # its requests were cut short
+            return None
         observations = sorted(hub.observations(began), key=lambda seen: -(seen.started_at or 0.0))
         problems = [Unreadable(clean(name, 512), "io_error", why) for name, why in self._roster.problems.copy().items()]
         if len(observations) > (most := self._settings.max_jobs):
@@ -74,21 +79,38 @@ class SidecarFeed:
         """The time that it is held to includes the verdicts, which the monitor gives on this thread."""
         spent, cost = time.monotonic() - self._began[0], time.thread_time() - self._began[1]
         period = max(cost / (_SHARE_IN_TROUBLE if self._hub.troubled else _SHARE_OF_A_CORE), _SHORTEST_PERIOD)
-        self._loop.run_until_complete(asyncio.sleep(min(max(period - spent, 0.05), _LONGEST_REST)))
+        self._run(lambda: asyncio.sleep(min(max(period - spent, 0.05), _LONGEST_REST)))
 
     def close(self) -> None:
         self._roster.stop()
-        if self._session and not self._loop.is_running():
-            for task in self._asking.values():
-                task.cancel()
-            self._loop.run_until_complete(self._session.close())
+        self._closing = True
+        self._loop.call_soon_threadsafe(self._cancel_tasks)
+        with self._loop_in_use:
+            self._loop.stop()
+            self._loop.run_forever()  # one round, to cancel the tasks if the feed's thread did not
+            self._loop.run_until_complete(self._disconnect())
+            self._loop.close()
+
+    def _run(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Runs the event loop until the work is done, or the feed is closed."""
+        with self._loop_in_use, contextlib.suppress(asyncio.CancelledError):
+            if not self._closing:
+                self._loop.run_until_complete(work())
+
+    def _cancel_tasks(self) -> None:
+        for task in asyncio.all_tasks(self._loop):
+            task.cancel()
+
+    async def _disconnect(self) -> None:
+        await asyncio.gather(*self._asking.values(), return_exceptions=True)
+        self._client.keep_only(())
 
     async def _ask(self, links: Iterable[Link]) -> None:
         """A slow sidecar's request runs on after the poll, and its answer counts in the next."""
-        self._session = self._session or open_session()
+        self._client.keep_only(self._hub.links)
         expected = set()
         for index, link in enumerate(link for link in links if link not in self._asking):
-            self._asking[link] = task = asyncio.create_task(self._ask_one(self._session, link))
+            self._asking[link] = task = asyncio.create_task(self._ask_one(link))
             if not link.problem:
                 expected.add(task)
             if index % _REQUESTS_AT_ONCE == 0:
@@ -98,10 +120,10 @@ class SidecarFeed:
             if not done:
                 return
 
-    async def _ask_one(self, session: aiohttp.ClientSession, link: Link) -> None:
+    async def _ask_one(self, link: Link) -> None:
         try:
             asked_at = time.time()
-            body = await fetch(session, self._roster.access, link.target.address, self._hub.query(link))
+            body = await self._client.fetch(self._roster.access, link.target.address, self._hub.query(link))
             link.take(body, asked_at, time.time())
         except Refused as refusal:
             if link.problem is None:
