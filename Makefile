@@ -17,7 +17,7 @@ test-quick: $(VENV)/.test  ## The tests that need no torch job or outside server
 	PROPERTY_EXAMPLES=100 KILL_ROUNDS=200 $(BIN)/pytest -n auto --dist loadfile -m "not slow and not wide" $(ARGS)
 
 test: $(VENV)/.test install-torch  ## Those and the slow ones, as in CI; a test whose outside program is missing skips
-	$(PYTEST) -m "not wide" $(ARGS)
+	KILL_ROUNDS=200 $(PYTEST) -m "not wide" $(ARGS)
 
 test-all: $(VENV)/.test install-torch  ## Those and the wide ones
 	$(PYTEST) $(ARGS)

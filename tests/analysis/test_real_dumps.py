@@ -58,6 +58,7 @@ def test_gloo_faults_give_exactly_the_right_culprit(tmp_path, flags, cause):
     assert (job["blamed"], job["suspects"]) == ({2: cause}, [])
 
 
+@pytest.mark.wide
 @pytest.mark.slow
 def test_a_stuck_gloo_rank_is_named_with_its_last_call_and_is_a_suspect_without_its_dump(tmp_path):
     folder = gloo_dumps(tmp_path, fault="loader", rank=3, dump_after=2.5, frames=True)

@@ -148,6 +148,7 @@ def test_a_declared_pause_is_no_desync(tmp_path, exporter):
     assert {line["state"] for line in verdicts(exporter)} == {"healthy"}
 
 
+@pytest.mark.wide
 def test_a_rank_that_is_late_on_every_step_gets_the_straggler_delay(tmp_path, exporter):
     def delays():
         found = {int(s.labels["rank"]): s.value for s in exporter.scrape().select("fr_straggler_delay_seconds_total")}

@@ -45,7 +45,7 @@ def pipeline(backend="nccl"):
     return story
 
 
-@pytest.mark.parametrize(("backend", "uid"), [("nccl", True), ("xccl", False)])
+@pytest.mark.parametrize(("backend", "uid"), [("nccl", True), pytest.param("xccl", False, marks=pytest.mark.wide)])
 def test_a_rank_that_never_sends_is_found_through_polluted_counters(tmp_path, backend, uid):
     story = pipeline(backend)
     story.transfer(0, ("recv", 2), finished=False, batched=True)
@@ -59,6 +59,7 @@ def test_a_rank_that_never_sends_is_found_through_polluted_counters(tmp_path, ba
     assert ever_blamed(exporter) == {(2, "absent")}
 
 
+@pytest.mark.wide
 def test_a_frozen_gpu_is_named_and_a_running_job_is_not_sampled(tmp_path):
     story = pipeline()
     with live(tmp_path, story) as exporter:
@@ -86,6 +87,7 @@ def test_above_the_cost_cap_counters_alone_name_an_absent_rank(tmp_path):
     assert not list(tmp_path.glob("*.sampled"))
 
 
+@pytest.mark.wide
 def test_a_rank_that_misses_the_first_collective_while_peers_wait_for_the_communicator(tmp_path):
     story = Story(3)
     for rank in (0, 1):

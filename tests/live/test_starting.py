@@ -17,6 +17,7 @@ time.sleep(600)
 """
 
 
+@pytest.mark.wide
 def test_it_reports_from_its_import_and_a_child_with_its_variables_does_not(tmp_path):
     folders = ["--stats-dir", tmp_path / "stats", "--dump-dir", tmp_path / "dumps"]
     command = [*COMMAND, "run", *folders, "--", sys.executable, "-c", WITH_A_WORKER]

@@ -93,6 +93,8 @@ def a_users_run_names_the_stuck_line(home, version):
     flags = ("--serve", "--web.listen-address", address, *STALL)
     with torchrun(home, version, *flags, ranks=3, workload="ddp", variables=folders) as job:
         exporter = Exporter(address, None, None)
+        job.advance()  # until then, a rank that imports DDP more slowly than its peers is rightly named
+        wait_for_job(exporter, job, state="healthy", ranks_in_sight=3)
         report = with_stacks(exporter, named(exporter, job, "stuck", 2))
         assert report["culprits"][0]["now_in"]["line"] == STUCK_LINE
         job.release()

@@ -43,6 +43,7 @@ def listening_hosts(pid):
     return {ipaddress.ip_address(host.removeprefix("::ffff:")) for host in hosts}
 
 
+@pytest.mark.wide
 @pytest.mark.slow
 def test_a_ray_cluster_with_a_slow_actor(tmp_path):
     library("ray")
@@ -115,6 +116,7 @@ def test_a_rank_that_waits_in_a_sync_is_not_blamed_and_the_actor_is_named(tmp_pa
     assert list(by_label(scrape, "fr_weight_sync_awaited_actor_seconds", "actor")) == ["engine-1"]
 
 
+@pytest.mark.wide
 @pytest.mark.slow
 def test_gloo_ranks_export_no_event_cache(tmp_path):
     with serve(tmp_path) as exporter, gloo_job(tmp_path, 1, ROOT / "examples/event_cache.py", "--leak"):

@@ -31,7 +31,8 @@ def job_where(exporter, job, condition, what):
 
     def missing():
         output = f", and the job wrote {job.output()}" if job else ""
-        return f"{what}; the exporter says {exporter.report()} and logged {exporter.log()}{output}"
+        logged = f" and logged {exporter.log()}" if exporter.log_file else ""
+        return f"{what}; the exporter says {exporter.report()}{logged}{output}"
 
     return wait_for(lambda: next(filter(condition, jobs_of(exporter)), None), missing, 60)
 
