@@ -80,6 +80,8 @@ BACKENDS = (
     GLOO,
     GLOO._replace(hooked=True),  # from torch 2.16
 )
+UNNAMED = NCCL._replace(name="")  # where nothing says which recorder wrote a dump
+TORCHCOMMS = Backend("torchcomms", True, True, "", "")  # outside PyTorch, so that no probe reads it
 SILENT = ("fake",)  # backends that never communicate
 
 

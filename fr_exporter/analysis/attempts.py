@@ -24,9 +24,11 @@ def began_again(before: Observation, seen: Observation) -> bool:
 
 def one_job_a_world(seen: Sequence[tuple[Job, Observation]]) -> Iterable[Job]:
     """The dumps that a live world writes as it dies are that world, not a second one. They speak for it only where
-    they name a culprit and its probes could not. A hub that also watches its own host sees those worlds whole."""
-    whole = {job.key[:2] for job, _ in seen if job.relayed}
-    seen = [(job, observation) for job, observation in seen if job.relayed or job.key[:2] not in whole]
+    they name a culprit and its probes could not. Of a hub's own sources and its sidecars, the fuller counts."""
+    relayed = {(job.name, job.label, job.live): len(job.world.ranks) for job, _ in seen if job.relayed}
+    local = {(job.name, job.label, job.live): len(job.world.ranks) for job, _ in seen if not job.relayed}
+    fuller = {key for key, ranks in local.items() if ranks > relayed.get(key, -1)}
+    seen = [(job, own) for job, own in seen if job.relayed != ((job.name, job.label, job.live) in fuller)]
     jobs = {job.key: job for job, _ in seen if job.live}
     live = sorted((job for job in jobs.values() if job.started_at), key=lambda job: -(job.started_at or 0.0))
     for job, observation in (pair for pair in seen if not pair[0].live):
@@ -35,7 +37,10 @@ def one_job_a_world(seen: Sequence[tuple[Job, Observation]]) -> Iterable[Job]:
             jobs.setdefault(job.key, job)
         elif job.verdict.culprits and not owner.verdict.culprits and _has_stopped(owner, job):
             name, label, namespace = owner.key
-            jobs[owner.key] = replace(job, name=name, label=label, namespace=namespace, attempt=owner.attempt)
+            source = "sidecar_dumps" if owner.relayed else job.source
+            jobs[owner.key] = replace(
+                job, source=source, name=name, label=label, namespace=namespace, attempt=owner.attempt
+            )
     return jobs.values()
 
 

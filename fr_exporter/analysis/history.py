@@ -7,10 +7,10 @@ from typing import NamedTuple
 from fr_exporter.analysis.causes import CAUSES
 from fr_exporter.analysis.endings import before_the_failure, first_failure
 from fr_exporter.analysis.policy import Policy
-from fr_exporter.analysis.proof import blind_spot
+from fr_exporter.analysis.proof import proved
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.rank import Ending, Rank
-from fr_exporter.model.verdict import ADVANCING, Activity, Culprit, State, Verdict
+from fr_exporter.model.verdict import ADVANCING, Activity, Culprit, Doubt, State, Verdict
 from fr_exporter.model.world import World
 
 _STUCK = (Activity.IDLE, Activity.SILENT)
@@ -43,6 +43,7 @@ class History:
 
 def follow(history: History, fresh: Assessment, policy: Policy, now: float) -> tuple[History, Assessment]:
     """`fresh` is the verdict on this moment alone. Returns the one to show."""
+    now = max(now, history.seen_at)  # a world with no rank in sight has no time of its own
     if history.hang and history.timed_out_at is None and _timed_out(history.hang, fresh.world, policy):
         history = replace(history, phase=Phase.FAILING, timed_out_at=now)
     if history.timed_out_at is not None and _has_recovered(history, fresh, policy, now):
@@ -73,7 +74,7 @@ def _is_long_standstill(verdict: Verdict, policy: Policy) -> bool:
 def _still_holds(hang: Assessment, fresh: Assessment) -> bool:
     """The fresh verdict lacks something only because ranks have gone out of sight, or have given up waiting."""
     ranks, culprits = fresh.world.ranks, hang.verdict.culprits
-    if any(c.rank in ranks and blind_spot(ranks[c.rank], c.cause) for c in culprits):
+    if any(isinstance(proved(culprit, ranks.get(culprit.rank)), Doubt) for culprit in culprits):
         return False
     if not hang.world.ranks.keys() <= ranks.keys() and not any(_have_moved(hang, fresh.world)):
         named = {culprit.rank for culprit in fresh.verdict.culprits}
@@ -128,7 +129,7 @@ def _has_recovered(history: History, fresh: Assessment, policy: Policy, now: flo
     hang, since = history.hang, history.timed_out_at
     assert hang
     assert since is not None
-    on_the_cpu = [CAUSES[culprit.cause].on_the_cpu for culprit in hang.verdict.culprits]
+    on_the_cpu = [CAUSES[c.cause].on_the_cpu and not hang.world.ranks[c.rank].unfinished for c in hang.verdict.culprits]
     if on_the_cpu and all(on_the_cpu) and now - since <= policy.sight_lag and _culprits_run(hang, fresh):
         return True
     on_device = any(hang.world.groups[wait.group].on_device for wait in hang.verdict.waits)

@@ -13,7 +13,7 @@ from fr_exporter.model.world import World
 
 
 def with_latecomers(observations: Sequence[Observation]) -> tuple[Observation, ...]:
-    joined = {seen.key: seen for seen in observations}
+    joined = {(seen.source, seen.key): seen for seen in observations}
     for starting in (seen for seen in observations if seen.label.startswith(STARTING)):
         homes = [seen for seen in observations if _awaits(seen, starting)]
         if homes:
@@ -21,8 +21,8 @@ def with_latecomers(observations: Sequence[Observation]) -> tuple[Observation, .
             world = home.world
             ranks = dict(sorted({**starting.world.ranks, **world.ranks}.items()))
             set_aside = {number: why for number, why in world.set_aside.items() if number not in ranks}
-            joined[home.key] = replace(home, world=replace(world, ranks=ranks, set_aside=set_aside))
-            del joined[starting.key]
+            joined[home.source, home.key] = replace(home, world=replace(world, ranks=ranks, set_aside=set_aside))
+            del joined[starting.source, starting.key]
     return tuple(joined.values())
 
 

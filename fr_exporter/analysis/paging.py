@@ -13,7 +13,7 @@ from fr_exporter.analysis.proof import slow_work
 from fr_exporter.model.frames import own_frame
 from fr_exporter.model.rank import Ending, Rank
 from fr_exporter.model.trace import Frame
-from fr_exporter.model.verdict import Activity, Cause, Culprit, Hang, Kind, State, Verdict
+from fr_exporter.model.verdict import Activity, Cause, Culprit, Hang, Kind, Reason, State, Verdict
 from fr_exporter.model.world import World
 
 KnownPauses = Mapping[str, float]  # the lines at which the job has stood still and resumed, each with its longest time
@@ -47,6 +47,7 @@ class Paging:
 
     culprits: Mapping[tuple[int, Cause], _Followed] = field(default_factory=dict)
     slow_work_seen_at: float = -math.inf  # on any rank
+    named_at: float = -math.inf  # when it last had a culprit
     due: bool = False
 
 
@@ -70,7 +71,9 @@ def assess(
     if blamed:
         due = any(culprit.pages for culprit in blamed)
     else:
-        due = not paused and (paging.due or _is_due_with_no_culprit(world, verdict, policy, at_slow_work))
+        # When a culprit resumes, its peers are seen to wait a moment longer.
+        settled = hang.seen - paging.named_at >= policy.stall_after or hang.wait_failed
+        due = not paused and (paging.due or (settled and _is_due_with_no_culprit(world, verdict, policy, at_slow_work)))
 
     notify, act = due, any(_may_be_acted_on(c, world, verdict, policy) for c in blamed if c.pages)
     if policy.act_after is not None and verdict.state is not State.STANDSTILL:
@@ -82,7 +85,7 @@ def assess(
     launchers_turn = hang.failed_at is not None and hang.seen - hang.failed_at < policy.launchers_turn
     end = act and world.watched and not (world.ended_at or launchers_turn)
     verdict = replace(verdict, culprits=culprits, due=due, notify=notify, act=act, end=end, spared=spared)
-    return Paging(followed, seen_at, due), verdict
+    return Paging(followed, seen_at, hang.seen if blamed else paging.named_at, due), verdict
 
 
 def _is_due_with_no_culprit(world: World, verdict: Verdict, policy: Policy, at_slow_work: bool) -> bool:
@@ -93,7 +96,8 @@ def _is_due_with_no_culprit(world: World, verdict: Verdict, policy: Policy, at_s
     suspects = [world.ranks.get(number) for number in verdict.suspects]
     all_raised = bool(suspects) and all(rank and rank.end and _death(rank) is Kind.EXCEPTION for rank in suspects)
     others_advance = not verdict.waits and Activity.RUNNING in verdict.activity.values()
-    allowance = policy.slow_allowance if at_slow_work or others_advance else policy.hang_allowance
+    nobody_is_blocked = {doubt.code for doubt in verdict.doubts} == {Reason.NOT_AWAITED}
+    allowance = policy.slow_allowance if at_slow_work or others_advance or nobody_is_blocked else policy.hang_allowance
     return (hang.wait_failed and not all_raised) or hang.waited >= allowance(hang.timeout)
 
 

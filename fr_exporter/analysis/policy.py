@@ -41,7 +41,7 @@ class Policy:
 
     def long_wait(self, timeout: float | None) -> float:
         """How long a rank may wait for peers that are getting on with other calls, as a pipeline's stages do."""
-        return max(min(3 * self.stall_after, (timeout or self.default_timeout) / 3), self.stall_after)
+        return max(min(3 * self.stall_after, (timeout or self.default_timeout) / 3), 1.5 * self.stall_after)
 
     def hang_allowance(self, timeout: float) -> float:
         return min(self.page_after, self.page_at_timeout_fraction * timeout)

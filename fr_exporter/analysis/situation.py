@@ -89,7 +89,11 @@ def _outdated(world: World, failed: list[Wait], now: float, policy: Policy) -> f
     furthest: dict[str, int] = defaultdict(int)
     for number, rank in world.ranks.items() if older else ():
         for label, position in rank.positions.items():
-            if position.synchronised > furthest[label] and (label, number) not in not_really:
+            if (
+                position.synchronised > furthest[label]
+                and (label, number) not in not_really
+                and label not in rank.background
+            ):
                 furthest[label] = position.synchronised
     return frozenset(r.rank for r in older if any(p.enqueued < furthest[g] for g, p in r.positions.items()))
 

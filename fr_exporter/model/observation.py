@@ -1,6 +1,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from fr_exporter.model.dump import DumpSet
 from fr_exporter.model.world import World
 
 
@@ -10,13 +11,14 @@ class Observation:
 
     name: str
     label: str  # the `world` label
-    source: str  # probe, dumps, control_plane or sidecars
+    source: str  # probe, dumps, logs, control_plane, sidecars or sidecar_dumps
     world: World
     attempt: str = ""  # the operator's attempt and torchrun's restart count, where known
     started_at: float | None = None
     namespace: str = ""  # known to a hub alone
     folder: str = ""  # of its dumps
     written: Mapping[str, float] = field(default_factory=dict)  # its dumps' paths and times
+    dumps: DumpSet | None = None
     samples: int = 0  # rises when a new set of traces has arrived whole, and can be counted into the timings
     sampled: World | None = None  # that set, where `world` does not hold it
 

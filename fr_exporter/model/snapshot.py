@@ -18,7 +18,7 @@ class Job:
 
     name: str
     label: str  # the `world` label
-    source: str  # probe, dumps, logs, control_plane or sidecars
+    source: str  # probe, dumps, logs, control_plane, sidecars or sidecar_dumps
     world: World
     verdict: Verdict
     timings: Timings = field(default_factory=Timings)
@@ -38,12 +38,12 @@ class Job:
 
     @property
     def live(self) -> bool:
-        return self.source not in ("dumps", "logs")
+        return self.source not in ("dumps", "sidecar_dumps", "logs")
 
     @property
     def relayed(self) -> bool:
         """Its sidecars export what there is to say of each rank, and a hub adds only what needs the whole job."""
-        return self.source == "sidecars"
+        return self.source in ("sidecars", "sidecar_dumps")
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +64,7 @@ class Watched:
 class Snapshot:
     taken_at: float = 0.0
     jobs: tuple[Job, ...] = ()
-    observations: tuple[Observation, ...] = ()  # of the ranks that this exporter watches itself, for a hub
+    observations: tuple[Observation, ...] = ()  # of the ranks and dumps that this exporter sees itself, for a hub
     records: Mapping[str, Records] = field(default_factory=dict)  # by training job
     unreadable: tuple[Unreadable, ...] = ()
     watched: tuple[Watched, ...] = ()

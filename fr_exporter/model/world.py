@@ -39,7 +39,7 @@ class World:
         return max((rank.end.latest for rank in self.ranks.values() if rank.end), default=None)
 
     def probe_of(self, number: int) -> Probe | None:
-        return self.ranks[number].probe if number in self.ranks else self.last_known.get(number)
+        return (self.ranks[number].probe if number in self.ranks else None) or self.last_known.get(number)
 
     def members_in_sight(self, label: str) -> list[Rank]:
         members = self.groups[label].members or ()

@@ -21,7 +21,9 @@ def snapshot_of(feeds: Sequence[FeedResult], settings: Settings, now: float) -> 
     return Snapshot(
         taken_at=now,
         jobs=tuple(with_the_past_marked(sorted(jobs, key=lambda job: job.key), Policy(settings.stall_after), now)),
-        observations=tuple(s for view in views for s in view.observations if s.source in ("probe", "control_plane")),
+        observations=tuple(
+            s for view in views for s in view.observations if s.source in ("probe", "control_plane", "dumps")
+        ),
         records={name: records for view in views for name, records in view.records.items()},
         unreadable=tuple(file for view in views for file in view.unreadable),
         watched=tuple(place for view in views for place in view.watched),

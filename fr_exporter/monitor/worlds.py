@@ -82,11 +82,11 @@ class FeedTracker:
 
     def __init__(self, policy: Policy, pauses: PauseSource = lambda owner: {}) -> None:
         self._policy, self._pauses = policy, pauses
-        self._worlds: dict[WorldKey, WorldTracker] = {}
+        self._worlds: dict[tuple[str, WorldKey], WorldTracker] = {}
 
     def judge(self, view: View) -> FeedResult:
         view = replace(view, observations=with_latecomers(view.observations))
-        known = self._worlds
-        self._worlds = {s.key: known.get(s.key) or WorldTracker(self._policy, self._pauses) for s in view.observations}
-        jobs = tuple(self._worlds[seen.key].update(seen) for seen in view.observations)
+        known, keys = self._worlds, [(seen.source, seen.key) for seen in view.observations]
+        self._worlds = {key: known.get(key) or WorldTracker(self._policy, self._pauses) for key in keys}
+        jobs = tuple(self._worlds[key].update(seen) for key, seen in zip(keys, view.observations, strict=True))
         return FeedResult(view, jobs, sum(bool(world.fault) for world in self._worlds.values()))

@@ -14,6 +14,7 @@ _SOURCES = {
     "sidecars": "live, from its sidecars",
     "probe": "live, from the probe",
     "dumps": "from dumps",
+    "sidecar_dumps": "from its sidecars' dumps",
     "logs": "from the log",
     "control_plane": "live, from the control plane",
 }

@@ -24,7 +24,7 @@ def duration(seconds: float) -> str:
 def accusation(job: Job, culprit: Culprit) -> str:
     rank = job.world.ranks[culprit.rank]
     evidence = past(culprit.evidence, bool(rank.end) and culprit.cause is not Cause.DEAD)
-    text = f"rank {culprit.rank}{_place(rank.probe)} {evidence}"
+    text = f"rank {culprit.rank}{_place(job.world.probe_of(culprit.rank))} {evidence}"
     outside = rank.probe.outside if rank.probe else None
     frame, lost = culprit.where, culprit.rank in job.verdict.lost
     if frame and culprit.cause is Cause.DEAD:

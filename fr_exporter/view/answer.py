@@ -2,23 +2,39 @@
 
 import re
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 import msgspec
 
+from fr_exporter.model.dump import DumpSet
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import Ending, Rank
 from fr_exporter.view import schema
-from fr_exporter.view.encode import encode_detail
+from fr_exporter.view.encode import dump_detail, encode_detail
 
-_WANT = re.compile(r"(?:^|&)want=([0-9]{1,10})\.([0-9]{1,10})\.([0-9]{1,10})")
+_WANT = re.compile(r"(?:^|&)(want|dumps)=([0-9]{1,10})\.([0-9]{1,10})\.([0-9]{1,10})")
 
 
-def answer(observations: Iterable[Observation], query: str, now: float) -> bytes:
-    wants = {int(found[0]): schema.Want(*map(int, found)) for found in _WANT.findall(query)}
-    return schema.encode(
-        schema.Reply(schema.VERSION, now, [_part(seen, wants) for seen in observations if seen.world.ranks])
+def answer(observations: Collection[Observation], query: str, now: float) -> bytes:
+    wants: dict[str, dict[int, schema.Want]] = {"want": {}, "dumps": {}}
+    for kind, *numbers in _WANT.findall(query):
+        wants[kind][int(numbers[0])] = schema.Want(*map(int, numbers))
+    live = [seen for seen in observations if seen.dumps is None and seen.world.ranks]
+    # While all its ranks live, the probes tell more of a world than the snapshots that they have written.
+    living = {seen.key for seen in live if not any(rank.end for rank in seen.world.ranks.values())}
+    dumped = (seen for seen in observations if seen.key not in living and seen.world.size <= schema.MOST_RANKS)
+    dumps = [_dump_part(seen, seen.dumps, wants["dumps"]) for seen in dumped if seen.dumps]
+    return schema.encode(schema.Reply(schema.VERSION, now, [_part(seen, wants["want"]) for seen in live], dumps))
+
+
+def _dump_part(seen: Observation, found: DumpSet, wants: Mapping[int, schema.Want]) -> schema.DumpPart:
+    files = sorted((dump.rank.rank, dump.rank.seen_at) for dump in found.dumps)
+    part = schema.DumpPart(
+        seen.name, seen.label, seen.world.size, zlib.crc32(schema.encode([files, sorted(found.unreadable.items())]))
     )
+    if want := wants.get(schema.world_id(seen.name, seen.label)):
+        part.detail = dump_detail(found, seen.written, want.rows)
+    return part
 
 
 def _part(seen: Observation, wants: Mapping[int, schema.Want]) -> schema.Part:

@@ -3,8 +3,10 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import msgspec
 from numpy.typing import NDArray
 
+from fr_exporter.model.dump import DumpSet
 from fr_exporter.model.rank import Group, Members, Probe, Rank
 from fr_exporter.model.trace import EntryState, Trace
 from fr_exporter.view import schema
@@ -16,6 +18,27 @@ def encode_detail(ranks: Collection[Rank], rows: int) -> bytes:
     """With about the last `rows` entries of each trace."""
     groups = {group: index for index, group in enumerate(dict.fromkeys(g for rank in ranks for g in rank.groups))}
     return schema.encode(schema.Detail(list(map(_group, groups)), [_rank(rank, groups, rows) for rank in ranks]))
+
+
+def dump_detail(found: DumpSet, written: Mapping[str, float], rows: int) -> schema.DumpDetail:
+    files = [
+        schema.DumpFile(
+            rank=dump.rank.rank,
+            seen_at=dump.rank.seen_at,
+            idle_seconds=dump.rank.idle_seconds,
+            recorder=dump.recorder.name,
+            hooked=dump.recorder.hooked,
+            size=dump.size,
+            recording=dump.recording,
+            counted=dump.counted,
+            with_p2p=dump.with_p2p,
+            complete=dump.complete,
+            attempt=dump.origin.attempt if dump.origin else None,
+        )
+        for dump in found.dumps
+    ]
+    ranks = msgspec.Raw(encode_detail([dump.rank for dump in found.dumps], rows))
+    return schema.DumpDetail(ranks, files, sorted(found.unreadable.items()), found.given_size, dict(written))
 
 
 def _rank(rank: Rank, groups: Mapping[Group, int], rows: int) -> schema.Rank:

@@ -148,6 +148,40 @@ class Part(Struct, omit_defaults=True):
     awaited_actors: tuple[str, ...] = ()  # of a weight sync that is under way
 
 
+class DumpFile(Struct, omit_defaults=True):
+    """What one dump says besides its rank."""
+
+    rank: Number
+    seen_at: float
+    idle_seconds: float
+    recorder: str
+    hooked: bool
+    size: Number = 0
+    recording: bool = True
+    counted: frozenset[str] = frozenset()
+    with_p2p: frozenset[str] = frozenset()
+    complete: bool = False
+    attempt: str | None = None  # of a snapshot that the probe took
+
+
+class DumpDetail(Struct):
+    ranks: msgspec.Raw  # a Detail
+    files: list[DumpFile]  # in the order of those ranks
+    unreadable: list[tuple[Number, str]]
+    given_size: Number
+    written: dict[str, float]  # each file's path and time
+
+
+class DumpPart(Struct, omit_defaults=True):
+    """One sidecar's dumps of one world."""
+
+    name: str
+    label: str
+    size: Number
+    stamp: int  # differs whenever its files do
+    detail: DumpDetail | None = None  # where the query has `dumps=ID.0.ROWS`
+
+
 class Head(Struct):
     version: int
 
@@ -155,6 +189,7 @@ class Head(Struct):
 class Reply(Head):
     clock: Time  # the sidecar's, as it answered. The hub goes by each time's distance from this one
     parts: list[Part]
+    dumps: list[DumpPart] = []
 
 
 class Want(NamedTuple):

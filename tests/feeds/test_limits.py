@@ -11,7 +11,7 @@ import pytest
 from fr_exporter.feeds.decoding import quota
 from fr_exporter.feeds.decoding.decoder import Decoder, Task
 from fr_exporter.feeds.decoding.pool import Pool
-from fr_exporter.recorder.dumps.dump import Dump
+from fr_exporter.model.dump import Dump
 from fr_exporter.recorder.refusal import Limits
 from tests.support.exporter import COMMAND
 from tests.support.rig import missing, program

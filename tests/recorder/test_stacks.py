@@ -35,7 +35,7 @@ def reason(frames, names=(), helpers=(), partial=False, background_waits=False):
         ([], {"names": ["request", ".wait"]}, "handle"),
         ([], {"names": ["kv", ".get", "key"]}, "store"),
         ([("get_objects", f"{SITE}/ray/_private/worker.py")], {}, "Ray"),
-        ([("acquire", f"{SITE}/filelock/_api.py")], {"names": ["time", ".sleep"]}, "lock"),
+        ([("acquire", f"{SITE}/filelock/_core/_lock.py")], {"names": ["time", ".sleep"]}, "lock"),
         ([], {"names": ["fcntl", ".flock"]}, "lock"),
         ([("wait", f"{SITE}/torch/utils/file_baton.py")], {"names": ["time", ".sleep"]}, "lock"),
         ([("dispatch", f"{SITE}/deep_ep/buffer.py")], {}, "communicator"),

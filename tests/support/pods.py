@@ -53,6 +53,7 @@ class Pod:
     label: str = "w"
     down: str | Refused = ""
     queries: list = field(default_factory=list)
+    dumped: tuple = ()  # the observations of its dump feed
 
     def observation(self):
         world = world_of_probes([on_another_clock(r, self.ahead) for r in self.ranks], self.size, Coverage.OUT_OF_SCOPE)
@@ -62,7 +63,7 @@ class Pod:
         self.queries.append(query)
         if self.down:
             raise self.down if isinstance(self.down, Refused) else Refused("io_error", self.down)
-        return answer([self.observation()], query, now + self.ahead)
+        return answer([*self.dumped, *([self.observation()] if self.ranks else [])], query, now + self.ahead)
 
 
 def deal(ranks, size, shares, namespace=""):

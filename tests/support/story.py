@@ -177,9 +177,12 @@ def write_dumps(folder, dumps, name="rank_{}"):
     return folder
 
 
+def loaded(dumps):
+    return [load(pickle.dumps(document, 2), rank, written, Limits()) for rank, (document, written) in dumps.items()]
+
+
 def world_of(dumps):
-    loaded = [load(pickle.dumps(document, 2), rank, written, Limits()) for rank, (document, written) in dumps.items()]
-    return assemble(loaded, {})
+    return assemble(loaded(dumps), {})
 
 
 def watched(world, ranks=None):

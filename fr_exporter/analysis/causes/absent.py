@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fr_exporter.analysis.cycles import ranks_on_cycles
 from fr_exporter.analysis.findings import Finding, Findings
 from fr_exporter.analysis.proof import blind_spot, doubt_about, is_elsewhere
 from fr_exporter.analysis.situation import Situation
@@ -30,6 +31,19 @@ def find(situation: Situation, found: Findings) -> Iterator[Finding]:
         for number in sorted(set(wait.uncertain) - waiters):
             if situation.activity[number] in (Activity.IDLE, Activity.BLOCKED):
                 yield Doubt((number,), Reason.UNCLEAR_CALL, f"its recorder does not say whether it has called {what}")
+    yield from _only_seem_to_wait(situation)
+
+
+def _only_seem_to_wait(situation: Situation) -> Iterator[Culprit]:
+    """A rank that made a call asynchronously and went on to other work is not blocked in it. If the ranks that it
+    would wait for are waiting for it, that is no deadlock: it is absent."""
+    world, waits = situation.world, situation.lasting
+    elsewhere = {number for wait in waits for number in wait.waiters if is_elsewhere(world.ranks[number])}
+    for number in sorted(elsewhere and elsewhere & set().union(*ranks_on_cycles(waits))):
+        owed = (w for w in waits if number in w.awaited and not elsewhere.issuperset(w.waiters))
+        if (wait := next(owed, None)) and situation.seen_during(wait, number):
+            evidence = f"never called {describe(world, wait.group, wait.sequence, wait.op)}"
+            yield Culprit(number, Cause.ABSENT, evidence, wait.group, wait.sequence)
 
 
 def _outstayed(situation: Situation, wait: Wait) -> bool:
@@ -69,7 +83,7 @@ def _weigh(situation: Situation, rank: Rank, wait: Wait, what: str) -> Finding |
         return None
     elif _dumped_too_early(situation, rank, wait):
         return Doubt((number,), Reason.SEEN_TOO_EARLY, _TOO_EARLY)
-    if rank.unfinished:
+    if rank.unfinished and not rank.end:
         return None
     if spot := None if rank.end else blind_spot(rank, Cause.ABSENT):
         return doubt_about(rank, spot)

@@ -1,11 +1,12 @@
 """Cycles of waits, and the rank that left the order that the others keep."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from fr_exporter.analysis.cycles import closed_cycles
 from fr_exporter.analysis.findings import Finding, Findings
-from fr_exporter.analysis.proof import is_blocked, is_elsewhere
+from fr_exporter.analysis.proof import is_blocked
 from fr_exporter.analysis.situation import Situation
 from fr_exporter.analysis.waits import describe
 from fr_exporter.model.rank import Rank
@@ -18,21 +19,16 @@ _CANDIDATES = 8
 
 def find(situation: Situation, found: Findings) -> Iterator[Finding]:
     """A cycle that leads to a rank with evidence or doubt against it already is that rank's doing."""
-    among_calls = list(_on_cycles(situation, situation.lasting, found.ranks, among_calls=True))
+    among_calls = list(_on_cycles(situation, situation.lasting, found.ranks))
     yield from among_calls
     if not (among_calls or found.ranks):
-        yield from _on_cycles(situation, _queue_waits(situation.world, situation.lasting), (), among_calls=False)
+        yield from _on_cycles(situation, _queue_waits(situation.world, situation.lasting), ())
 
 
-def _on_cycles(
-    situation: Situation, waits: Collection[Wait], explained: Collection[int], *, among_calls: bool
-) -> Iterator[Finding]:
+def _on_cycles(situation: Situation, waits: Collection[Wait], explained: Collection[int]) -> Iterator[Finding]:
     world = situation.world
-    for cycle in _cycles(waits, explained):
+    for cycle in closed_cycles(waits, explained):
         on_cycle = [w for w in waits if not cycle.isdisjoint(w.waiters) and not cycle.isdisjoint(w.awaited)]
-        if among_calls and (elsewhere := [n for n in sorted(cycle) if is_elsewhere(world.ranks[n])]):
-            yield from (_not_blocked(world, number, on_cycle) for number in elsewhere)
-            continue
         collectives = sorted(
             (w for w in on_cycle if w.sequence), key=lambda w: -len(world.groups[w.group].members or ())
         )
@@ -56,13 +52,6 @@ def all_are_blocked(world: World, verdict: Verdict, culprit: Culprit) -> bool:
     return all(is_blocked(world.ranks[number]) for wait in verdict.waits for number in wait.waiters)
 
 
-def _not_blocked(world: World, number: int, on_cycle: list[Wait]) -> Culprit:
-    """A rank that made its call asynchronously and went on to other work does not wait, so this is no cycle."""
-    owed = next(wait for wait in on_cycle if number in wait.awaited)
-    evidence = f"never called {describe(world, owed.group, owed.sequence, owed.op)}"
-    return Culprit(number, Cause.ABSENT, evidence, owed.group, owed.sequence)
-
-
 def _queue_waits(world: World, waits: Collection[Wait]) -> list[Wait]:
     """A CPU that runs ahead has called both ops of a wrong order, so no rank waits for a call. But each GPU sits in
     its oldest op, and waits for the members that have something else first."""
@@ -75,62 +64,6 @@ def _queue_waits(world: World, waits: Collection[Wait]) -> list[Wait]:
             if heads:
                 narrowed.append(replace(wait, waiters=heads, awaited=tuple(sorted(members.difference(heads)))))
     return narrowed
-
-
-def _cycles(waits: Collection[Wait], explained: Collection[int]) -> list[set[int]]:
-    """Sets of ranks that wait on each other and on nothing else. Each wait is a node too, so that edges stay linear."""
-    edges: dict[int, list[int]] = defaultdict(list)
-    open_ends = set(explained)
-    for index, wait in enumerate(waits, 1):
-        edges[-index] = list(wait.awaited)
-        for number in wait.waiters:
-            edges[number].append(-index)
-        if wait.uncertain or (wait.unseen and not wait.awaited):
-            open_ends.add(-index)
-    open_ends |= {number for targets in edges.values() for number in targets if number not in edges}
-    backwards: dict[int, list[int]] = defaultdict(list)
-    for node, targets in edges.items():
-        for target in targets:
-            backwards[target].append(node)
-    closed = edges.keys() - _reach(open_ends, backwards, None)
-
-    cycles = []
-    remaining = set(closed)
-    for node in reversed(_finishing_order(closed, edges)):  # Kosaraju
-        if node in remaining:
-            component = _reach({node}, backwards, remaining)
-            remaining -= component
-            if len(component) > 1:
-                cycles.append(component)
-    # A cycle that also waits on another one is its victim.
-    on_cycles = set().union(*cycles)
-    roots = [cycle for cycle in cycles if (_reach(cycle, edges, None) - cycle).isdisjoint(on_cycles)]
-    return [{node for node in cycle if node >= 0} for cycle in roots]
-
-
-def _reach(starts: set[int], edges: dict[int, list[int]], within: set[int] | None) -> set[int]:
-    reached, stack = set(starts), list(starts)
-    while stack:
-        for target in edges.get(stack.pop(), ()):
-            if target not in reached and (within is None or target in within):
-                reached.add(target)
-                stack.append(target)
-    return reached
-
-
-def _finishing_order(nodes: set[int], edges: dict[int, list[int]]) -> list[int]:
-    order: list[int] = []
-    visited: set[int] = set()
-    stack = [(node, False) for node in sorted(nodes)]
-    while stack:
-        node, finished = stack.pop()
-        if finished:
-            order.append(node)
-        elif node not in visited:
-            visited.add(node)
-            stack.append((node, True))
-            stack += [(target, False) for target in edges[node] if target in nodes]
-    return order
 
 
 def _left_the_order(world: World, wait: Wait, cycle: set[int]) -> set[int]:

@@ -11,8 +11,8 @@ from fr_exporter.feeds.control.client import ask
 from fr_exporter.feeds.control.stack import Whereabouts
 from fr_exporter.feeds.decoding.decoder import Decoder, Task
 from fr_exporter.feeds.settings import Worker
+from fr_exporter.model.dump import Dump
 from fr_exporter.recorder.dumps.assemble import written_by
-from fr_exporter.recorder.dumps.dump import Dump
 from fr_exporter.recorder.refusal import Refused
 
 _NAMES_BACKENDS = "fr_dump_file"  # a handler that came with the `backend` parameter, which earlier releases ignore

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 from fr_exporter.feeds.decoding.pool import Pool, Worker
-from fr_exporter.recorder.dumps.dump import Dump
+from fr_exporter.model.dump import Dump
 from fr_exporter.recorder.refusal import Refused
 
 Outcome = Dump | Refused

@@ -10,9 +10,9 @@ import sys
 from multiprocessing.connection import Connection
 
 from fr_exporter.files import NotRegular, open_regular
+from fr_exporter.model.dump import Dump
 from fr_exporter.recorder.compression import expand, is_compressed
 from fr_exporter.recorder.dumps.decode import SNIFF_BYTES, looks_like_dump
-from fr_exporter.recorder.dumps.dump import Dump
 from fr_exporter.recorder.dumps.load import load
 from fr_exporter.recorder.refusal import Limits, Refused
 

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 
 from fr_exporter.feeds.dumps.scan import Family, Found
-from fr_exporter.recorder.dumps.dump import Dump
+from fr_exporter.model.dump import Dump
 from fr_exporter.recorder.refusal import Refused
 
 _DOUBLED = "its own rank"

@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from fr_exporter.feeds.dumps.files import DumpFile
+from fr_exporter.model.dump import Dump, Origin
 from fr_exporter.model.rank import Members
 from fr_exporter.model.trace import Trace
 from fr_exporter.recorder.dumps.copies import last_call
-from fr_exporter.recorder.dumps.dump import Dump, Origin
 
 _USUAL_TIMEOUT = 600.0
 _TOGETHER = 30.0  # seconds, in which no job starts again and gets as far

@@ -10,13 +10,13 @@ from fr_exporter.feeds.dumps.joining import Gathering, gather
 from fr_exporter.feeds.dumps.places import places_of
 from fr_exporter.feeds.feed import DEFAULT_NAME
 from fr_exporter.feeds.settings import Settings
+from fr_exporter.model.dump import Dump, DumpSet
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.sight import Coverage
 from fr_exporter.model.snapshot import Unreadable
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.dumps.assemble import assemble
 from fr_exporter.recorder.dumps.copies import better_of
-from fr_exporter.recorder.dumps.dump import Dump
 
 Key = tuple[str, str]  # training job, world
 
@@ -69,7 +69,9 @@ class DumpWorlds:
         unreadable = {f.found.name.rank: f.refusal.reason for f in files if f.refusal and not f.dump}
         settings = self._settings
         limit = settings.limits.ranks
-        world = assemble(dumps.values(), {r: why for r, why in unreadable.items() if r < limit}, settings.world_size)
+        unreadable = {rank: why for rank, why in unreadable.items() if rank < limit}
+        files_say = DumpSet(tuple(dumps.values()), unreadable, settings.world_size)
+        world = assemble(*files_say)
         world = replace(world, notes=(*gathering.notes, *world.notes))
         origin = next((dump.origin for dump in dumps.values() if dump.origin), None)
         written = {os.path.join(f.found.root.path, f.found.relative): f.found.stamp.modified_ns / 1e9 for f in files}
@@ -78,6 +80,7 @@ class DumpWorlds:
             source="dumps",
             world=replace(world, coverage=Coverage.OUT_OF_SCOPE) if settings.local_ranks_only else world,
             written=written,
+            dumps=files_say,
             samples=known.observation.samples if known else 0,
             attempt=origin.attempt if origin else "",
             folder=clean(os.path.commonpath([place.path or "/" for place in gathering.places]), 512),

@@ -2,13 +2,16 @@
 
 import functools
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import starmap
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fr_exporter import backends
 from fr_exporter.feeds.sidecars.discovery import Target
+from fr_exporter.model.dump import Dump, Origin
 from fr_exporter.model.gap import Gap
 from fr_exporter.model.gpu import Arrivals, Gpu, Queue
 from fr_exporter.model.hidden_wait import HiddenWait
@@ -34,6 +37,7 @@ from fr_exporter.model.trace import Call, EntryState, Frame, Signature, Trace
 from fr_exporter.view import schema
 
 _UNSEEN = Sight.at(0.0)  # each pulse brings the real one
+_RECORDERS = {row.name: row for row in (backends.UNNAMED, backends.TORCHCOMMS)}
 _WAITS = {wait.value: wait for wait in HiddenWait}
 _GAPS = {gap.value: gap for gap in Gap}
 
@@ -46,6 +50,24 @@ def read_detail(data: bytes, numbers: set[int], target: Target, offset: float) -
     if ranks.keys() != numbers:
         raise ValueError("its detail is of other ranks than it lists")
     return ranks
+
+
+def read_dumps(sent: schema.DumpDetail) -> tuple[Dump, ...]:
+    """Their times stay as the files have them, as they would for an exporter that read the files itself."""
+    detail, dumps = schema.decode_detail(sent.ranks), []
+    groups = [_group(group) for group in detail.groups]
+    for own, file in zip(detail.ranks, sent.files, strict=True):
+        if own.rank != file.rank:
+            raise ValueError("its dumps are of other ranks than it lists")
+        rank = _rank(own, groups, Target(""), 0.0)
+        rank = replace(rank, seen_at=file.seen_at, idle_seconds=file.idle_seconds, sight=Sight.at(file.seen_at))
+        rank = rank if own.probe else replace(rank, probe=None)
+        recorder = _RECORDERS.get(file.recorder) or backends.find(file.recorder, file.hooked)
+        origin = None if file.attempt is None else Origin("", "", clean(file.attempt), 0, file.seen_at)
+        dumps.append(
+            Dump(rank, file.size, 0, recorder, file.recording, {}, file.counted, file.with_p2p, file.complete, origin)
+        )
+    return tuple(dumps)
 
 
 def _rank(sent: schema.Rank, groups: list[Group], target: Target, offset: float) -> Rank:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from fr_exporter.feeds.sidecars.discovery import Target
+from fr_exporter.feeds.sidecars.dumps import RelayedDumps
 from fr_exporter.feeds.sidecars.joined import Joined
 from fr_exporter.feeds.sidecars.link import Key, Link, Share
 from fr_exporter.model.observation import Observation
@@ -13,6 +14,7 @@ class Hub:
     def __init__(self, stall_after: float, keep_seconds: float) -> None:
         self._stall_after, self._keep_seconds = stall_after, keep_seconds
         self._worlds: dict[Key, Joined] = {}
+        self._dumps = RelayedDumps(keep_seconds)
         self.links: dict[str, Link] = {}  # by address
 
     def list_targets(self, targets: Iterable[Target]) -> None:
@@ -27,7 +29,7 @@ class Hub:
 
     def query(self, link: Link) -> str:
         wants = (self._worlds[key].want(share) for key, share in link.shares.items() if key in self._worlds)
-        return "&".join(f"want={want}" for want in wants if want)
+        return "&".join([*(f"want={want}" for want in wants if want), *self._dumps.query(link)])
 
     def gather(self, now: float, fresh_for: float) -> list[Link]:
         """Sorts the latest answers into worlds. Returns the sidecars that must be asked for their detail."""
@@ -44,11 +46,12 @@ class Hub:
         for key, world in self._worlds.items():
             world.follow(shares.get(key, ()), now)
         lacking = (share.link for key, own in shares.items() for share in own if self._worlds[key].lacks(share))
-        return [link for link in dict.fromkeys(lacking) if not link.problem]
+        lacking_dumps = self._dumps.gather(self.links.values(), now)
+        return [link for link in dict.fromkeys([*lacking, *lacking_dumps]) if not link.problem]
 
     def observations(self, now: float) -> list[Observation]:
         strangers = [link for link in self.links.values() if link.problem and not link.shares]
-        return [world.observe(now, strangers) for world in self._worlds.values()]
+        return [world.observe(now, strangers) for world in self._worlds.values()] + self._dumps.observations()
 
     @property
     def troubled(self) -> bool:

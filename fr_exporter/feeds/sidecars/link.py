@@ -3,11 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import msgspec
 
-from fr_exporter.feeds.sidecars.detail import read_detail
+from fr_exporter.feeds.sidecars.detail import read_detail, read_dumps
 from fr_exporter.feeds.sidecars.discovery import Target
+from fr_exporter.model.dump import Dump
 from fr_exporter.model.rank import Probe, Rank
 from fr_exporter.model.sight import Sight
 from fr_exporter.model.text import clean
@@ -56,10 +58,20 @@ class Share:
         return ranks
 
 
+class DumpShard(NamedTuple):
+    """One sidecar's dumps of one world."""
+
+    dumps: tuple[Dump, ...]
+    unreadable: Mapping[int, str]
+    size: int  # where the sidecar was told it
+    written: Mapping[str, float]
+
+
 class Link:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.shares: dict[Key, Share] = {}
+        self.dumps: dict[Key, tuple[schema.DumpPart, DumpShard | None]] = {}  # as listed, and if they came with it
         self.problem: Refused | None = None  # of the last request
         self.listed = True  # by discovery
         self._offsets = (-math.inf, math.inf)  # between which lies our clock less the sidecar's
@@ -74,10 +86,13 @@ class Link:
                 raise Refused("limit", f"has over {_MOST_WORLDS} worlds, or over {schema.MOST_RANKS} ranks in them")
             offsets = _narrowed(self._offsets, (asked_at - reply.clock, answered_at - reply.clock))
             keys = [(clean(part.name), clean(part.label), self.target.namespace) for part in reply.parts]
+            dumps = {
+                (clean(p.name), clean(p.label), self.target.namespace): _shard(p) for p in reply.dumps[:_MOST_WORLDS]
+            }
             self.shares = {k: self._share(k, part, offsets) for k, part in zip(keys, reply.parts, strict=True)}
         except (msgspec.MsgspecError, ValueError, TypeError, RecursionError) as error:
             raise Refused("malformed", clean(f"gives an answer that cannot be read: {error}", 200)) from None
-        self._offsets, self.problem = offsets, None
+        self._offsets, self.dumps, self.problem = offsets, dumps, None
 
     def _share(self, key: Key, part: schema.Part, offsets: tuple[float, float]) -> Share:
         numbers = {pulse.rank for pulse in part.pulses}
@@ -97,6 +112,14 @@ class Link:
             same = known and known.probes.keys() == numbers and known.part.started_at == part.started_at
             probes = known.probes if known and same else {}
         return Share(self, part, offset, offsets[1] - offsets[0], probes, detail)
+
+
+def _shard(part: schema.DumpPart) -> tuple[schema.DumpPart, DumpShard | None]:
+    sent, part.detail = part.detail, None
+    if sent is None:
+        return part, None
+    unreadable = {number: clean(why) for number, why in sent.unreadable}
+    return part, DumpShard(read_dumps(sent), unreadable, sent.given_size, sent.written)
 
 
 def _narrowed(known: tuple[float, float], new: tuple[float, float]) -> tuple[float, float]:

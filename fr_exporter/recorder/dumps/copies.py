@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from fr_exporter.model.dump import Dump
 from fr_exporter.model.gap import Gap
 from fr_exporter.model.sight import Sight
-from fr_exporter.recorder.dumps.dump import Dump
 
 _CLOCK_SLACK = 60.0  # between a host's clock and a file server's
 _TIMES_LOST = "The files' times are earlier than their entries, so nothing shows how long any rank had waited."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fr_exporter import backends
-from fr_exporter.backends import Backend
+from fr_exporter.backends import TORCHCOMMS, UNNAMED, Backend
 from fr_exporter.model.rank import Members
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.dumps.shapes import Entries, Entry
@@ -13,8 +13,6 @@ from fr_exporter.recorder.groups import DEFAULT, compact, parse_members
 from fr_exporter.recorder.refusal import Limits, Refused
 
 _LARGEST = 1 << 63
-UNNAMED = backends.NCCL._replace(name="")  # where nothing says which recorder wrote it
-TORCHCOMMS = Backend("torchcomms", True, True, "", "")  # outside PyTorch, so that no probe reads it
 
 
 class Status(NamedTuple):

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from fr_exporter.model.dump import Dump
 from fr_exporter.model.gap import Gap
 from fr_exporter.model.rank import Group, Position, Transfer
 from fr_exporter.model.trace import Trace
 from fr_exporter.recorder.dumps.document import Document
-from fr_exporter.recorder.dumps.dump import Dump, read_frames
+from fr_exporter.recorder.dumps.dump import read_frames
 from fr_exporter.recorder.dumps.positions import Reading, read_group
 from fr_exporter.recorder.dumps.ring import FINISHED, Ring
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from fr_exporter.model.dump import Dump
 from fr_exporter.model.gap import Gap
 from fr_exporter.model.rank import Position, Rank
-from fr_exporter.recorder.dumps.dump import Dump
 
 
 def close_gaps(dumps: list[Dump]) -> list[Dump]:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from fr_exporter import backends
+from fr_exporter.backends import TORCHCOMMS
+from fr_exporter.model.dump import Dump, Origin
 from fr_exporter.model.gap import Gap
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import Position, Probe, Rank
@@ -14,8 +16,7 @@ from fr_exporter.model.sight import Sight
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Trace
 from fr_exporter.recorder.dumps.decode import decode
-from fr_exporter.recorder.dumps.document import TORCHCOMMS, Document, read_document
-from fr_exporter.recorder.dumps.dump import Dump, Origin
+from fr_exporter.recorder.dumps.document import Document, read_document
 from fr_exporter.recorder.dumps.ranks import read_dump
 from fr_exporter.recorder.dumps.shapes import decode_by_shape
 from fr_exporter.recorder.dumps.torchcomms import read_torchcomms

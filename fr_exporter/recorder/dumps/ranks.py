@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from fr_exporter.backends import NCCL
+from fr_exporter.model.dump import Dump
 from fr_exporter.model.rank import Group, Rank
 from fr_exporter.model.sight import Sight
 from fr_exporter.recorder.dumps.document import Document, check_groups
-from fr_exporter.recorder.dumps.dump import Dump
 from fr_exporter.recorder.dumps.entries import add_entries
 from fr_exporter.recorder.dumps.positions import position_from_counters
 from fr_exporter.recorder.dumps.ring import Ring, read_ring

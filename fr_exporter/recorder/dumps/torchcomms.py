@@ -7,13 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from fr_exporter.backends import TORCHCOMMS
+from fr_exporter.model.dump import Dump
 from fr_exporter.model.gap import Gap
 from fr_exporter.model.rank import Group, Pending, Position, Rank
 from fr_exporter.model.sight import Sight
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import EntryState, Trace
-from fr_exporter.recorder.dumps.document import TORCHCOMMS, Document
-from fr_exporter.recorder.dumps.dump import Dump, read_frames
+from fr_exporter.recorder.dumps.document import Document
+from fr_exporter.recorder.dumps.dump import read_frames
 from fr_exporter.recorder.dumps.ring import read_ring
 from fr_exporter.recorder.groups import compact
 

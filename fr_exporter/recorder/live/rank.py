@@ -3,12 +3,12 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from fr_exporter.model.dump import Dump
 from fr_exporter.model.gap import Gap
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import EarlierWait, Pending, Position, Rank
 from fr_exporter.model.sight import Sight
 from fr_exporter.recorder.dumps.document import Status
-from fr_exporter.recorder.dumps.dump import Dump
 from fr_exporter.recorder.groups import Declared
 from fr_exporter.recorder.hooked import position_from_calls
 from fr_exporter.recorder.links import pair_in_order

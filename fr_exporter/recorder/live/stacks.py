@@ -32,7 +32,7 @@ _LIBRARY_WAITS = {
         r"(get|wait|get_objects|allreduce|broadcast|barrier|send|recv)$"
     ),
     HiddenWait.LOCK: re.compile(
-        r"/(filelock|portalocker|fasteners|lockfile)/\w+\.py _?(acquire|lock|__enter__)$"
+        r"/(filelock|portalocker|fasteners|lockfile)/.* _?(acquire|lock|__enter__)$"
         r"|/torch/utils/file_baton\.py wait$|/multiprocessing/synchronize\.py (wait|wait_for|__enter__)$"
     ),
     HiddenWait.COMMUNICATOR: re.compile(
