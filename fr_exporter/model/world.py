@@ -1,6 +1,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from fr_exporter.model.log_facts import LogFacts
 from fr_exporter.model.rank import Group, Probe, Rank
 from fr_exporter.model.sight import Coverage
 
@@ -19,6 +20,7 @@ class World:
     unanswering: frozenset[int] = frozenset()  # ranks out of sight whose host did not even refuse a connection
     awaited_actors: tuple[str, ...] = ()  # that a weight sync of its job has not heard from
     notes: tuple[str, ...] = ()  # sentences on how it was put together, and what else its files say
+    log: LogFacts | None = None
     sidecars: Mapping[int, str] = field(default_factory=dict)  # in a hub, while ranks stand still: each one's address
 
     @property
