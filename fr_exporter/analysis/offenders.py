@@ -12,12 +12,15 @@ _MOST_NODES = 2  # an incident with culprits on more nodes than this says nothin
 
 def offenders(incidents: Iterable[Incident]) -> tuple[tuple[Offender, ...], tuple[Offender, ...]]:
     """The nodes and the lines, each the worst first. A finding that could be either's counts for only one."""
+    incidents = list(incidents)
     findings = [
         (incident, _node(incident, culprit), _line(culprit))
         for incident in incidents
         if incident.paged or incident.outcome in (Outcome.ENDED, Outcome.RESTARTED)  # a mere pause is nobody's fault
         for culprit in incident.culprits
     ]
+    slowdowns = (incident for incident in incidents if incident.slowdown and len(incident.nodes) <= _MOST_NODES)
+    findings += [(incident, node, "") for incident in slowdowns for node in incident.nodes]
     jobs_on: dict[str, set[tuple[str, str]]] = defaultdict(set)  # by node
     nodes_of: dict[str, dict[tuple[str, str], set[str]]] = defaultdict(lambda: defaultdict(set))  # by line and job
     for incident, node, line in findings:

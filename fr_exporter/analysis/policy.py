@@ -1,7 +1,8 @@
 """Every tolerance of the verdict and of paging, each with its reason. Times are in seconds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from fr_exporter.analysis.speed.policy import SpeedPolicy
 from fr_exporter.model.rank import NEARLY_TIMED_OUT
 
 
@@ -34,6 +35,8 @@ class Policy:
     aborted_calls_pass: float = 90.0  # an aborted communicator lets calls through until PyTorch ends the process
     failed_calls_pass: float = 3.0  # gloo retires a failed call like a finished one
     launchers_turn: float = 60.0  # once a rank has failed, torchrun gives the rest 30 s and may then restart them
+
+    speed: SpeedPolicy = field(default_factory=SpeedPolicy, kw_only=True)
 
     # What is news.
     old_dumps: float = 600.0  # older ones are a post-mortem

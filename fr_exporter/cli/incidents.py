@@ -16,7 +16,7 @@ from fr_exporter.incidents.record import document
 from fr_exporter.incidents.store import Store
 from fr_exporter.model.incident import Incident
 from fr_exporter.report.cast import counted
-from fr_exporter.report.incident import KINDS, gpu_time, job_name, nodes, place, who
+from fr_exporter.report.incident import KINDS, gpu_time, harm, job_name, nodes, place, who
 from fr_exporter.report.summary import duration
 
 _COLUMNS = ("ID", "BEGAN (UTC)", "JOB", "KIND", "LASTED", "LOST", "OUTCOME", "CULPRIT", "NODE", "WHERE")
@@ -52,7 +52,7 @@ def _report(incidents: Sequence[Incident]) -> Iterator[Line]:
     if by_node or by_line:
         yield []
     for node in by_node:
-        yield [(f"Node {node.name}", "bold red"), (f" has stopped {node.jobs} jobs. Consider draining it.", "")]
+        yield [(f"Node {node.name}", "bold red"), (f" has {harm(node)} {node.jobs} jobs. Consider draining it.", "")]
     for line in by_line:
         yield [(f"Line {line.name}", "bold yellow"), (f" has stopped {line.jobs} jobs. Draining will not help.", "")]
 
@@ -68,5 +68,8 @@ def _row(incident: Incident) -> Line:
         (incident.outcome.value, "") if incident.outcome else ("open", "bold red"),
         (who(incident), ""),
         (", ".join(nodes(incident)[:2]), ""),
-        (place(incident.culprits[0]) if incident.culprits else "", ""),
+        (
+            place(incident.culprits[0]) if incident.culprits else incident.slowdown.where if incident.slowdown else "",
+            "",
+        ),
     ]

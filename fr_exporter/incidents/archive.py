@@ -109,7 +109,7 @@ def _is_outdated(shown: Incident, incident: Incident, job: Job) -> bool:
     """When there is news, when more is known of a culprit, such as its operation's name, and as the hang doubles in
     length. What ranks do as they fail is no news."""
     hang = job.verdict.hang
-    stands = hang is not None and hang.failed_at is None and incident.ended is None
+    stands = bool(incident.slowdown or (hang and hang.failed_at is None)) and incident.ended is None
     reworded = [c.evidence for c in shown.culprits] != [c.evidence for c in incident.culprits]
     doubled = incident.seen - shown.seen >= shown.seen - incident.began
     return _news(shown) != _news(incident) or (stands and (reworded or doubled))

@@ -30,6 +30,7 @@ class IncidentIndex:
         return self._incidents.get(id)
 
     def latest(self, key: WorldKey) -> Incident | None:
+        """Of the world's hangs."""
         return self._incidents.get(self._latest.get(key, ""))
 
     def incidents(self) -> tuple[Incident, ...]:
@@ -39,8 +40,9 @@ class IncidentIndex:
                 self._sorted = tuple(sorted(self._incidents.values(), key=lambda incident: -incident.began))
             return self._sorted
 
-    def open(self) -> list[Incident]:
-        return [incident for incident in self.incidents() if incident.ended is None]
+    def open(self, *, slowdowns: bool = False) -> list[Incident]:
+        """The hangs, or else the slowdowns."""
+        return [own for own in self.incidents() if own.ended is None and bool(own.slowdown) == slowdowns]
 
     def pauses(self, owner: tuple[str, str]) -> dict[str, float]:
         """The lines at which this job has stood still and then resumed, each with its longest time."""
@@ -108,7 +110,7 @@ class IncidentIndex:
         if incident.outcome is Outcome.RESUMED:
             self._pauses = None
         latest = self.latest(incident.key)
-        if latest is None or incident.began >= latest.began:
+        if not incident.slowdown and (latest is None or incident.began >= latest.began):
             self._latest[incident.key] = incident.id
 
     def _count(self, incident: Incident) -> None:
@@ -122,4 +124,4 @@ class IncidentIndex:
 
 def _counts(incident: Incident) -> bool:
     """Not before its cause is settled, since a counter cannot give back."""
-    return bool(incident.culprits) or (incident.telling and incident.ended is not None)
+    return bool(incident.culprits or incident.slowdown) or (incident.telling and incident.ended is not None)

@@ -12,6 +12,7 @@ from fr_exporter.analysis.offenders import offenders
 from fr_exporter.incidents.archive import KEEP_DAYS, Archive, Render
 from fr_exporter.incidents.hook import Hook
 from fr_exporter.incidents.notifier import Notifier
+from fr_exporter.incidents.slowdowns import follow_slowdowns
 from fr_exporter.incidents.tracker import IncidentTracker
 from fr_exporter.model.incident import History, Incident, Offender, Step
 from fr_exporter.model.snapshot import Job, Snapshot
@@ -84,8 +85,9 @@ class IncidentManager:
 
     def update(self, snapshot: Snapshot) -> None:
         shown = self._tracker.update(snapshot)
+        slowed = follow_slowdowns(self._index, snapshot)  # they are recorded, and never acted on
         self._publish(snapshot, shown)
-        self.archive.keep(shown, snapshot)
+        self.archive.keep(shown | slowed, snapshot)
         for id, job in shown.items():
             if incident := self._index.get(id):
                 self._act(incident, job)

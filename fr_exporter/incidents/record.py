@@ -1,7 +1,7 @@
 """Writes a verdict into an incident, and an incident into the document that users read."""
 
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from fr_exporter.model.incident import CulpritRecord, Incident, Step
@@ -83,6 +83,7 @@ def document(incident: Incident) -> dict[str, Any]:
         "suspects": list(incident.suspects),
         "suspect_count": incident.suspect_count,
         "actions": [step.value for step in (Step.ON_HANG, Step.END_HANG) if step in incident.done],
+        "slowdown": incident.slowdown and asdict(incident.slowdown),
     }
 
 

@@ -20,6 +20,16 @@ class StoredCulprit(msgspec.Struct):
     error: str = ""
 
 
+class StoredSlowdown(msgspec.Struct):
+    step_seconds: float
+    usual_step_seconds: float
+    lost_seconds: float
+    cause: str = "unknown"
+    where: str = ""
+    ranks: list[int] = []
+    nodes: list[str] = []
+
+
 class StoredIncident(msgspec.Struct):
     """Times are Unix times."""
 
@@ -44,6 +54,7 @@ class StoredIncident(msgspec.Struct):
     suspect_count: int = 0
     lines: list[str] = []
     done: list[str] = []
+    slowdown: StoredSlowdown | None = None
 
 
 def encode(incident: Incident) -> str:

@@ -1,4 +1,4 @@
-"""A hang as a record that outlasts it."""
+"""A hang or a slowdown as a record that outlasts it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -49,8 +49,19 @@ class CulpritRecord:
 
 
 @dataclass(frozen=True, slots=True)
+class SlowdownRecord:
+    step_seconds: float
+    usual_step_seconds: float
+    lost_seconds: float  # that its steps took more than usual
+    cause: str = "unknown"  # the largest cost, when it was found to last
+    where: str = ""
+    ranks: tuple[int, ...] = ()  # the first few
+    nodes: tuple[str, ...] = ()  # at fault, and so only for a slow GPU or link
+
+
+@dataclass(frozen=True, slots=True)
 class Incident:
-    """One hang of one world. `incidents/schema.py` has its stored form."""
+    """One hang or lasting slowdown of one world. `incidents/schema.py` has its stored form."""
 
     id: str
     job: str
@@ -73,6 +84,7 @@ class Incident:
     suspect_count: int = 0
     lines: tuple[str, ...] = ()  # where its culprits have been seen
     done: frozenset[Step] = frozenset()
+    slowdown: SlowdownRecord | None = None
 
     @property
     def key(self) -> WorldKey:
@@ -89,11 +101,19 @@ class Incident:
 
     @property
     def gpu_seconds_lost(self) -> float:
-        return self.seconds * self.size
+        return (self.slowdown.lost_seconds if self.slowdown else self.seconds) * self.size
 
     @property
     def cause(self) -> str:
+        if self.slowdown:
+            return self.slowdown.cause
         return self.culprits[0].cause.value if self.culprits else "unknown"
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """That are at fault."""
+        of_culprits = (culprit.node for culprit in self.culprits if culprit.node)
+        return self.slowdown.nodes if self.slowdown else tuple(dict.fromkeys(of_culprits))
 
     @property
     def telling(self) -> bool:

@@ -2,6 +2,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fr_exporter.model.dump import DumpSet
+from fr_exporter.model.steps import StepReport
 from fr_exporter.model.world import World
 
 
@@ -21,6 +22,7 @@ class Observation:
     dumps: DumpSet | None = None
     samples: int = 0  # rises when a new set of traces has arrived whole, and can be counted into the timings
     sampled: World | None = None  # that set, where `world` does not hold it
+    steps: tuple[StepReport, ...] = ()  # each of other ranks; they may repeat steps that have been observed
 
     @property
     def key(self) -> tuple[str, str, str]:

@@ -7,8 +7,9 @@ from functools import cached_property
 from fr_exporter.model.incident import History
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.records import Records
+from fr_exporter.model.speed import Speed
 from fr_exporter.model.timings import Timings
-from fr_exporter.model.verdict import Verdict
+from fr_exporter.model.verdict import State, Verdict
 from fr_exporter.model.world import World
 
 
@@ -27,6 +28,7 @@ class Job:
     folder: str = ""  # of its dumps
     namespace: str = ""  # known to a hub alone
     current: bool = True  # False for old dumps, and for a world that a later attempt has replaced
+    speed: Speed | None = None  # once steps have been seen
 
     @cached_property
     def as_past(self) -> "Job":
@@ -39,6 +41,11 @@ class Job:
     @property
     def live(self) -> bool:
         return self.source not in ("dumps", "sidecar_dumps", "logs")
+
+    @property
+    def is_running(self) -> bool:
+        """It is in sight and has not ended, though it may be stuck."""
+        return self.live and self.current and not self.world.ended_at and self.verdict.state is not State.NO_DATA
 
     @property
     def relayed(self) -> bool:

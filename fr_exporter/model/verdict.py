@@ -56,6 +56,7 @@ class Kind(Enum):
     SHUTDOWN = "shutdown"  # in the program's handler for SIGTERM
     EXCEPTION = "exception"
     WRONG_RESULT = "wrong_result"  # a mismatch that every member finished, which holds nobody up
+    SLOWDOWN = "slowdown"  # of an incident alone; it is never a verdict's
 
 
 class Reason(Enum):

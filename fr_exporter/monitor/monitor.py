@@ -15,6 +15,7 @@ from fr_exporter.feeds.settings import Settings
 from fr_exporter.feeds.stats.feed import LiveFeed
 from fr_exporter.model.snapshot import Snapshot
 from fr_exporter.monitor.snapshots import snapshot_of
+from fr_exporter.monitor.speed import SpeedLog
 from fr_exporter.monitor.verdict_log import VerdictLog, log_verdict
 from fr_exporter.monitor.worlds import FeedResult, FeedTracker, PauseSource
 
@@ -44,7 +45,7 @@ class Monitor:
         self._threads.append(threading.Thread(target=self._keep_time, daemon=True))
         self._lock = threading.Lock()
         self._stopping = threading.Event()
-        self.listeners: list[Callable[[Snapshot], None]] = [VerdictLog().note]  # of each snapshot; none may block
+        self.listeners: list[Callable[[Snapshot], None]] = [VerdictLog().note, SpeedLog().note]  # none may block
         self.snapshot = Snapshot(training_job=settings.training_job, pod=settings.pod, node=settings.node)
 
     def start(self) -> None:

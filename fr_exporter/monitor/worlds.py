@@ -14,6 +14,7 @@ from fr_exporter.model.incident import WorldKey
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.timings import Timings
+from fr_exporter.monitor.speed import SpeedTracker
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ class WorldTracker:
         self._last: tuple[Observation, Job] | None = None
         self._state = WorldState()
         self._timings = Timings()
+        self._speed = SpeedTracker(policy.speed)
         self.fault = ""  # of the exporter's own, in the last update
 
     def update(self, seen: Observation) -> Job:
@@ -35,8 +37,9 @@ class WorldTracker:
         if job and seen is before:
             return job
         shown = Assessment(job.world, job.verdict) if job else None
+        anew = False
         try:
-            if before and began_again(before, seen):
+            if anew := bool(before and began_again(before, seen)):
                 self._timings = replace(self._timings, compared_up_to={}, timed_up_to={}, arrived_up_to={})
             if not (shown and before and seen.world is before.world and not self.fault):
                 now = max((rank.sight.latest for rank in seen.world.ranks.values()), default=0.0)
@@ -60,6 +63,7 @@ class WorldTracker:
             seen.started_at,
             seen.folder,
             seen.namespace,
+            speed=self._speed.update(seen, anew=anew),
         )
         self._last = seen, job
         return job

@@ -7,6 +7,7 @@ from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Culprit
+from fr_exporter.report import speed
 from fr_exporter.report.frames import library_call
 from fr_exporter.report.headline import advice
 from fr_exporter.report.summary import summary
@@ -36,6 +37,7 @@ def _job(job: Job) -> dict[str, Any]:
         "standstill": (still := verdict.standstill)
         and {"seconds": still.seconds, "ranks": list(still.ranks), "now_in": _frame(own_frame(still.where))},
         "page_due": verdict.due,
+        "speed": speed.document(job),
         "next_step": advice(job),
         "notes": list(job.world.notes),
         "source": job.source,

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import Cause, State
+from fr_exporter.report import speed
 from fr_exporter.report.cast import counted
 from fr_exporter.report.folding import fold, named
 from fr_exporter.report.next_step import next_step
@@ -24,7 +25,12 @@ def by_urgency(jobs: Iterable[Job]) -> list[Job]:
     """A hang that goes on comes before one that is over."""
     return sorted(
         jobs,
-        key=lambda job: (not is_stuck(job), _URGENCY.index(job.verdict.state), -(job.started_at or 0.0)),
+        key=lambda job: (
+            not is_stuck(job),
+            _URGENCY.index(job.verdict.state),
+            not speed.is_slow(job),
+            -(job.started_at or 0.0),
+        ),
     )
 
 
@@ -35,6 +41,8 @@ def is_stuck(job: Job) -> bool:
 
 def headline(job: Job) -> str:
     verdict = job.verdict
+    if job.speed and speed.leads(job):
+        return speed.headline(job.speed)
     if culprits := [culprit.rank for culprit in verdict.culprits]:
         verb = "held" if have_ended(verdict) else "holds" if len(culprits) == 1 else "hold"
         if have_ended(verdict) and all(culprit.cause is Cause.DEAD for culprit in verdict.culprits):
@@ -53,7 +61,7 @@ def advice(job: Job) -> str:
     verdict = job.verdict
     if verdict.culprits:
         return " ".join(list(dict.fromkeys(culprit.advice for culprit in verdict.culprits))[:2])
-    return next_step(job)
+    return speed.next_step(job.speed) if job.speed and speed.leads(job) else next_step(job)
 
 
 def circumstances(job: Job) -> list[str]:

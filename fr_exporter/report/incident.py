@@ -1,6 +1,6 @@
 """An incident in words, for the page, the terminal and a chat."""
 
-from fr_exporter.model.incident import CulpritRecord, Incident, Outcome, Step
+from fr_exporter.model.incident import CulpritRecord, Incident, Offender, Outcome, Step
 from fr_exporter.model.verdict import Kind
 from fr_exporter.report.folding import named
 from fr_exporter.report.summary import duration
@@ -16,6 +16,7 @@ KINDS = {
     Kind.SHUTDOWN: "slow shutdown",
     Kind.EXCEPTION: "exception",
     Kind.WRONG_RESULT: "wrong result",
+    Kind.SLOWDOWN: "slowdown",
 }
 _OUTCOMES = {Outcome.RESUMED: "resumed", Outcome.ENDED: "ended", Outcome.RESTARTED: "was restarted"}
 # Slack and Mattermost both read <!channel> even inside a code span, and only Slack decodes &lt; there.
@@ -34,12 +35,16 @@ def job_name(incident: Incident) -> str:
 
 def course(incident: Incident) -> str:
     """Completes "the job ..."."""
+    if incident.slowdown:
+        return f"{'has been' if incident.outcome is None else 'was'} slow for {duration(incident.seconds)}"
     if incident.outcome is None:
         return f"has stood still for {duration(incident.seconds)}"
     return f"{_OUTCOMES[incident.outcome]} after {duration(incident.seconds)}"
 
 
 def who(incident: Incident) -> str:
+    if slowdown := incident.slowdown:
+        return f"{named(slowdown.ranks, 24) if slowdown.ranks else 'no rank'} ({slowdown.cause})"
     if not incident.culprits:
         more = ", …" if incident.suspect_count > len(incident.suspects) else ""
         return f"perhaps {named(incident.suspects, 24)}{more}" if incident.suspects else "nobody named"
@@ -48,7 +53,12 @@ def who(incident: Incident) -> str:
 
 
 def nodes(incident: Incident) -> list[str]:
-    return list(dict.fromkeys(culprit.node for culprit in incident.culprits if culprit.node))
+    return list(incident.nodes)
+
+
+def harm(node: Offender) -> str:
+    """Completes "the node has ... these jobs"."""
+    return " or ".join(sorted({"slowed" if incident.slowdown else "stopped" for incident in node.incidents}))
 
 
 def place(culprit: CulpritRecord) -> str:

@@ -5,6 +5,7 @@ from fr_exporter.model.rank import STARTING, Probe
 from fr_exporter.model.sight import Coverage
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Reason, State
+from fr_exporter.report import speed
 from fr_exporter.report.folding import named
 from fr_exporter.report.frames import below_own_frame, from_outside
 from fr_exporter.report.tense import have_ended, past
@@ -62,6 +63,9 @@ def _place(probe: Probe | None) -> str:
 
 def summary(job: Job) -> str:
     verdict = job.verdict
+    if job.speed and speed.leads(job):
+        text = speed.sentences(job, job.speed)
+        return text[0].lower() + text[1:].removesuffix(".")
     if node := verdict.vanished_node:
         ranks, why = named(verdict.suspects), verdict.doubts[0].reason
         return f"node {node} has vanished with {ranks}, and all other ranks wait for it alone: {why}"

@@ -9,7 +9,7 @@ import msgspec
 from fr_exporter.model.dump import DumpSet
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import Ending, Rank
-from fr_exporter.view import schema
+from fr_exporter.view import schema, steps
 from fr_exporter.view.encode import dump_detail, encode_detail
 
 _WANT = re.compile(r"(?:^|&)(want|dumps)=([0-9]{1,10})\.([0-9]{1,10})\.([0-9]{1,10})")
@@ -24,7 +24,8 @@ def answer(observations: Collection[Observation], query: str, now: float) -> byt
     living = {seen.key for seen in live if not any(rank.end for rank in seen.world.ranks.values())}
     dumped = (seen for seen in observations if seen.key not in living and seen.world.size <= schema.MOST_RANKS)
     dumps = [_dump_part(seen, seen.dumps, wants["dumps"]) for seen in dumped if seen.dumps]
-    return schema.encode(schema.Reply(schema.VERSION, now, [_part(seen, wants["want"]) for seen in live], dumps))
+    parts = [_part(seen, wants["want"], steps.cursors(query)) for seen in live]
+    return schema.encode(schema.Reply(schema.VERSION, now, parts, dumps))
 
 
 def _dump_part(seen: Observation, found: DumpSet, wants: Mapping[int, schema.Want]) -> schema.DumpPart:
@@ -37,11 +38,15 @@ def _dump_part(seen: Observation, found: DumpSet, wants: Mapping[int, schema.Wan
     return part
 
 
-def _part(seen: Observation, wants: Mapping[int, schema.Want]) -> schema.Part:
+def _part(seen: Observation, wants: Mapping[int, schema.Want], cursors: Mapping[int, steps.Cursor]) -> schema.Part:
     ranks = seen.world.ranks.values()
     pulses = [_pulse(rank) for rank in ranks]
     part = schema.Part(seen.name, seen.label, seen.world.size, pulses, seen.attempt, seen.started_at, seen.samples)
-    part.awaited_actors = seen.world.awaited_actors
+    part.awaited_actors, part.has_steps = seen.world.awaited_actors, bool(seen.steps)
+    if (cursor := cursors.get(schema.world_id(seen.name, seen.label))) and (
+        encoded := steps.encode_steps(seen.steps, cursor)
+    ):
+        part.steps = msgspec.Raw(encoded)
     if want := wants.get(schema.world_id(seen.name, seen.label)):
         detail = encode_detail(ranks, want.rows)
         part.stamp = zlib.crc32(detail) or 1

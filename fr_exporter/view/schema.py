@@ -146,6 +146,8 @@ class Part(Struct, omit_defaults=True):
     stamp: int = 0  # the checksum of its detail, where that was wanted
     detail: msgspec.Raw = msgspec.Raw()  # left out where the hub has it
     awaited_actors: tuple[str, ...] = ()  # of a weight sync that is under way
+    has_steps: bool = False
+    steps: msgspec.Raw = msgspec.Raw()  # where they were asked for; see steps.py
 
 
 class DumpFile(Struct, omit_defaults=True):

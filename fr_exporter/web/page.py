@@ -11,7 +11,21 @@ import jinja2
 
 from fr_exporter import __version__
 from fr_exporter.model.snapshot import Job, Snapshot
-from fr_exporter.report import cast, chain, folding, glances, headline, incident, lag_map, sides, stacks, tables, tense
+from fr_exporter.report import (
+    cast,
+    chain,
+    folding,
+    glances,
+    headline,
+    incident,
+    lag_map,
+    sides,
+    speed,
+    speed_charts,
+    stacks,
+    tables,
+    tense,
+)
 from fr_exporter.report.summary import summary
 from fr_exporter.report.timeline import timelines
 from fr_exporter.web import markup
@@ -61,7 +75,7 @@ def _render(snapshot: Snapshot, jobs: list[Job], told: list[Job], query: Query, 
     return template("page.html").render(
         snapshot=snapshot,
         jobs=jobs,
-        states=Counter(job.verdict.state.value for job in jobs),
+        states=Counter(_state(job) for job in jobs),
         told=told,
         most_told=MAX_SAVED_STORIES,
         query=query,
@@ -69,6 +83,11 @@ def _render(snapshot: Snapshot, jobs: list[Job], told: list[Job], query: Query, 
         now=time.time(),
         **values,
     )
+
+
+def _state(job: Job) -> str:
+    """Slowness is no state, but a slow job must not look well."""
+    return "slow" if speed.is_slow(job) else job.verdict.state.value
 
 
 def template(name: str) -> jinja2.Template:
@@ -86,7 +105,7 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     static = resources.files("fr_exporter.web") / "static"
-    style = (static / "page.css").read_text("utf-8")
+    style = "".join((static / name).read_text("utf-8") for name in ("page.css", "speed.css"))
     script = "".join((static / name).read_text("utf-8") for name in _SCRIPTS)
     environment.globals |= {
         "style": style,
@@ -104,6 +123,9 @@ def _environment() -> jinja2.Environment:
         "glances": glances.glances,
         "headline": headline.headline,
         "lag_map": lag_map.lag_map,
+        "speed_charts": speed_charts,
+        "speed_words": speed,
+        "state_of": _state,
         "stacks": stacks.stacks,
         "summary": summary,
         "tables": tables.tables,

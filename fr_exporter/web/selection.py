@@ -33,6 +33,6 @@ class Selection(NamedTuple):
             and self.training_job in ("", incident.job)
             and self.world in ("", incident.world)
             and (not incident.namespace or self.namespace in ("", incident.namespace))
-            and self.node in ("", *(culprit.node for culprit in incident.culprits))
+            and self.node in ("", *incident.nodes)
             and self.where in ("", *(culprit.where for culprit in incident.culprits))
         )

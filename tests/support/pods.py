@@ -50,6 +50,7 @@ class Pod:
     ahead: float = 0.0  # its clock, of the hub's
     started_at: float = 1000.0
     samples: int = 0
+    steps: tuple = ()
     label: str = "w"
     down: str | Refused = ""
     queries: list = field(default_factory=list)
@@ -57,7 +58,8 @@ class Pod:
 
     def observation(self):
         world = world_of_probes([on_another_clock(r, self.ahead) for r in self.ranks], self.size, Coverage.OUT_OF_SCOPE)
-        return Observation("llama", self.label, "probe", world, "0", self.started_at + self.ahead, samples=self.samples)
+        started_at = self.started_at + self.ahead
+        return Observation("llama", self.label, "probe", world, "0", started_at, samples=self.samples, steps=self.steps)
 
     def answer(self, query, now):
         self.queries.append(query)

@@ -44,7 +44,7 @@ class OwnJob:
 
     def follow(self, incident: Incident, job: Job) -> None:
         verdict = job.verdict
-        if self._ended or not self._is_ours(job):
+        if self._ended or not self.is_ours(job):
             return
         if self._end_hang and verdict.end and not self._works_on():
             waited = time.monotonic() - self._due_at.setdefault(incident.id, time.monotonic())
@@ -59,9 +59,9 @@ class OwnJob:
     def _works_on(self) -> bool:
         """Ending the command ends all its worlds, such as the other replicas, or the other runs of a sweep."""
         living = (job for job in self._manager.snapshot.jobs if job.live and not job.world.ended_at)
-        return any((job.verdict.state is State.HEALTHY or job.verdict.spared) and self._is_ours(job) for job in living)
+        return any((job.verdict.state is State.HEALTHY or job.verdict.spared) and self.is_ours(job) for job in living)
 
-    def _is_ours(self, job: Job) -> bool:
+    def is_ours(self, job: Job) -> bool:
         """Other jobs of the same user can publish in the same stats directory."""
         if job.key not in self._worlds:
             ours = {(socket.gethostname(), pid) for pid in self._pids()}
@@ -101,13 +101,16 @@ class OwnJob:
         self._manager.count("end_hang", killed)
 
 
-def follow_own_job(manager: IncidentManager, settings: Settings) -> None:
+def follow_own_job(manager: IncidentManager, settings: Settings) -> OwnJob | None:
     # It is taken out, or a job that --on-hang submits would inherit it, and take this pid for one of its own machine.
     pid, _, run = os.environ.pop(JOB_VARIABLE, "").partition(":")
     if pid.isdecimal():
         with contextlib.suppress(psutil.NoSuchProcess):
             end_hang = bool(os.environ.get(END_HANG_VARIABLE))
-            manager.followers.append(OwnJob(manager, settings, psutil.Process(int(pid)), run, end_hang=end_hang).follow)
+            own = OwnJob(manager, settings, psutil.Process(int(pid)), run, end_hang=end_hang)
+            manager.followers.append(own.follow)
+            return own
+    return None
 
 
 def _tell(incident: Incident, job: Job, action: str) -> None:

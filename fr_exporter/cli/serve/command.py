@@ -13,6 +13,7 @@ from fr_exporter.cli.flags import dumps as dump_flags
 from fr_exporter.cli.flags import logs, workers
 from fr_exporter.cli.flags.parser import Parser, UsageError, seconds
 from fr_exporter.cli.run import end_hang
+from fr_exporter.cli.run.closing_lines import ClosingLines
 from fr_exporter.cli.serve import hub_flags, incident_flags
 from fr_exporter.feeds.settings import Root, Settings, pytorch_roots
 from fr_exporter.incidents.manager import IncidentSettings
@@ -118,7 +119,8 @@ def serve(
         raise UsageError(f"--web.config.file {args.web_config_file!r}: {error}") from None
     monitor = Monitor(settings, hub_flags.feeds_from(args, settings), policy=policy)
     source = incident_flags.WithIncidents(monitor, options or IncidentSettings())
-    end_hang.follow_own_job(source.manager, settings)
+    if own_job := end_hang.follow_own_job(source.manager, settings):
+        monitor.listeners.append(ClosingLines(own_job.is_ours).note)
     app = App(
         source, metrics_only=args.web_metrics_only, more=incidents.routes(source, source.manager.archive.evidence)
     )

@@ -29,7 +29,9 @@ class Hub:
 
     def query(self, link: Link) -> str:
         wants = (self._worlds[key].want(share) for key, share in link.shares.items() if key in self._worlds)
-        return "&".join([*(f"want={want}" for want in wants if want), *self._dumps.query(link)])
+        stepping = (key for key, share in link.shares.items() if share.part.has_steps and key in self._worlds)
+        cursors = (self._worlds[key].steps.query for key in stepping)
+        return "&".join([*(f"want={want}" for want in wants if want), *filter(None, cursors), *self._dumps.query(link)])
 
     def gather(self, now: float, fresh_for: float) -> list[Link]:
         """Sorts the latest answers into worlds. Returns the sidecars that must be asked for their detail."""

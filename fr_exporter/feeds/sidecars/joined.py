@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fr_exporter.feeds.feed import world_of_probes
 from fr_exporter.feeds.sidecars.link import Key, Link, Share, Unanswered
+from fr_exporter.feeds.sidecars.steps import StepFetcher
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import Probe, Rank
 from fr_exporter.model.sight import Coverage
@@ -32,6 +33,7 @@ class Joined:
         self._sampled_at = 0.0
         self._sampling = self.troubled = False
         self.reported_at = 0.0
+        self.steps = StepFetcher(self._id)
 
     def follow(self, shares: Sequence[Share], now: float) -> None:
         """`shares` are those that are fresh."""
@@ -43,6 +45,7 @@ class Joined:
         ends = [rank.end.latest for rank in self._ended.values() if rank.end]
         if started and (self._started_at is None or (ends and min(started) > min(ends))):
             self._started_at, self._homes, self._ended = min(started), {}, {}
+            self.steps.restart()
         self._size, self._attempt = max(share.part.size for share in shares), clean(shares[0].part.attempt)
         self.reported_at = now
         if now - self._sampled_at >= _SAMPLING_SECONDS_A_POD * len(shares):
@@ -97,6 +100,7 @@ class Joined:
             namespace,
             samples=self._samples,
             sampled=sampled,
+            steps=self.steps.take([share.part.steps for share in self._shares], now),
         )
 
     def _troubles(self, pulse: schema.Pulse) -> bool:

@@ -12,7 +12,9 @@ import psutil
 
 from fr_exporter.feeds.decoding.decoder import Decoder, Outcome, Task
 from fr_exporter.feeds.stats.py_spy import Outside, Subject
+from fr_exporter.feeds.stats.steps import StepsReader
 from fr_exporter.model.rank import End, Ending, Probe, Rank, Usage
+from fr_exporter.model.steps import StepReport
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.dumps.dump import Dump
 from fr_exporter.recorder.live import sections
@@ -40,6 +42,7 @@ class Tracked:
         self.end: End | None = None  # of its part in its world, which `destroy_process_group` also is
         self.gone_since: float | None = None
         self.memory = Memory()
+        self._steps = StepsReader()
         self.sample_problem: Refused | None = None
         self.has_new_arrivals = False
         self._arrived: Arrived | None = None
@@ -159,6 +162,10 @@ class Tracked:
         epoch, setup = (0, self._start.setup) if self._start else self._section("setup", read_setup) or (0, None)
         arrivals = arrivals_of(identity, pulse, self._arrived)
         return replace(rank, probe=probe, setup=setup if epoch == identity.epoch else None, arrivals=arrivals)
+
+    def steps(self) -> StepReport | None:
+        identity = self.identity
+        return self._steps.report(self.file, identity.epoch, identity.rank) if self.file and identity else None
 
     def delete_siblings(self) -> None:
         for suffix in (SAMPLE_SUFFIX, SAMPLE_SUFFIX + ".tmp", STATUS_SUFFIX, TERMINATED_SUFFIX):

@@ -44,6 +44,7 @@ class LiveWorld:
             identities[0].attempt,
             min(identity.started_at for identity in identities),
             samples=self._samples,
+            steps=tuple(filter(None, (member.steps() for member in members))),
         )
 
     def _placed(self, rank: Rank) -> Rank:

@@ -42,10 +42,7 @@ def summarise(trace: StepTrace, times: list[float]) -> dict[str, Any]:
     if trace.loader_line and not lines[LOADER]:
         lines[LOADER][trace.loader_line] = sum(row[_COLUMNS[LOADER]] for row in rows)
 
-    collected = _take_from_the_host(rows, trace, trace.unstamped_collections)
-    for row, seconds in zip(rows, collected, strict=True):
-        row[_COLUMNS[COLLECTION]] += seconds
-    overhead = sum(_take_from_the_host(rows, trace, trace.overhead))
+    overhead = _correct_the_hosts_time(rows, trace)
     shape = [(groups.index(group), len(waits), group.description, group.size, trace.calls[group]) for group in groups]
     return {
         "seconds": round(times[-1] - overhead, 5),
@@ -60,14 +57,18 @@ def summarise(trace: StepTrace, times: list[float]) -> dict[str, Any]:
     }
 
 
-def _take_from_the_host(rows: list[list[Any]], trace: StepTrace, seconds: float) -> list[float]:
-    """Takes up to `seconds` out of the time for which the GPU waited for the host. Returns how much from each row."""
+def _correct_the_hosts_time(rows: list[list[Any]], trace: StepTrace) -> float:
+    """Where the GPU waited for the host, some of that was the tracing, which is spread evenly over the segments, and
+    some may have been a collection on another thread. Returns how much was the tracing."""
     column = _HOST if trace.clock.on_device else _COLUMNS[WORK]
-    total = sum(row[column] for row in rows)
-    taken = [row[column] * min(seconds / total, 1.0) if total else 0.0 for row in rows]
-    for row, own in zip(rows, taken, strict=True):
+    collected = min(trace.unstamped_collections / (sum(row[column] for row in rows) or 1.0), 1.0)
+    overhead = 0.0
+    for row in rows:
+        row[_COLUMNS[COLLECTION]] += row[column] * collected
+        row[column] -= row[column] * collected
+        overhead += (own := min(trace.overhead / len(rows), row[column]))
         row[column] -= own
-    return taken
+    return overhead
 
 
 def _longest(lines: dict[Line, float], step_seconds: float) -> list[tuple[str, str, int, float]]:

@@ -1,0 +1,181 @@
+"""Splits the time that some traced steps lost among the causes, by working out each step without each cause."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fr_exporter.analysis.speed.host import line_that_grew, ranks_at_fault, seconds_by_line
+from fr_exporter.analysis.speed.links import SlowLinks, find_slow_links
+from fr_exporter.analysis.speed.policy import SpeedPolicy
+from fr_exporter.analysis.speed.slow_ranks import find_slow_ranks
+from fr_exporter.analysis.speed.table import Floats, lower_median
+from fr_exporter.analysis.speed.usual import Profile
+from fr_exporter.analysis.speed.what_if import StepModel
+from fr_exporter.model.speed import Cost, SlowCause
+from fr_exporter.model.steps import Column, Part
+
+_PARTS = {
+    SlowCause.DATA_LOADER: Part.LOADER,
+    SlowCause.GARBAGE_COLLECTION: Part.COLLECTION,
+    SlowCause.HOST_CODE: Part.HOST,
+}
+_LOGGED = {SlowCause.DATA_LOADER: Column.LOADER, SlowCause.GARBAGE_COLLECTION: Column.COLLECTION}
+
+
+class Costs(NamedTuple):
+    shown: tuple[Cost, ...] = ()
+    hidden: tuple[Cost, ...] = ()
+    joint_share: float = 0.0
+
+
+class CostAnalysis:
+    """`models` have one layout. `log` has the regular steps of the same time, traced or not, numbered by `numbers`."""
+
+    def __init__(
+        self,
+        models: Sequence[StepModel],
+        numbers: NDArray[np.int64],
+        log: Floats,
+        past: Profile | None,
+        policy: SpeedPolicy,
+        *,
+        on_device: bool,
+        whole: bool,
+    ) -> None:
+        tables = [model.table for model in models]
+        self._tables, self._numbers, self._log, self._policy = tables, numbers, log, policy
+        self._on_device, self._whole = on_device, whole
+        table = self._table = tables[-1]
+        past = self.past = past if past and past.layout == table.layout else None
+        self._roles, self._everyone = table.members, np.arange(len(table.ranks))
+        self._step = float(log[:, Column.SECONDS].mean())
+        self._models = models
+        self.parts = np.array([own.busy.sum(axis=1) for own in tables], np.float64)  # by step, rank and part
+        self.waiting = np.mean([own.waiting for own in tables], axis=0)
+        work = self._work = self.parts[:, :, Part.WORK]
+        self._slow, noise = find_slow_ranks(work, self.waiting, self._roles, self._step, past, policy)
+        slack = float(np.median([own.seconds - model.actual for own, model in zip(tables, self._models, strict=True)]))
+        self._links = find_slow_links(tables, slack, past, policy)
+        lines = {} if on_device else seconds_by_line(tables, Part.HOST, self._everyone)
+        self.profile = Profile(table.layout, work.mean(axis=0), noise, self._links.transfers, slack, lines)
+        # How much longer every rank's work takes than it did. A heavier stage, or a few slow ranks, add nothing to it.
+        self.common_growth = max(float((self.profile.work - past.work).min()), 0.0) if past else 0.0
+        self.slack_growth = slack - past.slack if past else 0.0
+
+    def costs(self, slowdown_seconds: float) -> Costs:
+        """`slowdown_seconds` is by how much a step exceeds the usual one, in a world that has slowed down."""
+        least = self._policy.least_share * self._step
+        if not self._whole and self.slack_growth - self._links.seconds > max(least, slowdown_seconds / 2):
+            return Costs()  # the ranks in sight wait for others, so nothing of their own holds the step up
+        self._find_slow_sends(slowdown_seconds)
+        causes = [cause for cause in SlowCause if self._most_seconds(cause) >= least]
+        alone = {cause: self._saved([cause]) for cause in causes}
+        joint = self._saved(causes) if len(causes) > 1 else sum(alone.values())
+        shown = [self._cost(cause, seconds / self._step) for cause, seconds in alone.items() if seconds >= least]
+        hidden = []
+        if joint - sum(alone.values()) >= least:
+            for cause in (cause for cause in causes if alone[cause] < least):
+                others = self._saved([other for other in causes if other is not cause])
+                if joint - others >= 2 * least:
+                    hidden.append(self._cost(cause, (joint - others) / max(self._step - others, 1e-9)))
+        ranked = (tuple(sorted(costs, key=lambda cost: -cost.share)) for costs in (shown, hidden))
+        return Costs(next(ranked), next(ranked), min(joint / self._step, 1.0) if shown or hidden else 0.0)
+
+    def _find_slow_sends(self, slowdown_seconds: float) -> None:
+        """A pipeline's waits for its neighbours hold its bubbles too, so only their growth can show a slow link."""
+        grown = self.slack_growth - self._links.seconds
+        if self._whole and self._table.microbatches and slowdown_seconds and grown > slowdown_seconds * 2 / 3:
+            self._links = SlowLinks(self._links.transfers, self.slack_growth, (), "sends and receives")
+
+    def _most_seconds(self, cause: SlowCause) -> float:
+        """A cheap bound, which spares a healthy world the replays."""
+        if cause is SlowCause.SLOW_LINK:
+            return self._links.seconds
+        if cause in _LOGGED:
+            logged = float(self._log[:, _LOGGED[cause]].mean())
+            return max(logged, float(self.parts[:, :, _PARTS[cause]].max(axis=1).mean()))
+        removed = self._work - self._work_without([cause])
+        if cause is SlowCause.HOST_CODE:
+            removed += self.parts[:, :, Part.HOST]
+        return float(removed.max(axis=1).mean()) * (self._table.stages.max() + 1 if removed.max() > 0 else 1)
+
+    def _work_without(self, causes: Collection[SlowCause]) -> Floats:
+        """By step and rank. A rank's work is its role's mean, what makes it uneven, and what makes the rank slow."""
+        sound = self._work - self._slow
+        level = np.empty_like(sound)
+        for members in self._roles:
+            level[:, members] = sound[:, members].mean(axis=1, keepdims=True)
+        work = level.copy() if SlowCause.UNEVEN_WORK in causes else sound
+        if SlowCause.HEAVY_STAGE in causes and self._whole:
+            stages = self._stage_work()
+            work = work * (stages.mean() / np.maximum(stages, 1e-9))[self._table.stages]
+        # Without a GPU the work is the host's, so what a rank has more of than its peers or its past is host code.
+        if (SlowCause.SLOW_GPU if self._on_device else SlowCause.HOST_CODE) not in causes:
+            work = work + self._slow
+        elif not self._on_device and self.common_growth >= self._policy.change * self._step:
+            work = work - self.common_growth
+        return np.maximum(work, 0.0)
+
+    def _stage_work(self) -> Floats:
+        stages = self._table.stages
+        return np.bincount(stages, self.profile.work - self._slow) / np.maximum(np.bincount(stages), 1)
+
+    def _saved(self, causes: Collection[SlowCause]) -> float:
+        """Seconds of the mean step."""
+        scales = self._work_without(causes) / np.maximum(self._work, 1e-9)
+        saved = []
+        for table, model, scale in zip(self._tables, self._models, scales, strict=True):
+            busy = table.busy.copy()
+            busy[:, :, Part.WORK] *= scale[:, None]
+            busy[:, :, [part for cause, part in _PARTS.items() if cause in causes]] = 0.0
+            saved.append((model.actual - model.seconds(busy)) * min(table.seconds / max(model.actual, 1e-9), 1.0))
+        links = self._links.seconds if SlowCause.SLOW_LINK in causes else 0.0
+        return float(np.mean(saved)) + self._untraced(causes, np.array(saved)) + links
+
+    def _untraced(self, causes: Collection[SlowCause], saved: Floats) -> float:
+        """Corrects the mean of `saved` where more or fewer bad steps were traced than their due. The log has all."""
+        seconds, steps = self._log[:, Column.SECONDS], [table.step for table in self._tables]
+        traced, logged = np.isin(self._numbers, steps), np.isin(steps, self._numbers)
+        if logged.sum() < len(steps) / 2:
+            return 0.0
+        correction, rest = 0.0, seconds
+        for cause, column in _LOGGED.items():
+            stalls = self._log[:, column]
+            if stalls.std() >= self._policy.least_delay * self._step:
+                exposed = stalls * np.clip(_slope(stalls, seconds), 0.0, 2.0)
+                correction += float(exposed.mean() - exposed[traced].mean()) * (cause in causes)
+                rest = rest - exposed
+        if SlowCause.UNEVEN_WORK in causes and rest[traced].std() >= rest.std() / 2 > 0:
+            correction += np.clip(_slope(rest[traced], saved[logged]), 0.0, 1.0) * (rest.mean() - rest[traced].mean())
+        return float(correction)
+
+    def _cost(self, cause: SlowCause, share: float) -> Cost:
+        ranks, cost = self._table.ranks, Cost(cause, min(share, 1.0))
+        if cause is SlowCause.SLOW_GPU:
+            return cost._replace(ranks=tuple(ranks[self._slow > 0].tolist()))
+        if cause is SlowCause.SLOW_LINK:
+            return cost._replace(ranks=self._links.ranks, where=self._links.where)
+        if cause is SlowCause.HEAVY_STAGE:
+            stage = int(self._stage_work().argmax())
+            alone = self._on_device and np.count_nonzero(self._table.stages == stage) == 1
+            return cost._replace(where=f"stage {stage}", or_else=SlowCause.SLOW_GPU if alone else None)
+        if cause not in (SlowCause.DATA_LOADER, SlowCause.HOST_CODE):
+            return cost
+        part, before = _PARTS[cause], {}
+        if cause is SlowCause.DATA_LOADER or self._on_device:
+            few = ranks_at_fault(self.parts[:, :, part])
+        elif self._slow.max() > self.common_growth:
+            few = np.flatnonzero(self._slow)
+            before = seconds_by_line(self._tables, part, np.flatnonzero(self._slow == 0))
+        else:
+            few, before = self._everyone[:0], dict(self.past.lines) if self.past else {}
+        means = self.parts[:, :, part].mean(axis=0)
+        affected = few if len(few) else np.flatnonzero(means >= lower_median(means))
+        where = line_that_grew(seconds_by_line(self._tables, part, affected), before)
+        return cost._replace(ranks=tuple(ranks[few].tolist()), where=where)
+
+
+def _slope(x: Floats, y: Floats) -> float:
+    return float(np.mean((x - x.mean()) * (y - y.mean())) / x.var())

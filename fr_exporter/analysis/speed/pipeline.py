@@ -1,0 +1,67 @@
+"""How long a pipeline's step takes, from the time that each of its stages is busy."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fr_exporter.analysis.speed.table import Floats
+
+_HALVINGS = 12
+_JITTER_A_SPREAD = 1.25  # a stage's turn holds parts of two microbatches, and its neighbour's holds a third
+
+
+class Stages(NamedTuple):
+    work: Floats  # of each stage's slowest rank
+    host: float  # the most that waits for the host can add
+    spread: float  # the standard deviation of the work among a stage's replicas
+
+
+class Pipeline(NamedTuple):
+    """A step lasts for the slowest stage's work, and for one microbatch of each stage before it. What else it includes
+    depends on the schedule, and is fitted to the time that the step really took."""
+
+    bubble: float  # the share of an earlier stage's work that counts
+    host: float = 0.0  # the share of the host's waits that no bubble hides
+    jitter: float = 0.0  # times the spread: unequal microbatches make neighbours wait for each other in turn
+    drain: float = 0.0  # how far a later stage counts as an earlier one does: 1 in GPipe, and less in 1F1B
+
+    def seconds(self, stages: Stages) -> float:
+        work, up_to = stages.work, np.cumsum(stages.work)
+        paths = work + self.bubble * (up_to - work + self.drain * (up_to[-1] - up_to))
+        second, longest = np.sort(paths)[-2:].tolist()
+        return float(longest + _mean_excess(longest - second, self.jitter * stages.spread) + self.host * stages.host)
+
+
+def fitted(stages: Stages, microbatches: int, seconds: float) -> Pipeline:
+    """Each term in turn takes as much of what is left of the step as it can."""
+    count = max(microbatches, 1)
+    limits = {"bubble": 1 / count, "host": 1.0, "jitter": _JITTER_A_SPREAD * math.sqrt(count), "drain": 1.0}
+    pipeline = Pipeline(0.0)
+    for term, limit in limits.items():
+
+        def fits(value: float, known: Pipeline = pipeline, term: str = term) -> bool:
+            return known._replace(**{term: value}).seconds(stages) <= seconds
+
+        pipeline = pipeline._replace(**{term: (value := _largest(fits, limit))})
+        if value < limit:
+            break
+    return pipeline
+
+
+def _largest(fits: Callable[[float], bool], limit: float) -> float:
+    if fits(limit):
+        return limit
+    low, high = 0.0, limit
+    for _ in range(_HALVINGS):
+        low, high = ((low + high) / 2, high) if fits((low + high) / 2) else (low, (low + high) / 2)
+    return low
+
+
+def _mean_excess(lead: float, deviation: float) -> float:
+    """By how much the larger of two normal variables exceeds the one that leads in the mean."""
+    if deviation <= 0:
+        return 0.0
+    z = lead / deviation
+    return deviation * (math.exp(-z * z / 2) / math.sqrt(2 * math.pi) - z * math.erfc(z / math.sqrt(2)) / 2)

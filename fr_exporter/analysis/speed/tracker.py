@@ -1,0 +1,177 @@
+"""Follows one world's speed from one report of its steps to the next."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fr_exporter.analysis.speed.costs import CostAnalysis, Costs
+from fr_exporter.analysis.speed.policy import SpeedPolicy
+from fr_exporter.analysis.speed.ranks import delays_of, split_of
+from fr_exporter.analysis.speed.usual import Pace, Usual, learned
+from fr_exporter.analysis.speed.window import Window, extended, trimmed
+from fr_exporter.model.speed import Cost, SlowCause, Speed, Unexplained
+from fr_exporter.model.steps import Column, StepReport, merge_reports
+
+_MOST_HISTORY = 240
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class SpeedState:
+    source: str = ""
+    last: int = 0  # the last step that has been taken in
+    window: Window = field(default_factory=Window)
+    usual: Usual = field(default_factory=Usual)
+    speed: Speed | None = None
+    assessed_at: float = -math.inf
+    assessed_up_to: int = 0
+    charged_up_to: int = 0  # the last step whose delays have been counted
+    delays: Mapping[int, float] = field(default_factory=dict)
+    unpriced_seconds: float = 0.0  # of regular steps whose costs are not known yet
+    more_work_seconds: float = 0.0  # for which more work on every rank has been the reason for a slowdown
+
+
+def update(state: SpeedState, reports: Sequence[StepReport], size: int, policy: SpeedPolicy, now: float) -> SpeedState:
+    """`reports` are of different ranks of a world of `size`. They may repeat steps that have been taken in."""
+    if all(report.source == state.source and report.last <= state.last for report in reports):
+        return _expired(state, policy, now)
+    report = merge_reports(reports, state.source, state.last)
+    if report is None or (report.source == state.source and report.last <= state.last):
+        return state
+    if report.source != state.source:
+        state = SpeedState(report.source)
+    state = replace(state, last=report.last, window=extended(state.window, report, policy))
+    if 0 <= now - state.assessed_at < report.ranks / policy.ranks_a_second:
+        return state
+    regular = state.window.regular(policy)
+    if regular.sum() >= policy.fewest_steps:
+        state = _assessed(_with_delays(state, regular, policy), report, regular, size, policy, now)
+    return replace(state, window=trimmed(state.window, policy))
+
+
+def _expired(state: SpeedState, policy: SpeedPolicy, now: float) -> SpeedState:
+    speed = state.speed
+    if speed is None or now - speed.measured_at < policy.stale_seconds + policy.fewest_steps * speed.step_seconds:
+        return state
+    speed = replace(speed, costs=(), hidden_costs=(), slowed_since=None, lastingly_slow=False, unexplained=None)
+    return replace(state, speed=speed)
+
+
+def _with_delays(state: SpeedState, regular: NDArray[np.bool_], policy: SpeedPolicy) -> SpeedState:
+    """A traced step stands for the steps since the traced one before it."""
+    models = [model for model in state.window.comparable(regular) if model.table.step > state.charged_up_to]
+    if not models:
+        return state
+    delays = dict.fromkeys(models[-1].table.ranks.tolist(), 0.0) | dict(state.delays)
+    up_to = max(state.charged_up_to, int(state.window.numbers[0]) - 1)
+    for model in models:
+        for rank, seconds in delays_of(model, policy).items():
+            delays[rank] += seconds * max(model.table.step - up_to, 1)
+        up_to = model.table.step
+    return replace(state, delays=delays, charged_up_to=up_to)
+
+
+def _assessed(
+    state: SpeedState, report: StepReport, regular: NDArray[np.bool_], size: int, policy: SpeedPolicy, now: float
+) -> SpeedState:
+    window, usual = state.window, state.usual
+    seconds, new = window.log[:, Column.SECONDS], window.numbers > state.assessed_up_to
+    level = float(seconds[regular].mean())
+    pace = Pace(level, float(seconds[regular].std()), int(regular.sum()), window.first_step, window.steady_seconds)
+    elapsed = float(seconds[new & regular].sum())
+    before = state.speed or Speed(level, None, report.totals, False)
+    slowed = usual.is_exceeded(pace, policy.slowdown if before.slowed_since is None else policy.recovery, policy)
+    slowdown = level - (usual.step_seconds or level) if slowed else 0.0
+
+    models = window.comparable(regular)
+    costs = Costs(before.costs, before.hidden_costs, before.joint_share)  # they stand until new ones are known
+    split, profile, unpriced = before.split, None, state.unpriced_seconds + elapsed
+    lost, largest = before.lost_seconds, before.largest_costs
+    unexplained, more_work = Unexplained.MEASURING if slowed and not costs.shown else None, 0.0
+    if len(models) >= (policy.fewest_traces if usual.profile else policy.fewest_first_traces):
+        whole = len(models[-1].table.ranks) == size
+        steps = (window.numbers[regular], window.log[regular])
+        analysis = CostAnalysis(models, *steps, usual.profile, policy, on_device=report.on_device, whole=whole)
+        costs = analysis.costs(slowdown)
+        split = split_of(models[-1].table, analysis.parts, analysis.waiting, policy, on_device=report.on_device)
+        lost = _with_losses(lost, costs, min(unpriced, window.steady_seconds))
+        largest, unpriced = _with_largest(largest, (*costs.shown, *costs.hidden)), 0.0
+        has_more_work = slowed and analysis.common_growth >= slowdown / 2
+        more_work = state.more_work_seconds + elapsed if has_more_work and not models[-1].table.opaque else 0.0
+        unexplained = None
+        if slowed and costs.joint_share * level < slowdown / 2:
+            unexplained = _reason(more_work=has_more_work, opaque=models[-1].table.opaque, whole=whole)
+        if more_work > np.clip(usual.seconds, *policy.new_usual_seconds):
+            usual, slowed, unexplained, more_work = Usual(), False, None, 0.0
+        # A slow machine must not become its own measure.
+        profile = None if usual.profile and any(cost.cause.is_hardware for cost in costs.shown) else analysis.profile
+    if not slowed:
+        usual = learned(usual, pace, profile, elapsed, policy)
+
+    began = now - min(window.steady_seconds, policy.window_seconds)
+    since = (began if before.slowed_since is None else before.slowed_since) if slowed else None
+    speed = Speed(
+        step_seconds=level,
+        usual_step_seconds=usual.step_seconds,
+        totals=report.totals,
+        counted_here=report.first_rank == 0,
+        costs=costs.shown,
+        hidden_costs=costs.hidden,
+        joint_share=costs.joint_share,
+        slowed_since=since,
+        lastingly_slow=since is not None and now - since >= policy.lasting_seconds,
+        unexplained=unexplained,
+        split=split,
+        history=_with_point(before.history, now, level),
+        lost_seconds=lost,
+        largest_costs=largest,
+        paused_seconds=before.paused_seconds + float(seconds[new & ~regular].sum()),
+        delays=state.delays,
+        measured_at=now,
+    )
+    return replace(
+        state,
+        usual=usual,
+        speed=speed,
+        assessed_at=now,
+        assessed_up_to=state.last,
+        unpriced_seconds=unpriced,
+        more_work_seconds=more_work,
+    )
+
+
+def _reason(*, more_work: bool, opaque: bool, whole: bool) -> Unexplained:
+    if more_work:
+        return Unexplained.IN_A_GRAPH if opaque else Unexplained.MORE_WORK
+    return Unexplained.UNKNOWN if whole else Unexplained.OUT_OF_SIGHT
+
+
+def _with_losses(lost: Mapping[SlowCause, float], costs: Costs, seconds: float) -> Mapping[SlowCause, float]:
+    """Costs that overlap share what they lose together, so that the causes add up to the time that was lost."""
+    every = (*costs.shown, *costs.hidden)
+    total, added = sum(cost.share for cost in every), dict.fromkeys(SlowCause, 0.0) | dict(lost)
+    for cost in every:
+        added[cost.cause] += (
+            seconds * cost.share * min(costs.joint_share / total, 1.0 if not costs.hidden else math.inf)
+        )
+    return added
+
+
+def _with_largest(largest: Mapping[SlowCause, Cost], costs: Sequence[Cost]) -> Mapping[SlowCause, Cost]:
+    larger = {cost.cause: cost for cost in costs if cost.share >= largest.get(cost.cause, cost).share}
+    return {**largest, **larger}
+
+
+def _with_point(history: tuple[tuple[float, float], ...], at: float, seconds: float) -> tuple[tuple[float, float], ...]:
+    """The points stay evenly spread over the world's life, and the last is always the latest."""
+    if len(history) > 2 and history[-1][0] - history[-2][0] < (at - history[0][0]) / _MOST_HISTORY:
+        history = history[:-1]
+    if len(history) >= 2 * _MOST_HISTORY:
+        slots = {
+            round((time - history[0][0]) / (at - history[0][0] or 1) * _MOST_HISTORY): n
+            for n, (time, _) in enumerate(history)
+        }
+        history = (history[0], *(history[n] for n in slots.values() if n))
+    return (*history, (at, seconds))
