@@ -1,8 +1,20 @@
 """Settings for the whole suite."""
 
+import logging
 import os
 import sys
+
+import pytest
 
 # Without cached bytecode, each of the hundreds of Pythons that the tests start compiles torch or the exporter again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+
+
+@pytest.fixture(autouse=True)
+def no_logged_exception(request, caplog):
+    """The exporter catches and logs faults of its own, which would otherwise pass unseen."""
+    yield
+    logged = [r for r in caplog.get_records("call") if r.exc_info and r.name.startswith("fr_exporter")]
+    if logged and not request.node.get_closest_marker("logs_exceptions"):
+        pytest.fail(f"{logged[0].getMessage()}:\n{logging.Formatter().formatException(logged[0].exc_info)}")

@@ -22,7 +22,14 @@ def stands_still(rank: Rank, policy: Policy) -> bool:
 def crashed_in_a_wait(rank: Rank, policy: Policy) -> bool:
     """Other communicators have timeouts of their own. DeepEP's ends in a CUDA error, as a broken GPU does."""
     crashed = rank.end is not None and rank.end.how is Ending.CRASHED
-    return crashed and rank.idle_seconds >= policy.stall_after and (rank.unfinished or may_wait_unrecorded(rank))
+    return crashed and _ended_in_a_wait(rank, policy.stall_after)
+
+
+def _ended_in_a_wait(rank: Rank, seconds: float) -> bool:
+    """A process can outlive its script's exception, and wait in an exit handler. That wait does not count."""
+    assert rank.end
+    waited = min(rank.idle_seconds, rank.end.latest - rank.moved_at)
+    return waited >= seconds and (rank.unfinished or may_wait_unrecorded(rank))
 
 
 def _activity(rank: Rank, policy: Policy) -> Activity:
@@ -53,7 +60,7 @@ def _went_first(world: World, policy: Policy) -> set[int]:
     dead = set()
     for number, end in failed.items():
         rank = world.ranks[number]
-        waited = rank.idle_seconds >= policy.waited_before_abort and (rank.unfinished or may_wait_unrecorded(rank))
+        waited = _ended_in_a_wait(rank, policy.waited_before_abort)
         if end.how is Ending.CRASHED:
             first = end.earliest <= first_gone + (policy.same_moment if first_crash == first_gone else 0.0)
             first = first and not crashed_in_a_wait(rank, policy)

@@ -1,6 +1,7 @@
 """What to do next where there is no culprit: how to get the evidence that is missing."""
 
 from fr_exporter.model.gap import Gap
+from fr_exporter.model.rank import Ending
 from fr_exporter.model.sight import Coverage
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import Cause, Doubt, Reason, State
@@ -57,6 +58,8 @@ def _for_a_doubt(job: Job, doubt: Doubt) -> str:
         return f"Look for a loop on {who} that does not end, such as a generation with no end token."
     if doubt.cause is Cause.MISMATCH:
         return "Compare the two sides' arguments, and the code that called them."
+    if rank.end and rank.end.how is Ending.CRASHED:
+        return f"Read the traceback of {who}, at the end of its log."
     if rank.end:
         return f"Read the end of the log of {who}, and the node's kernel log for an out-of-memory kill."
     if rank.stack:

@@ -4,7 +4,7 @@ from fr_exporter.model.frames import own_frame
 from fr_exporter.model.rank import STARTING, Probe
 from fr_exporter.model.sight import Coverage
 from fr_exporter.model.snapshot import Job
-from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Reason, State
+from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Kind, Reason, State
 from fr_exporter.report import speed
 from fr_exporter.report.folding import named
 from fr_exporter.report.frames import below_own_frame, from_outside
@@ -42,6 +42,8 @@ def accusation(job: Job, culprit: Culprit) -> str:
         else:
             text += f"; it has been in {frame} for {duration(rank.idle_seconds)}"
         text += below_own_frame(culprit.stack)
+    if culprit.kind is Kind.WRONG_RESULT:
+        text += "; every rank finished that call, so its results may be garbage"
     if lost:
         return f"{text}; {job.world.set_aside.get(culprit.rank, 'it is now out of sight')}"
     return text + from_outside(outside)

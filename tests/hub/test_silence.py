@@ -10,6 +10,7 @@ from fr_exporter.collectors.registry import SUCCESS, samples
 from fr_exporter.feeds.sidecars.link import Unanswered
 from fr_exporter.model.rank import End, Ending
 from fr_exporter.model.snapshot import Snapshot
+from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import State
 from fr_exporter.report.summary import summary
 from fr_exporter.view import schema
@@ -77,6 +78,29 @@ def test_a_node_that_vanishes_is_named_and_its_ranks_are_only_suspects():
     assert "on node gpu-1 does not answer" in summary(restarted)
     del hub.pods[1]
     assert summary(hang(hub, NOW + 21)).endswith("the sidecar in pod pod-1 on node gpu-1 has gone")
+
+
+def test_a_sidecar_that_refuses_the_connection_is_no_vanished_node():
+    hub = running_hub()
+    hub.pods[1].down = "does not answer (connection refused)"
+    job = hang(hub, NOW + 20)
+    assert (job.verdict.suspects, "vanished" in summary(job)) == ((2, 3), False)
+
+
+@pytest.mark.parametrize("lost", [[1], [0, 1]])
+def test_a_culprit_stays_named_when_its_sidecar_is_lost_until_its_peers_move(lost):
+    hub = running_hub()
+    ranks = ranks_at(NOW + 20, hung=True)
+    show(hub.pods, ranks | {2: replace(ranks[2], stack=(Frame("fetch", "data.py", 41),))})
+    assert blamed(hub.job(NOW + 20).verdict) == {2: "absent"}
+    for index in lost:
+        hub.pods[index].down = "does not answer (connection refused)"
+    job = hang(hub, NOW + 300)
+    assert "it was last seen stuck at fetch (data.py:41); the sidecar in pod pod-1" in summary(job)
+    assert (blamed(job.verdict), job.verdict.due) == ({2: "absent"}, lost == [1])  # only if some rank is seen to wait
+    hub.pods[0].down = ""
+    show(hub.pods, ranks_at(NOW + 301, hung=False))
+    assert hub.job(NOW + 301).verdict.state is State.HEALTHY
 
 
 def test_hundreds_of_unreachable_ranks_are_all_suspects():
@@ -160,6 +184,7 @@ def test_a_newer_sidecar_makes_suspects_and_says_why():
     assert "upgrade the hub" in summary(job)
 
 
+@pytest.mark.logs_exceptions
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_damaged_answers_never_crash_the_hub_or_touch_another_job():
     refused, ranks = 0, ranks_at(NOW + 20, hung=True)

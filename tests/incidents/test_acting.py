@@ -14,7 +14,7 @@ from fr_exporter.incidents.hook import Hook
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.incident import Step
 from fr_exporter.model.snapshot import Job
-from tests.incidents.scene import Run, Scene, saving, with_rank
+from tests.incidents.scene import LOADING, Run, Scene, saving, with_rank
 from tests.incidents.webhook import SECRET, webhook
 from tests.support.exporter import COMMAND
 from tests.support.rig import clean_environment, free_port, wait_for
@@ -38,6 +38,13 @@ def with_a_pause_declared(now):
     return with_rank(hung, 0, probe=replace(hung.world.ranks[0].probe, pause="evaluation"))
 
 
+def standing_still(now):
+    seen = RUN.running(now)
+    for number in range(4):
+        seen = with_rank(seen, number, idle_seconds=now - T, stack=LOADING)
+    return seen
+
+
 def back_from_a_pause(now):
     return with_rank(RUN.hung(T, now), 2, idle_seconds=now - T - 300)
 
@@ -50,6 +57,14 @@ def back_from_a_pause(now):
         (lambda now: RUN.hung(T, now), 40, 30, True, True),
         (lambda now: RUN.hung(T, now), 250, 400, False, False),
         (lambda now: RUN.hung(T, now, saving()), 400, None, False, False),
+        (lambda now: RUN.hung(T, now, saving()), 500, None, True, False),
+        (lambda now: RUN.hung(T, now, saving()), 500, 30, True, False),
+        (lambda now: RUN.hung(T, now, saving()), 1810, None, True, True),
+        (lambda now: RUN.hung(T, now, saving("torch/_inductor/compile_fx.py", "compile_fx")), 500, None, True, False),
+        (lambda now: with_rank(RUN.hung(T, now), 2, handles_sigterm=True), 500, None, True, False),
+        (lambda now: with_rank(RUN.crashed(T, now, peers_end=False), 0, stack=saving()), 20, None, True, False),
+        (standing_still, 1790, None, False, False),
+        (standing_still, 1810, None, True, False),
         (lambda now: RUN.hung(T, now, pause="checkpoint"), 500, 0, False, False),
         (with_a_pause_declared, 500, 0, False, False),
         (back_from_a_pause, 315, None, False, False),
@@ -68,6 +83,14 @@ def back_from_a_pause(now):
         "--act-after sooner",
         "--act-after later",
         "a checkpoint",
+        "a checkpoint that pages",
+        "a checkpoint and --act-after",
+        "a checkpoint beyond --page-slow-after",
+        "a compilation",
+        "a handler for SIGTERM",
+        "a kill while another rank saves",
+        "a standstill",
+        "a standstill beyond --page-slow-after",
         "the awaited rank's declared pause",
         "another rank's declared pause",
         "a rank that is just back from a long pause",

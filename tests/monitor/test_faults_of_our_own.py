@@ -15,6 +15,8 @@ from fr_exporter.report.document import report
 from tests.monitor.test_holding import observed, ranks_at
 from tests.support.rig import wait_for
 
+pytestmark = pytest.mark.logs_exceptions
+
 
 class Scripted:
     name = "scripted"

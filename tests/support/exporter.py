@@ -78,3 +78,5 @@ def serve(home, *flags, **variables):
         exporter = Exporter(address, child, log_file)
         wait_for(exporter.ready, "the exporter to be ready")
         yield exporter
+        faults = [line for line in exporter.log() if line.get("error", "").startswith("Traceback")]
+        assert not faults, "the exporter logged an exception"

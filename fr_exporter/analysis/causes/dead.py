@@ -4,9 +4,12 @@ from collections.abc import Iterator
 
 from fr_exporter.analysis.findings import Finding, Findings
 from fr_exporter.analysis.situation import Situation
+from fr_exporter.model.frames import own_frame
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import Ending, Rank
 from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Reason
+
+_UNORDERED = "and which rank went first cannot be known"
 
 
 def find(situation: Situation, found: Findings) -> Iterator[Finding]:
@@ -18,7 +21,16 @@ def find(situation: Situation, found: Findings) -> Iterator[Finding]:
         how = {Ending.CRASHED: f"crashed with {end.detail}", Ending.TERMINATED: "was sent SIGTERM"}
         yield Culprit(dead[0], Cause.DEAD, f"{how.get(end.how, 'was killed or aborted')} before any other rank ended")
     elif harmed or len(dead) == len(situation.activity):
-        yield Doubt(dead, Reason.UNCLEAR_END, "ended without a clean exit, and which rank went first cannot be known")
+        for number in dead:
+            yield Doubt((number,), Reason.UNCLEAR_END, f"{_ended(situation.world.ranks[number])}, {_UNORDERED}")
+
+
+def _ended(rank: Rank) -> str:
+    assert rank.end
+    if rank.end.how is not Ending.CRASHED:
+        return "ended without a clean exit"
+    frame = own_frame(rank.end.frames)
+    return f"crashed with {rank.end.detail}" + (f" in {frame}" if frame else "")
 
 
 def _harmed_others(situation: Situation, dead: tuple[int, ...]) -> bool:

@@ -19,8 +19,10 @@ from fr_exporter.feeds.settings import Settings
 from fr_exporter.incidents.manager import IncidentManager
 from fr_exporter.model.incident import Incident, Step, WorldKey
 from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.text import clean
 from fr_exporter.model.verdict import State
 from fr_exporter.report.incident import course, gpu_time
+from fr_exporter.report.summary import summary
 
 _SETTLE_SECONDS = 30.0  # the longest that a disk, a webhook or --on-hang can put off the end
 
@@ -40,7 +42,18 @@ class OwnJob:
         self._told: dict[str, object] = {}
         self._due_at: dict[str, float] = {}
         self._ended = False
+        self._named: dict[WorldKey, object] = {}
         self._started_at = process.create_time()
+
+    def announce(self, snapshot: Snapshot) -> None:
+        """Writes the verdict's sentence as soon as it names a rank, or is due to page without one."""
+        for job in snapshot.jobs:
+            verdict = job.verdict
+            named = [(culprit.rank, culprit.cause) for culprit in verdict.culprits] or verdict.suspects
+            news = named or (verdict.due and verdict.state)
+            if news and news != self._named.get(job.key) and not self._ended and self.is_ours(job):
+                _write([f"{job.name}: {clean(summary(job), 2000)}"])
+            self._named[job.key] = news
 
     def follow(self, incident: Incident, job: Job) -> None:
         verdict = job.verdict
@@ -118,8 +131,12 @@ def _tell(incident: Incident, job: Job, action: str) -> None:
 
     heading, *details = filter(None, map(plain, story(Snapshot(jobs=(job,)))))
     cost = f"The job {course(incident)}, with {gpu_time(incident.gpu_seconds_lost)} lost (incident {incident.id})."
+    _write([cost + action, *details, heading])
+
+
+def _write(lines: Iterable[str]) -> None:
     with contextlib.suppress(OSError):  # nobody reads the log any longer
-        sys.stderr.write("".join(f"fr-exporter: {line}\n" for line in (cost + action, *details, heading)))
+        sys.stderr.write("".join(f"fr-exporter: {line}\n" for line in lines))
         sys.stderr.flush()
 
 

@@ -121,6 +121,7 @@ def serve(
     source = incident_flags.WithIncidents(monitor, options or IncidentSettings())
     if own_job := end_hang.follow_own_job(source.manager, settings):
         monitor.listeners.append(ClosingLines(own_job.is_ours).note)
+        monitor.listeners.insert(0, own_job.announce)
     app = App(
         source, metrics_only=args.web_metrics_only, more=incidents.routes(source, source.manager.archive.evidence)
     )

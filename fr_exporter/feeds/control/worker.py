@@ -31,6 +31,7 @@ class Sighting:
     asked_at: float  # on the monotonic clock
     still_since: float
     whereabouts: Whereabouts = control_stack.UNREAD
+    mixed: bool | None = None  # a group numbers its calls together with gloo's; None until a stall has asked
 
 
 def recorders(address: str) -> list[str]:
@@ -106,9 +107,16 @@ class Followed:
                 self._no_entries = None
             except Refused as refusal:  # its counters still say that it stands
                 self._no_entries = Refused(refusal.reason, refusal.detail)
+        if stalled and sighting.mixed is None:
+            sighting = replace(sighting, mixed=backend.hooked and backend.on_device and self._shares_with_gloo(state))
         if self.wants_stack and asked_at >= self._stack_due:
             sighting = replace(sighting, whereabouts=self._whereabouts())
         return sighting
+
+    def _shares_with_gloo(self, device: Dump) -> bool:
+        on_gloo = self._read(find("gloo", hooked=True), entries=True).rank.groups
+        names = {group.label.partition(":")[2] for group in device.rank.groups}
+        return any(group.label.partition(":")[2] in names for group in on_gloo)
 
     def _read(self, backend: Backend, *, entries: bool) -> Dump:
         """The same object for as long as the answer is the same."""

@@ -42,7 +42,8 @@ class PolledWorld:
             idle_seconds=max(sighting.asked_at - sighting.still_since, 0.0),  # only what was seen, never since
             stack=frames,
             hidden_wait=hidden_wait,
-            gaps=rank.gaps | gaps,
+            # Until it is known, the group may be a mixed one, of which polling sees only the device's half.
+            gaps=rank.gaps | gaps | ({Gap.SHARED_NUMBERS} if sighting.mixed is not False else set()),
         )
         if sighting.exact:
             return rank
