@@ -24,6 +24,7 @@ def verdict(ends, waiting=(), waited=0.0, hidden=()):
     story.call(by=list(waiting), finished=False)
     world = world_of(story.dumps())
     ranks = {n: replace(rank, idle_seconds=waited, probe=Probe(end=ends.get(n))) for n, rank in world.ranks.items()}
+    ranks |= {number: replace(ranks[number], seen_at=end.latest) for number, end in ends.items()}
     ranks |= {number: replace(ranks[number], hidden_wait=HiddenWait.GPU) for number in hidden}
     return judge(watched(replace(world, ranks=ranks)), Policy())
 
@@ -71,6 +72,15 @@ def test_a_crash_that_ends_a_long_wait_may_be_the_timeout_of_another_communicato
     ends = {0: ended("crashed", 5)} | {number: ended("terminated", 5.1) for number in (1, 2, 3)}
     found = verdict(ends, waited=waited, hidden=[0, 1, 3])
     assert (blamed(found), found.suspects) == (culprits, suspects)
+
+
+def test_a_rank_that_waits_in_an_exit_handler_after_its_exception_is_dead():
+    story = Story(4, at_exit=[range(4)]).run()
+    story.call(by=[0, 1, 3], finished=False)
+    story.call("barrier", "at_exit", by=[2], finished=False)
+    world = watched(world_of(story.dumps(waited=30)))
+    crashed = replace(world.ranks[2], probe=Probe(end=ended("crashed", story.now - 0.1)))
+    assert blamed(judge(replace(world, ranks={**world.ranks, 2: crashed}), Policy())) == {2: "dead"}
 
 
 def test_a_rank_that_crashes_as_it_waits_in_a_collective_is_a_victim():
