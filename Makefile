@@ -8,7 +8,7 @@ WORKERS ?= 4
 # More workers than cores, since a real job mostly sleeps. A file stays with one worker, which shares its fixtures.
 PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: run test-quick test test-all install-torch test-torch test-kubelet test-cuda-build check-gpu check-gpu-emulated lint dashboards
+.PHONY: run test-quick test test-all install-torch test-torch test-kubelet test-cuda-build check-gpu check-gpu-emulated lint dashboards rules
 
 run: $(VENV)/.run  ## Serve the recorded demo hang
 	$(BIN)/fr-exporter demo
@@ -50,6 +50,9 @@ lint: $(VENV)/.test  ## ruff, strict mypy and the import rules
 
 dashboards: $(VENV)/.test  ## Write grafana/dashboards from the Python beside it
 	$(BIN)/python -m grafana
+
+rules: $(VENV)/.test  ## Write the plain rules file and the chart's from the Python in rules/
+	$(BIN)/python -m rules
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

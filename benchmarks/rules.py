@@ -2,14 +2,14 @@
 
 One job in pods of 8 ranks, each rank in 12 groups, scraped and evaluated every 5 s. Each pod's series come from the
 real analysis and collectors. In the hang, one rank is absent and every other waits in five groups. With --hub,
-a hub's series are scraped too, and the sidecars' are thinned as by the chart's podMonitor.dropPerGroupSeries.
+a hub's series are scraped too, and the sidecars' are thinned as the chart does by default.
 """
 
 import argparse
 import statistics
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +24,7 @@ from fr_exporter.model.snapshot import Job, Snapshot, Watched
 from fr_exporter.model.timings import Timings
 from fr_exporter.model.trace import Call, EntryState, Signature, Trace
 from fr_exporter.model.world import World
-from tests.support.prometheus import Prometheus, dropped, exposition, many_exporters, prometheus
+from tests.support.prometheus import Prometheus, exposition, many_exporters, prometheus, thinned
 from tests.support.rig import wait_for
 
 POD = 8
@@ -89,9 +89,10 @@ def view(numbers: range, size: int, hung: bool, now: float, source: str) -> Job:
     ranks = {number: one_rank(number, size, hung, now) for number in numbers}
     groups = {group.label: group for rank in ranks.values() for group in rank.groups}
     world = World(size, ranks, groups, Coverage.OUT_OF_SCOPE)
-    return Job(
-        "llama", "w", source, world, judge(world, Policy()), Timings(delays=dict.fromkeys(ranks, 1.0)), "0", now - 3600
-    )
+    verdict = judge(world, Policy())
+    due = tuple(replace(culprit, due=True) for culprit in verdict.culprits)
+    verdict = replace(verdict, culprits=due, due=hung)
+    return Job("llama", "w", source, world, verdict, Timings(delays=dict.fromkeys(ranks, 1.0)), "0", now - 3600)
 
 
 def one_pod(first: int, size: int, hung: bool, now: float) -> bytes:
@@ -104,10 +105,6 @@ def one_pod(first: int, size: int, hung: bool, now: float) -> bytes:
     return exposition(
         Snapshot(now, (job,), records=records, watched=watched, polled_at=polled_at, training_job="llama")
     )
-
-
-def thinned(text: bytes) -> bytes:
-    return "".join(line for line in text.decode().splitlines(keepends=True) if not dropped(line)).encode()
 
 
 def in_sight(server: Prometheus) -> float:
@@ -147,7 +144,9 @@ def measure(size: int, hung: bool, hub: bool) -> Cost:
             raise SystemExit(f"the rules failed, or paged the wrong ranks: {paged}")
         series = int(server.query("count({__name__=~'.+', job!='prometheus'})")[0][1])
         memory = psutil.Process(server.process.pid).memory_info().rss
-    return Cost(size, hung, series, seconds["fr-exporter.verdict"], seconds["fr-exporter.trends"], memory)
+    fast = seconds["fr-exporter.verdict"] + seconds["fr-exporter.hangs"]
+    slow = seconds["fr-exporter.rates"] + seconds["fr-exporter.trends"]
+    return Cost(size, hung, series, fast, slow, memory)
 
 
 def row(ranks: int, job: str, series: float, verdict: float, trends: float, memory: float) -> str:

@@ -3,7 +3,9 @@
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 
 from grafana.board import ALL_JOBS, NAMESPACE, board, variable
-from grafana.panels import STATES, TOP, counted_once, culprits, graph, highest, listing, number, states
+from grafana.panels import STATES, TOP, counted_once, graph, highest, highest_from_verdict, listing, number, states
+from rules.promql import WORLD
+from rules.verdict import CODES
 
 JOBS = f'{NAMESPACE}, training_job=~"$training_job"'
 STATE = f"max by (namespace, training_job) (world:fr_state:code{{{JOBS}}})"
@@ -12,15 +14,16 @@ _TOTALS = ("fr_incidents_total", "fr_incident_gpu_seconds_lost_total")
 
 
 def build() -> Dashboard:
-    def jobs_in(code: int) -> str:
+    def jobs_in(state: str) -> str:
         # With no rules loaded there must be no reassuring zero.
-        return f"sum({STATE} == bool {code})"
+        return f"sum({STATE} == bool {CODES[state]})"
 
     now = [
-        number("Desync", "Jobs with a culprit.", jobs_in(4), alarm="red"),
-        number("Stalled", "Jobs whose ranks wait, with nobody to name.", jobs_in(3), alarm="orange"),
-        number("No data", "Jobs whose recorder is off or unreadable. They may be hung.", jobs_in(2), alarm="blue"),
-        number("Healthy", "Jobs in which no rank holds up another.", jobs_in(1), alarm="green"),
+        number("Desync", "Jobs with a culprit.", jobs_in("desync"), alarm="red", width=3),
+        number("Stalled", "Jobs whose ranks wait, with nobody to name.", jobs_in("stalled"), alarm="orange", width=3),
+        number("Standstill", "Jobs in which no rank advances or waits.", jobs_in("standstill"), alarm="yellow"),
+        number("No data", "Jobs that cannot be seen. They may be hung.", jobs_in("no data"), alarm="blue", width=3),
+        number("Healthy", "Jobs that are seen to advance.", jobs_in("healthy"), alarm="green", width=3),
         number("Ranks", "Ranks in sight, in current attempts.", f"sum(world:fr_ranks:count{{{JOBS}}})"),
         number(
             "Exporters down",
@@ -37,8 +40,8 @@ def build() -> Dashboard:
         ).mappings(STATES),
         listing(
             "Culprits",
-            "Ranks with evidence against them, or still paged. Ranks that only wait are never here.",
-            culprits(JOBS),
+            "Ranks with evidence against them. Ranks that only wait are never here.",
+            f"rank:fr_culprit:info{{{JOBS}}}",
             {
                 "training_job": "Job",
                 "rank": "Rank",
@@ -47,7 +50,7 @@ def build() -> Dashboard:
                 "node": "Node",
                 "where": "Where",
                 "instance": "Exporter",
-                "page_url": "Hub",
+                "page_url": "Page",
             },
             width=16,
         ),
@@ -58,7 +61,7 @@ def build() -> Dashboard:
             "Timeout used",
             f"How much of its timeout the longest wait has used, for the {TOP} worst worlds. At 100% the job dies.",
             "percentunit",
-            {"{{training_job}}": highest(f"world:fr_timeout_used:ratio{{{JOBS}}}")},
+            {"{{training_job}}": highest_from_verdict(f"fr_world_timeout_used_ratio{{{JOBS}}}", WORLD)},
         ).max(1),
         graph(
             "Worst stragglers",

@@ -4,12 +4,37 @@ from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.models.common import BigValueColorMode, BigValueTextMode
 
 from grafana.board import JOB, NAMESPACE, ONE_JOB, board, variable
-from grafana.panels import STATES, TOP, counted_once, culprits, graph, heat, highest, listing, number, states
+from grafana.panels import (
+    STATES,
+    TOP,
+    counted_once,
+    graph,
+    heat,
+    highest,
+    highest_from_verdict,
+    listing,
+    number,
+    states,
+)
+from rules import promql
+from rules.promql import RANK, chosen
 
 WORLD = f'{JOB}, world=~"$world"'
-CURRENT = f"and on (namespace, world, instance) view:fr_current:info{{{WORLD}}}"
-CULPRITS = culprits(WORLD)
+CULPRITS = f"rank:fr_culprit:info{{{WORLD}}}"
 ROWS = 50
+
+
+def _with_sidecar(series: str) -> str:
+    """Adds each rank's own pod and exporter to series that may be a hub's."""
+    sidecars = f"topk by ({RANK}) (1, fr_rank_info{{{WORLD}}})"
+    return f"({series} * on ({RANK}) group_left (pod, instance) {sidecars} or on ({RANK}) {series})"
+
+
+def _culprit_names() -> str:
+    """A panel that shows only names is blank without a series, so a job with no culprit gets one named `nobody`."""
+    joined = f'label_join(topk(4, {CULPRITS}), "name", ": ", "rank", "cause")'
+    nobody = f'label_replace(0 * max(world:fr_state:code{{{WORLD}}}), "name", "nobody", "", "")'
+    return f'label_replace({joined}, "name", "rank $1", "name", "(.*)") or on () {nobody}'
 
 
 def _percentile(histogram: str) -> dict[str, str]:
@@ -19,7 +44,12 @@ def _percentile(histogram: str) -> dict[str, str]:
 
 
 def build() -> Dashboard:
-    enqueued = f"(fr_collective_enqueued_sequence{{{WORLD}}} {CURRENT})"
+    still = f"max by ({RANK}, state) {chosen(f'fr_rank_still_seconds{{{WORLD}}}')}"
+    running = f'fr_rank_state{{{WORLD}, state="running"}}'
+    behind = (
+        f"max by ({RANK}, group) {chosen(f'fr_collective_lag_operations{{{WORLD}}} > 0 unless on ({RANK}) {running}')}"
+    )
+    size = f"max by ({promql.WORLD}) (fr_world_size{{{WORLD}}})"
     verdict = [
         number(
             "State", "The worst state among the job's worlds.", f"max(world:fr_state:code{{{WORLD}}})", empty="no data"
@@ -29,10 +59,9 @@ def build() -> Dashboard:
         number(
             "Culprit",
             "The ranks with evidence against them, four at most. The table below has them all.",
-            f"topk(4, {CULPRITS})",
-            legend="rank {{rank}}: {{cause}}",
+            _culprit_names(),
+            legend="{{name}}",
             alarm="red",
-            empty="nobody",
             width=8,
         ).text_mode(BigValueTextMode.NAME),
         number(
@@ -44,13 +73,14 @@ def build() -> Dashboard:
         number(
             "Timeout used",
             "How much of its timeout the longest wait has used. At 100% the job dies.",
-            f"max(world:fr_timeout_used:ratio{{{WORLD}}})",
+            f"max {chosen(f'fr_world_timeout_used_ratio{{{WORLD}}}')}",
             unit="percentunit",
         ),
         number(
             "Ranks out of sight",
             "Ranks that no exporter shows. The cause of a stall may be among them.",
-            f"sum(world:fr_unseen_ranks:count{{{WORLD}}})",
+            f"sum(clamp_min({size} - (sum by ({promql.WORLD}) (world:fr_ranks:count{{{WORLD}}}) "
+            f"or 0 * world:fr_state:code{{{WORLD}}}), 0))",
             alarm="orange",
         ),
         listing(
@@ -58,21 +88,20 @@ def build() -> Dashboard:
             "Where each culprit runs, and the line or the exception at which it stopped. The row links to its page.",
             CULPRITS,
             {"training_job": "Job", "world": "World", "rank": "Rank", "cause": "Cause", "where": "Where"}
-            | {"pod": "Pod", "node": "Node", "instance": "Exporter", "page_url": "Hub"},
+            | {"pod": "Pod", "node": "Node", "instance": "Exporter", "page_url": "Page"},
             width=24,
         ),
         listing(
             "Suspects",
             f"Ranks that cannot be ruled out while the job is stalled or has a culprit, {ROWS} at most.",
-            f'topk({ROWS}, rank:fr_finding:info{{{WORLD}, role="suspect"}} '
+            f'topk({ROWS}, rank:fr_examined:info{{{WORLD}, role="suspect"}} '
             f"and on (namespace, world) world:fr_state:code{{{WORLD}}} > 2)",
             {"rank": "Rank", "where": "Where", "pod": "Pod", "node": "Node"},
         ),
         listing(
             "Ranks that stand still and wait in nothing",
             f"Where to look when a stall has no culprit. The {ROWS} that have stood longest.",
-            f"topk({ROWS}, fr_rank_idle_seconds{{{WORLD}}} * on (instance, world, rank) group_left (state) "
-            f'group by (instance, world, rank, state) (fr_rank_state{{{WORLD}, state!~"running|waiting"}}) {CURRENT})',
+            f"topk({ROWS}, {_with_sidecar(still)})",
             {"rank": "Rank", "state": "State", "Value": "Still for (s)", "pod": "Pod", "instance": "Exporter"},
         ),
         states(
@@ -108,13 +137,12 @@ def build() -> Dashboard:
             "Lag by rank",
             f"How long peers have been waiting for the {TOP} worst ranks. A rank that lags may be waiting itself.",
             "s",
-            {"rank {{rank}}": highest(f"rank:fr_lag:seconds{{{WORLD}}}")},
+            {"rank {{rank}}": f"({highest_from_verdict(f'fr_collective_lag_seconds{{{WORLD}}}', RANK)}) > 0"},
         ),
         listing(
             "Collectives behind",
-            f"Ranks that stand still, against their group's furthest member in any pod. The {ROWS} furthest behind.",
-            f"topk({ROWS}, max by (namespace, world, group) {enqueued} - on (namespace, world, group) group_right () "
-            f'{enqueued} > 0 unless on (instance, world, rank) fr_rank_state{{{WORLD}, state="running"}})',
+            f"Ranks that stand still, against their group's furthest member in sight. The {ROWS} furthest behind.",
+            f"topk({ROWS}, {_with_sidecar(behind)})",
             {"rank": "Rank", "group": "Group", "Value": "Behind", "pod": "Pod", "instance": "Exporter"},
         ),
     ]
@@ -124,17 +152,17 @@ def build() -> Dashboard:
             "Collectives finished each second, for each kind of group. Each line is the slowest group of its kind.",
             "ops",
             {
-                "{{description}}": "min by (description) (clamp_min(max by (namespace, world, group) "
-                f"(deriv(fr_collective_completed_sequence{{{WORLD}}}[$__rate_interval]) {CURRENT}), 0) "
-                "* on (namespace, world, group) group_right () group by (namespace, world, group, description) "
-                f'(label_replace(fr_group_size{{{WORLD}}}, "description", "unnamed", "description", "")))'
+                "{{description}}": "min by (description) (label_replace(clamp_min("
+                f"deriv(fr_world_completed_sequence{{{WORLD}}}[$__rate_interval]) "
+                f"unless on ({promql.EXPORTER}) fr_world_outdated, 0), "
+                '"description", "unnamed", "description", ""))'
             },
         ),
         listing(
             "What ranks wait in",
-            f"The {ROWS} calls with the most waiters. Two calls in one group are a mismatch.",
-            f"topk({ROWS}, count by (world, group, signature) (fr_collective_waiting_sequence{{{WORLD}}} {CURRENT}))",
-            {"group": "Group", "signature": "Call", "Value": "Ranks"},
+            f"The {ROWS} calls with the most waiters.",
+            f"topk({ROWS}, sum by (world, group, op) {chosen(f'fr_world_waiting_ranks{{{WORLD}}}')})",
+            {"group": "Group", "op": "Call", "Value": "Ranks"},
         ),
     ]
     waiting = f"rate(fr_rank_waiting_seconds_total{{{WORLD}}}[$__rate_interval])"
@@ -152,7 +180,7 @@ def build() -> Dashboard:
             {"most": f"max({waiting})", "median": f"quantile(0.5, {waiting})", "least": f"min({waiting})"},
         ),
     ]
-    timing = "Needs TORCH_NCCL_ENABLE_TIMING=1, and samples or dumps."
+    timing = "Exact with TORCH_NCCL_ENABLE_TIMING=1. Without it, a lower bound on nccl2, and empty on other backends."
     skew = "From the first member arriving to the last: of the whole group with a hub, and else within each pod."
     durations = [
         heat(

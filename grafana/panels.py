@@ -20,33 +20,44 @@ from grafana_foundation_sdk.models.heatmap import HeatmapColorMode
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 from grafana.board import ONE_JOB, PROMETHEUS
+from rules.promql import chosen
+from rules.verdict import CODES
 
 Panel = TypeVar("Panel", stat.Panel, table.Panel, timeseries.Panel, heatmap.Panel, statetimeline.Panel)
 
 TOP = 10
-# The values of world:fr_state:code.
-_STATES = (("ended", "text"), ("healthy", "green"), ("no data", "blue"), ("stalled", "orange"), ("desync", "red"))
+_STATE_COLOURS = {
+    "ended": "text",
+    "healthy": "green",
+    "no data": "blue",
+    "standstill": "yellow",
+    "stalled": "orange",
+    "desync": "red",
+}
 STATES: list[model.ValueMapping] = [
     model.ValueMap(
-        {str(code): model.ValueMappingResult(text, color, index=code) for code, (text, color) in enumerate(_STATES)}
+        {
+            str(code): model.ValueMappingResult(state, _STATE_COLOURS[state], index=index)
+            for index, (state, code) in enumerate(CODES.items())
+        }
     )
 ]
 _JOB_URL = (
     f"/d/{ONE_JOB}?${{datasource:queryparam}}&${{namespace:queryparam}}&${{__url_time_range}}"
     "&var-training_job=${__data.fields.Job:percentencode}"
 )
-_HUB_URL = "${__data.fields.Hub:raw}/?training_job=${__data.fields.Job:percentencode}"
-
-
-def culprits(selector: str) -> str:
-    """Those that are still paged, and those with evidence against them."""
-    paged = f"0 * rank:fr_paged:timestamp{{{selector}}} + 1"
-    return f"{paged} or on (namespace, training_job, world, rank) rank:fr_culprit:info{{{selector}}}"
+_PAGE_URL = "${__data.fields.Page:raw}/?training_job=${__data.fields.Job:percentencode}"
 
 
 def highest(series: str, over_time: str = "max_over_time") -> str:
     """The same few series for the whole time range. A plain topk picks anew at each step, and draws hundreds."""
     return f"{series} and topk({TOP}, {over_time}({series}[$__range] @ end()))"
+
+
+def highest_from_verdict(series: str, by: str) -> str:
+    """As `highest`, for a series that both a hub and its sidecars export. `by` are the labels that tell lines apart."""
+    worst = f"topk({TOP}, max by ({by}) (max_over_time({series}[$__range] @ end())))"
+    return f"max by ({by}) {chosen(series)} and {worst}"
 
 
 def counted_once(
@@ -58,7 +69,8 @@ def counted_once(
 
 
 def _query(expression: str, legend: str = "", index: int = 0) -> prometheus.Dataquery:
-    query = prometheus.Dataquery().datasource(PROMETHEUS).ref_id(ascii_uppercase[index]).expr(expression)
+    on_one_line = " ".join(expression.split())
+    query = prometheus.Dataquery().datasource(PROMETHEUS).ref_id(ascii_uppercase[index]).expr(on_one_line)
     return query.legend_format(legend) if legend else query
 
 
@@ -122,7 +134,7 @@ def listing(title: str, about: str, expression: str, columns: Mapping[str, str],
         "Exporter": dashboard.DashboardLink("Open the exporter's page")
         .url("http://${__data.fields.Exporter}/")
         .target_blank(True),
-        "Hub": dashboard.DashboardLink("Open the job's page on its hub").url(_HUB_URL).target_blank(True),
+        "Page": dashboard.DashboardLink("Open the job's page").url(_PAGE_URL).target_blank(True),
     }
     panel = (
         _describe(table.Panel(), title, about, width, 8)

@@ -60,7 +60,7 @@ def build() -> Dashboard:
         ),
         graph(
             "Actors against their own history",
-            f"An actor's latest time over its mean before that, for the {TOP} that slowed most.",
+            f"An actor's median time of the last five minutes over its usual time, for the {TOP} that slowed most.",
             "suffix:x",
             {"{{actor}}": highest(f"actor:fr_weight_sync_slowdown:ratio{{{JOB}}}")},
             width=8,
@@ -97,13 +97,13 @@ def build() -> Dashboard:
             "Largest pool",
             "Events that the rank with the most holds, in use or free, by each source.",
             "none",
-            {"{{source}}": f"max by (source) (fr_event_cache_pool_events{{{JOB}}})"},
+            {"{{source}}": f"max by (source) (fr_event_cache_largest_pool_events{{{JOB}}})"},
             width=6,
         ),
         number(
             "Ranks with the cache off",
             "Each of their collectives creates and destroys its events.",
-            f"sum(fr_event_cache_enabled{{{JOB}}} == bool 0)",
+            f"sum(fr_event_cache_disabled_ranks{{{JOB}}})",
             alarm="orange",
         ).height(8),
     ]

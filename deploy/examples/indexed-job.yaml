@@ -90,6 +90,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: FR_EXPORTER_NODE
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - {name: FR_EXPORTER_DUMP_MAX_AGE, value: "600"}
             - {name: FR_EXPORTER_LINGER, value: "15"}
             - {name: FR_EXPORTER_LOG_FORMAT, value: json}
             - {name: FR_EXPORTER_PAGE_AFTER, value: "240"}

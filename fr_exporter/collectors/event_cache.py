@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fr_exporter.collectors.metric import RANK, Metric, Sample
+from fr_exporter.collectors.metric import JOB, RANK, Metric, Sample
 from fr_exporter.model.snapshot import Snapshot
 
 _SOURCE = (*RANK, "source")
@@ -15,10 +15,15 @@ HIT_RATIO = Metric(
 )
 POOL = Metric("fr_event_cache_pool_events", "gauge", _SOURCE, "CUDA events in the pool, in use or free." + _ESTIMATE)
 ENABLED = Metric("fr_event_cache_enabled", "gauge", RANK, "1 where a NCCL rank's CUDA event cache is on, else 0.")
+LARGEST_POOL = Metric(
+    "fr_event_cache_largest_pool_events", "gauge", (*JOB, "source"), "The largest pool among the ranks in sight."
+)
+DISABLED = Metric("fr_event_cache_disabled_ranks", "gauge", JOB, "NCCL ranks in sight whose CUDA event cache is off.")
 
 
 def collect(snapshot: Snapshot) -> Iterator[Sample]:
     for job, records in snapshot.records.items():
+        largest: dict[str, int] = {}
         for (world, rank, source), cache in records.event_caches.items():
             labels = (*_rank(job, world, rank), source)
             yield REQUESTS(labels, cache.requests)
@@ -27,8 +32,12 @@ def collect(snapshot: Snapshot) -> Iterator[Sample]:
                 yield HIT_RATIO(labels, cache.hits / cache.requests)
             if cache.pool is not None:
                 yield POOL(labels, cache.pool)
+                largest[source] = max(largest.get(source, 0), cache.pool)
+        yield from (LARGEST_POOL((job, source), pool) for source, pool in largest.items())
         for (world, rank), enabled in records.event_cache_enabled.items():
             yield ENABLED(_rank(job, world, rank), int(enabled))
+        if records.event_cache_enabled:
+            yield DISABLED((job,), sum(not enabled for enabled in records.event_cache_enabled.values()))
 
 
 def _rank(job: str, world: str | None, rank: int | None) -> tuple[str, str, str]:

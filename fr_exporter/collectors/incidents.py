@@ -1,17 +1,11 @@
-"""When a culprit is due to page, and what hangs have cost."""
+"""Incidents, what they have cost, and what was done about them."""
 
 from collections.abc import Iterator
 
-from fr_exporter.collectors.metric import JOB, RANK, WORLD, Metric, Sample, relayed
+from fr_exporter.collectors.metric import JOB, WORLD, Metric, Sample, relayed
 from fr_exporter.model.snapshot import Snapshot
 from fr_exporter.model.text import clean
 
-DUE = Metric(
-    "fr_rank_page_due",
-    "gauge",
-    (*RANK, "kind"),
-    "For each culprit, 1 once it has used up the allowance of its [kind](incidents.md#when-a-culprit-pages), else 0.",
-)
 CURRENT = Metric("fr_world_incident_info", "gauge", (*WORLD, "incident"), "1 for the incident that the verdict shows.")
 COUNT = Metric(
     "fr_incidents_total", "counter", (*JOB, "cause"), "Incidents, by their first culprit's cause, or `unknown`."
@@ -42,10 +36,9 @@ _OFFENDERS = 100
 def collect(snapshot: Snapshot) -> Iterator[Sample]:
     history = snapshot.history
     for job in snapshot.jobs:
-        world = (job.name, job.label)
-        own = [DUE((*world, str(culprit.rank), culprit.kind.value), culprit.due) for culprit in job.verdict.culprits]
-        own += [CURRENT((*world, history.current[job.key]), 1)] if job.key in history.current else []
-        yield from relayed(own, job.namespace) if job.relayed else own
+        if job.key in history.current:
+            own = [CURRENT((job.name, job.label, history.current[job.key]), 1)]
+            yield from relayed(own, job.namespace) if job.relayed else own
     for account, loss in history.losses.items():
         labels = (account.job, account.cause)
         own = [COUNT(labels, loss.incidents), LOST(labels, loss.gpu_seconds)]

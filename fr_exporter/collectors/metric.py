@@ -11,6 +11,16 @@ WORLD = (*JOB, "world")
 RANK = (*WORLD, "rank")
 
 
+class _Unknown(str):
+    """An empty label value that is written out, so that Prometheus does not fill in the scrape target's own."""
+
+    def __bool__(self) -> bool:
+        return True
+
+
+UNKNOWN = _Unknown()
+
+
 @dataclass(frozen=True, eq=False)
 class Metric:
     name: str  # as scraped, `_total` included
@@ -24,7 +34,7 @@ class Metric:
 
 class Sample(NamedTuple):
     metric: Metric
-    labels: tuple[str, ...]  # an empty value leaves its label out
+    labels: tuple[str, ...]  # an empty value leaves its label out, unless it is UNKNOWN
     value: float | Histogram
     extra: tuple[tuple[str, str], ...] = ()  # labels beyond the declared ones
 

@@ -1,5 +1,6 @@
 """Where each rank is in each group, and how far behind."""
 
+import heapq
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -22,10 +23,13 @@ LAG_OPERATIONS = Metric(
     "fr_collective_lag_operations",
     "gauge",
     (*RANK, "group"),
-    "Collectives called fewer than the group's furthest member in sight.",
+    "Collectives called fewer than the group's furthest member in sight. A hub has it for at most 64 awaited ranks.",
 )
 LAG_SECONDS = Metric(
-    "fr_collective_lag_seconds", "gauge", RANK, "How long peers in sight have now been waiting for this rank."
+    "fr_collective_lag_seconds",
+    "gauge",
+    RANK,
+    "How long peers in sight have now been waiting for this rank. A hub has it for the same ranks.",
 )
 GROUP_SIZE = Metric(
     "fr_group_size",
@@ -34,10 +38,12 @@ GROUP_SIZE = Metric(
     "Members of the group, in sight or not. From the exporters that see its first or its last member.",
 )
 
+_LAGGING = 64
+
 
 def collect_job(job: Job) -> Iterator[Sample]:
     if job.relayed:
-        yield from (LAG_SECONDS((job.name, job.label, str(n)), lag) for n, lag in job.verdict.lag_seconds.items())
+        yield from _furthest_behind(job)
         return
     furthest: dict[str, int] = defaultdict(int)
     for rank in job.world.ranks.values():
@@ -58,3 +64,16 @@ def collect_job(job: Job) -> Iterator[Sample]:
         ends = (group.members[0], group.members[-1]) if group.members else ()
         if group.members and len(group.members) > 1 and any(number in job.world.ranks for number in ends):
             yield GROUP_SIZE((job.name, job.label, label, group.description), len(group.members))
+
+
+def _furthest_behind(job: Job) -> Iterator[Sample]:
+    """In a hang most ranks are awaited by some other, so culprits come first, and then the longest awaited."""
+    lag, culprits = job.verdict.lag_seconds, {culprit.rank for culprit in job.verdict.culprits}
+    chosen = heapq.nlargest(_LAGGING, lag.keys() & job.world.ranks.keys(), key=lambda n: (n in culprits, lag[n], -n))
+    furthest = {wait.group: wait.sequence for wait in sorted(job.verdict.waits, key=lambda wait: wait.sequence or 0)}
+    for number in chosen:
+        who = (job.name, job.label, str(number))
+        yield LAG_SECONDS(who, lag[number])
+        for label, position in job.world.ranks[number].positions.items():
+            if (behind := (furthest.get(label) or 0) - position.enqueued) > 0:
+                yield LAG_OPERATIONS((*who, label), behind)

@@ -19,11 +19,10 @@ from fr_exporter.collectors import (
     exporter,
     findings,
     incidents,
-    joins,
     planner,
     positions,
     ranks,
-    standstill,
+    summaries,
     timings,
     verdict,
     waits,
@@ -39,10 +38,9 @@ COLLECTORS = (
     verdict,
     findings,
     incidents,
+    summaries,
     positions,
     waits,
-    joins,
-    standstill,
     ranks,
     timings,
     event_cache,
@@ -53,6 +51,7 @@ COLLECTORS = (
 )
 SUCCESS = Metric("fr_exporter_collector_success", "gauge", ("collector",), "Whether the collector ran without a fault.")
 DURATION = Metric("fr_exporter_collector_duration_seconds", "gauge", ("collector",), "How long the collector took.")
+FAILED = Metric("fr_exporter_failed_collectors", "gauge", (), "How many collectors had a fault.")
 
 
 def declared(module: ModuleType) -> list[Metric]:
@@ -72,6 +71,7 @@ def samples(snapshot: Snapshot) -> dict[Metric, list[Sample]]:
             succeeded = False
         found[SUCCESS].append(SUCCESS((name,), succeeded))
         found[DURATION].append(DURATION((name,), time.perf_counter() - started))
+    found[FAILED] = [FAILED((), sum(not sample.value for sample in found[SUCCESS]))]
     return {metric: own for metric, own in found.items() if own}
 
 

@@ -2,28 +2,42 @@
 
 from collections.abc import Iterator
 
-from fr_exporter.collectors.metric import RANK, WORLD, Metric, Sample
-from fr_exporter.model.sight import Coverage
+from fr_exporter.collectors.metric import WORLD, Metric, Sample
+from fr_exporter.model.frames import own_frame
 from fr_exporter.model.snapshot import Job
+from fr_exporter.model.text import clean
 from fr_exporter.model.verdict import State
 
 DESYNC = Metric("fr_collective_desync", "gauge", WORLD, "1 in state desync, absent in no_data, else 0.")
 STATE = Metric(
-    "fr_world_state", "gauge", (*WORLD, "state"), "1 for each world's state: desync, stalled, healthy or no_data."
-)
-CULPRIT = Metric("fr_rank_culprit", "gauge", (*RANK, "cause"), "1; present only for culprits.")
-SUSPECTS = Metric("fr_world_suspects", "gauge", WORLD, "Ranks that cannot be ruled out, in sight or not.")
-SUSPECT = Metric(
-    "fr_rank_suspect",
+    "fr_world_state",
     "gauge",
-    RANK,
-    "1; present only for suspects, and for at most 64 that should be in sight and are not.",
+    (*WORLD, "state"),
+    "1 for each world's state: desync, stalled, standstill, healthy or no_data.",
 )
+DUE = Metric("fr_world_page_due", "gauge", WORLD, "1 once the world is due to page, with or without a culprit, else 0.")
+OUTDATED = Metric(
+    "fr_world_outdated",
+    "gauge",
+    WORLD,
+    "1; present only for old dumps and for an attempt that a later one has replaced. The alerts ignore such a world.",
+)
+STANDSTILL = Metric(
+    "fr_world_standstill_seconds",
+    "gauge",
+    (*WORLD, "where"),
+    "While no rank in sight advances or waits in a collective, for how long most have been at the line `where`.",
+)
+CULPRITS = Metric(
+    "fr_world_culprits", "gauge", WORLD, "Ranks with evidence against them; present only if there are any."
+)
+SUSPECTS = Metric("fr_world_suspects", "gauge", WORLD, "Ranks that cannot be ruled out, in sight or not.")
 MISMATCH = Metric(
     "fr_collective_mismatch_sequence",
     "gauge",
     (*WORLD, "group", "blocking"),
-    "The first collective at which members in sight called different things. `blocking` is false if all finished it.",
+    "The first collective at which members in sight called different things, for at most 256 groups. `blocking` is "
+    "false if all finished it.",
 )
 INFO = Metric(
     "fr_world_info", "gauge", (*WORLD, "source", "attempt"), "1. `source` is probe, dumps, control_plane or sidecars."
@@ -37,14 +51,22 @@ PARTIAL = Metric(
     "fr_world_partial_view", "gauge", WORLD, "1 where collectives run in CUDA graphs, which the recorder cannot see."
 )
 
-_UNSEEN_SUSPECTS = 64
+_MISMATCHES = 256
 
 
 def collect_job(job: Job) -> Iterator[Sample]:
     world, verdict, ranks = (job.name, job.label), job.verdict, job.world.ranks
     yield INFO((*world, job.source, job.attempt), 1)
     yield STATE((*world, verdict.state.value), 1)
+    yield DUE(world, verdict.due)
     yield SIZE(world, job.world.size)
+    yield SUSPECTS(world, len(verdict.suspects))
+    if verdict.culprits:
+        yield CULPRITS(world, len(verdict.culprits))
+    if not job.current:
+        yield OUTDATED(world, 1)
+    if still := verdict.standstill:
+        yield STANDSTILL((*world, clean(str(own_frame(still.where) or ""), 200)), still.seconds)
     if verdict.state is not State.NO_DATA:
         yield DESYNC(world, verdict.state is State.DESYNC)
         yield PARTIAL(world, any(rank.partial for rank in ranks.values()))
@@ -52,13 +74,5 @@ def collect_job(job: Job) -> Iterator[Sample]:
         yield STARTED(world, job.started_at)
     if ranks:
         yield SEEN(world, max(rank.seen_at for rank in ranks.values()))
-    for culprit in verdict.culprits:
-        yield CULPRIT((*world, str(culprit.rank), culprit.cause.value), 1)
-    suspects = verdict.suspects
-    yield SUSPECTS(world, len(suspects))
-    for number in [n for n in suspects if n in ranks] + [n for n in suspects if n not in ranks][
-        : 0 if job.world.coverage is Coverage.OUT_OF_SCOPE else _UNSEEN_SUSPECTS
-    ]:
-        yield SUSPECT((*world, str(number)), 1)
-    for mismatch in verdict.mismatches:
+    for mismatch in verdict.mismatches[:_MISMATCHES]:
         yield MISMATCH((*world, mismatch.group, str(mismatch.blocking).lower()), mismatch.sequence)

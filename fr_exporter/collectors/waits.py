@@ -1,4 +1,4 @@
-"""What a rank that has made no progress for --stall-after waits in. The rules across pods build on these."""
+"""What a rank that has made no progress for --stall-after waits in."""
 
 from collections.abc import Iterator
 
@@ -9,16 +9,9 @@ from fr_exporter.model.verdict import Activity
 WAITING_IN = Metric(
     "fr_collective_waiting_sequence",
     "gauge",
-    (*RANK, "group", "op", "signature", "queue", "synchronising"),
+    (*RANK, "group", "op", "signature"),
     "For a waiting rank, its oldest unfinished collective in the group. `signature` is what must agree between "
-    "members; `queue` is `started`, `next` (timing shows it not started, with nothing before it) or `unknown`; "
-    "`synchronising` is true for a GPU collective that no member can finish before all have started.",
-)
-WAITING_IN_SYNCHRONISING = Metric(
-    "fr_collective_waiting_synchronising_sequence",
-    "gauge",
-    (*RANK, "group"),
-    "Where that collective is not synchronising, the oldest unfinished one behind it that is.",
+    "members.",
 )
 TRANSFERS = Metric(
     "fr_p2p_waiting_operations",
@@ -39,13 +32,9 @@ def collect_job(job: Job) -> Iterator[Sample]:
         if job.verdict.activity[number] is not Activity.WAITING:
             continue
         who = (job.name, job.label, str(number))
-        for label, (sequence, call, synchronising, started, oldest, _) in rank.pending.items():
-            queue = "started" if started else "next" if started is False and oldest else "unknown"
-            synchronising = synchronising if job.world.groups[label].on_device else None
-            called = (call.op, str(call.signature)) if call else ("", "")
-            yield WAITING_IN((*who, label, *called, queue, str(synchronising == sequence).lower()), sequence)
-            if synchronising and synchronising != sequence:
-                yield WAITING_IN_SYNCHRONISING((*who, label), synchronising)
+        for label, pending in rank.pending.items():
+            called = (pending.call.op, str(pending.call.signature)) if pending.call else ("", "")
+            yield WAITING_IN((*who, label, *called), pending.sequence)
         for transfer in (transfer for transfer in rank.transfers if not transfer.queued):
             peer, op = (transfer.destination, "send") if transfer.source == number else (transfer.source, "recv")
             yield TRANSFERS((*who, transfer.group, str(peer), op), transfer.number)

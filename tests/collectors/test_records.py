@@ -55,7 +55,7 @@ def test_only_a_living_process_counts_as_one_that_syncs(tmp_path):
     assert [series(weight_sync, recorded(tmp_path, alive))["processes",] for alive in (True, False)] == [1, 0]
 
 
-def test_a_nccl_rank_has_five_event_cache_series():
+def test_a_nccl_rank_has_five_event_cache_series_and_its_job_two():
     records = Records(event_caches={("w", 0, "estimated"): EventCache(10, 8, 2)}, event_cache_enabled={("w", 0): True})
     assert series(event_cache, records) == {
         ("requests_total", "w", "0", "estimated"): 10,
@@ -63,6 +63,8 @@ def test_a_nccl_rank_has_five_event_cache_series():
         ("hit_ratio", "w", "0", "estimated"): 0.8,
         ("pool_events", "w", "0", "estimated"): 2,
         ("enabled", "w", "0"): 1,
+        ("largest_pool_events", "estimated"): 2,
+        ("disabled_ranks",): 0,
     }
 
 

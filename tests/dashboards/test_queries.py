@@ -1,9 +1,11 @@
 """Every query of every dashboard, on real Prometheus with the shipped rules.
 
-`hung` has 1,000 ranks in two pods and a hub, and `slow` has 24; their series come from the real analysis and
-collectors, and have no namespace, as on Slurm. `rl` is a real exporter that watches the real probe and real TorchRec.
+The sidecars' series are dropped as the chart does by default. `hung` has 1,000 ranks in two pods, and `slow` has 24.
+Their series, and their hub's, come from the real analysis and collectors, and have no namespace, as on Slurm.
+`lone` has no hub. `rl` is a real exporter that watches the real probe and real TorchRec.
 """
 
+import functools
 import json
 import re
 import subprocess
@@ -26,6 +28,7 @@ from fr_exporter.model.timings import Timings
 from fr_exporter.model.trace import Call, Frame, Signature
 from fr_exporter.model.world import World
 from grafana.generate import FOLDER
+from tests.rules import verdicts
 from tests.support.exporter import COMMAND, serve
 from tests.support.prometheus import exposition, many_exporters, prometheus, target
 from tests.support.rig import ROOT, clean_environment, free_port, library, process, wait_for
@@ -34,7 +37,8 @@ pytestmark = pytest.mark.slow
 
 BOARDS = {path.stem.removeprefix("fr-exporter-"): json.loads(path.read_text()) for path in FOLDER.iterdir()}
 CULPRIT, SUSPECT, STRAGGLER, LEAKER = 777, 778, 5, 3
-STEP = 3
+POD_OF = ["hung-a"] * 500 + ["hung-b"] * 500
+STEP = 2
 
 SYNCS = """
 import sys
@@ -84,9 +88,20 @@ def hung(numbers):
     return exposition(Snapshot(jobs=(job("hung", 1000, hung_ranks(numbers)),), node="node-7"))
 
 
+@functools.cache
+def hung_whole():
+    def placed(rank):
+        return replace(rank, probe=replace(rank.probe, pod=POD_OF[rank.rank], node="node-7"))
+
+    whole = job("hung", 1000, list(map(placed, hung_ranks(range(1000)))))
+    world = replace(whole.world, sidecars={number: f"{pod}:19870" for number, pod in enumerate(POD_OF)})
+    due = tuple(replace(one, due=True, stack=world.ranks[one.rank].stack) for one in whole.verdict.culprits)
+    return replace(whole, source="sidecars", world=world, verdict=replace(whole.verdict, culprits=due, due=True))
+
+
 def hub(t):
     """With the series of dcgm-exporter and node_exporter, and a history that grows by the second."""
-    whole = replace(job("hung", 1000, hung_ranks(range(1000))), source="sidecars")
+    jobs = (hung_whole(), replace(slow_job(t), source="sidecars"), *verdicts.hub(verdicts.still(30), name="still").jobs)
     others = f"""
         DCGM_FI_DEV_XID_ERRORS{{UUID="GPU-7",err_msg="off the bus"}} 79
         node_uname_info{{nodename="node-7"}} 1
@@ -99,10 +114,12 @@ def hub(t):
         fr_node_incident_jobs{{node="node-8"}} 1
         fr_line_incident_jobs{{where="load (data.py:41)"}} 2
     """
-    return exposition(Snapshot(jobs=(whole,))) + textwrap.dedent(others).encode()
+    return (
+        exposition(Snapshot(jobs=tuple(replace(one, namespace="") for one in jobs))) + textwrap.dedent(others).encode()
+    )
 
 
-def slow(t):
+def slow_job(t):
     """After `t` seconds, with ten times as many collectives in one group as in the other."""
     groups = (Group("nccl:0", "", range(24), True), Group("nccl:1", "mesh_tp", range(24), True))
     positions = {"nccl:0": Position(int(200 * t), int(200 * t)), "nccl:1": Position(int(2000 * t), int(2000 * t))}
@@ -113,11 +130,17 @@ def slow(t):
     ]
     durations, skews = (Histogram((0.01, 0.1), counts, t) for counts in ((0, int(99 * t), 0), (int(99 * t), 0, 0)))
     kind = ("all_reduce", "mesh_tp")
+    timings = Timings(durations={kind: durations}, skews={kind: skews}, delays={STRAGGLER: 0.8 * t})
+    return job("slow", 24, ranks, timings)
+
+
+def slow(t):
+    own = slow_job(t)
     caches = {("w", n, "estimated"): EventCache(int(1e4 * t), int(1e4 * t), 12) for n in range(24)}
     caches["w", LEAKER, "counted"] = EventCache(int(1e4 * t), int(0.75e4 * t), 99)
     records = Records(event_caches=caches, event_cache_enabled={("w", n): n != 0 for n in range(24)})
-    off = [replace(ranks[0], probe=Probe("h", recorder="off"))]
-    jobs = (job("slow", 24, ranks, Timings(durations={kind: durations}, skews={kind: skews})), job("blind", 2, off))
+    off = [replace(own.world.ranks[0], probe=Probe("h", recorder="off"))]
+    jobs = (own, job("blind", 2, off))
     return exposition(Snapshot(jobs=jobs, records={"slow": records}))
 
 
@@ -127,7 +150,8 @@ def server(tmp_path_factory):
     home, began = tmp_path_factory.mktemp("dashboards"), time.time() - 100
     environment = clean_environment(FR_EXPORTER_STATS_DIR=home / "stats", FR_EXPORTER_DUMP_DIR=home / "dumps")
     fixed = {"hung-a": hung(range(500)), "hung-b": hung(range(500, 1000))}
-    moving = {"slow": slow, "hub": lambda t: b""}
+    fixed["b"] = exposition(verdicts.sidecar("b", verdicts.named(), name="lone"))
+    moving = {"slow": slow, "hub": hub}
     gone = target(f"127.0.0.1:{free_port()}", pod="gone")
     with (
         serve(home, "--training-job", "rl") as exporter,
@@ -139,22 +163,21 @@ def server(tmp_path_factory):
     ):
         for pod in pods:
             del pod["labels"]["namespace"]
-        with prometheus(home, [*pods, target(exporter.address, pod="driver"), gone], interval=f"{STEP}s") as running:
+        targets = [*pods, target(exporter.address, pod="driver"), gone]
+        with prometheus(home, targets, interval=f"{STEP}s", small=True) as running:
             wait_for(lambda: running.query("fr_weight_sync_failures_total == 1"), "the first syncs to be scraped")
             learner.stdin.write(b"\n")
             assert planner.wait() == 0
             scraped = "fr_planner_runs_total == 4 and on () fr_weight_sync_awaited_actors"
             wait_for(lambda: running.query(scraped), "the last records to be scraped")
-            wait_for(lambda: running.query("rank:fr_paged:timestamp"), "the page, which keeps its first place")
-            moving["hub"] = hub
             wait_for(lambda: running.query("count_over_time(fr_incidents_total[1h]) > 1"), "the hub's history")
-            running.settle(5)
+            running.settle(6)
             yield running
 
 
 def filled(text, job, namespace=".*"):
     values = {"namespace": namespace, "training_job": job, "world": ".*", "__rate_interval": "5m", "__range": "1h"}
-    return re.sub(r"\$(\w+)", lambda match: values[match[1]], text)
+    return re.sub(r"\$([a-z_]+)", lambda match: values[match[1]], text)
 
 
 def shown(server, panel, job):
@@ -195,21 +218,28 @@ def bucket(lines):
     return min(float(bound) for bound, value in lines.items() if value)
 
 
-STATES = {"hung": 4, "slow": 1, "blind": 2}
+STATES = {"hung": 4, "lone": 4, "still": 2.5, "slow": 1, "blind": 2}
 PLANNER = "EmbeddingShardingPlanner none"
 # By dashboard and panel: the job to select, and what the panel must show.
 EXPECTED = {
     "jobs": {
-        "Desync": (".*", {"": 1}),
+        "Desync": (".*", {"": 2}),
+        "Standstill": (".*", {"": 1}),
         "Stalled": (".*", {"": 0}),
         "No data": (".*", {"": 1}),
         "Healthy": (".*", {"": 1}),
-        "Ranks": (".*", {"": 1025}),
+        "Ranks": (".*", {"": 1031}),
         "Exporters down": (".*", {"": 1}),
         "Jobs": (".*", STATES),
-        "Culprits": (".*", {"hung 777 absent hung-b node-7 load (data.py:41) hung-b:19870 http://hub:19870": 1}),
+        "Culprits": (
+            ".*",
+            {
+                "hung 777 absent hung-b node-7 load (data.py:41) hung-b:19870 http://hub:19870": 1,
+                "lone 2 absent b node-b fetch_batch (data.py:12) b:19870 http://b:19870": 1,
+            },
+        ),
         "State by job": (".*", STATES),
-        "Timeout used": (".*", {"hung": near(0.6)}),
+        "Timeout used": (".*", {"hung": near(0.6), "lone": near(0.2)}),
         "Worst stragglers": (".*", leads(f"slow rank {STRAGGLER}")),
         "Incidents": (".*", only("hung absent", 0)),
         "GPU-hours lost": (".*", only("hung absent", 0)),
@@ -226,7 +256,7 @@ EXPECTED = {
         "Timeout used": ("hung", {"": near(0.6)}),
         "Ranks out of sight": ("blind", {"": 1}),
         "Culprits": ("hung", {"hung w 777 absent load (data.py:41) hung-b node-7 hung-b:19870 http://hub:19870": 1}),
-        "Suspects": ("hung", {"778": 1}),
+        "Suspects": ("hung", {"778 hung-b node-7": 1}),
         "GPU errors": ("hung", {"777 node-7 GPU-7 off the bus": 79}),
         "InfiniBand links": ("hung", {"node-7 mlx5_1 1 is down": 1}),
         "Ranks that stand still and wait in nothing": (
@@ -241,7 +271,7 @@ EXPECTED = {
             "slow",
             lambda lines: len(lines) == 2 and 0 < lines["mesh_tp"] == near(10 * lines["unnamed"]),
         ),
-        "What ranks wait in": ("hung", {"nccl:0 all_reduce(8 Float)": 998}),
+        "What ranks wait in": ("hung", {"nccl:0 all_reduce": 998}),
         "Stragglers": ("slow", leads(f"rank {STRAGGLER}")),
         "Time inside collectives": (
             "slow",
@@ -303,7 +333,8 @@ def test_no_panel_grows_with_the_ranks(server, job):
 
 
 def test_a_healthy_job_shows_no_culprit_and_no_lag(server):
-    for title in ("Culprit", "Culprits", "Lag by rank", "Collectives behind", "What ranks wait in"):
+    assert shown(server, PANELS["job", "Culprit"], "slow") == {"nobody": 0}
+    for title in ("Culprits", "Lag by rank", "Collectives behind", "What ranks wait in"):
         assert shown(server, PANELS["job", title], "slow") == {}
     assert shown(server, PANELS["job", "Waiting ranks"], "slow") == {"": 0}
 
@@ -319,7 +350,7 @@ def test_the_variables_list_their_values(server, board, jobs):
 @pytest.mark.parametrize(
     ("board", "job", "alerts"),
     [
-        ("jobs", ".*", {"CollectiveDesync", "WeightSyncFailed", "PlannerFailed"}),
+        ("jobs", ".*", {"CollectiveDesync", "RankHoldsUpJob", "WeightSyncFailed", "PlannerFailed"}),
         ("job", "hung", {"CollectiveDesync"}),
         ("sources", "rl", {"WeightSyncFailed", "PlannerFailed"}),
     ],

@@ -153,6 +153,7 @@ def test_a_wrong_value_is_named(setting, complaint):
 
 def test_the_example_route_takes_the_page_to_its_receiver():
     command = [program("amtool"), "config", "routes", "test", f"--config.file={EXAMPLES}/monitoring/alertmanager.yml"]
-    assert checked([*command, "alertname=CollectiveDesync", "severity=critical"]).strip() == "training-on-call"
-    assert checked([*command, "alertname=CollectiveDesync", "severity=warning"]).strip() == "default"
+    for name in ("CollectiveDesync", "CollectiveStalled", "JobStandsStill"):
+        assert checked([*command, f"alertname={name}", "severity=critical"]).strip() == "training-on-call"
+        assert checked([*command, f"alertname={name}", "severity=warning"]).strip() == "default"
     assert checked([*command, "alertname=Other"]).strip() == "default"

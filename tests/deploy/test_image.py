@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from fr_exporter.stats.marker import marker_path
 from tests.support.cluster import CHART, EXAMPLES, render
 from tests.support.containers import BASE
 from tests.support.exporter import Scrape, fetch
@@ -53,6 +54,7 @@ class Pod:
     def __init__(self, home, image):
         self.address = f"127.0.0.1:{free_port()}"
         self._home, self._image = home, image
+        self.marker = Path(marker_path(home / "fr-exporter-stats/stats"))
         chart = shutil.copytree(EXAMPLES / "parent-chart", home / "chart")
         shutil.copytree(CHART, chart / "charts/fr-exporter")
         values = {
@@ -144,7 +146,9 @@ def test_the_mounts_attach_the_probe_and_leave_the_images_python_as_it_was(pytho
     command = [trainer_image, *python.split(), "-c", code]
     alone = containers.run(*command).splitlines()
     assert alone[0].startswith("/code:/libraries")
+    assert pod.marker.exists()
     assert containers.run(*pod.flags("trainer"), *command).splitlines() == [alone[0], "True"]
+    assert not pod.marker.exists()
 
 
 @pytest.mark.parametrize("prefix", ["python-free-threaded", "python-new"])

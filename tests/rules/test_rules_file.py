@@ -6,10 +6,12 @@ import subprocess
 import pytest
 import yaml
 
-from fr_exporter.collectors.registry import COLLECTORS, SUCCESS, declared
+from fr_exporter.collectors import registry
+from fr_exporter.collectors.registry import COLLECTORS, declared
 from fr_exporter.web.runbook import runbook_page
+from rules.generate import generate
 from tests.support.cluster import CHART, checked, render
-from tests.support.prometheus import RULES, rule_groups
+from tests.support.prometheus import RULES, dropped, rule_groups
 from tests.support.rig import ROOT, program
 
 ALL = [rule for group in rule_groups() for rule in group["rules"]]
@@ -22,12 +24,28 @@ def rendered(chart, *flags):
     return resource
 
 
+def test_the_files_are_what_the_code_generates():
+    assert {path: path.read_text() for path in generate()} == generate(), "run `make rules`"
+
+
+def test_there_are_few_recording_rules_and_no_rule_reads_a_result_of_its_own_group():
+    assert len(ALL) - len(ALERTS) <= 15
+    for group in rule_groups():
+        recorded = {rule["record"] for rule in group["rules"] if "record" in rule}
+        assert recorded.isdisjoint(re.findall(r"[\w:]+", str([rule | {"record": ""} for rule in group["rules"]])))
+
+
+def test_the_chart_drops_no_series_that_an_alert_needs_of_a_sidecar():
+    read = {name for rule in ALL for name in re.findall(r"\bfr_\w+", rule["expr"])}
+    assert set(filter(dropped, read)) == {"fr_straggler_delay_seconds_total"}  # which the hub has too
+
+
 def test_promtool_accepts_the_rules_as_they_are():
     assert "SUCCESS" in checked([program("promtool"), "check", "rules", "--lint-fatal", RULES])
 
 
 def test_every_series_that_a_rule_reads_is_exported_or_recorded():
-    exported = {metric.name for module in COLLECTORS for metric in declared(module)} | {SUCCESS.name}
+    exported = {metric.name for module in (*COLLECTORS, registry) for metric in declared(module)}
     read = {name for rule in ALL for name in re.findall(r"[\w:]*\bfr_[\w:]+", rule["expr"])}
     read = {re.sub("_seconds_(sum|count)$", "_seconds", name) for name in read}
     assert read - exported - {rule.get("record") for rule in ALL} == set()
@@ -39,20 +57,21 @@ def test_every_alert_has_a_runbook_and_a_test(rule):
     assert rule["annotations"]["runbook"] == f"docs/alerts.md#{name.lower()}"
     runbook = (ROOT / "docs/alerts.md").read_text().partition(f"### {name}\n")[2].partition("\n#")[0]
     assert re.findall(r"\*\*(\w+)\.\*\*", runbook) == ["Meaning", "Impact", "Diagnosis", "Mitigation"]
-    assert any(f'alert("{name}"' in path.read_text() for path in (ROOT / "tests/rules").glob("test_*_alerts.py"))
+    assert any(f'alert("{name}"' in path.read_text() for path in (ROOT / "tests/rules").glob("test_*.py"))
 
 
-def test_the_charts_defaults_are_the_files_values():
-    marked = set(re.findall(r"(\S+) # threshold: (\w+)$", RULES.read_text(), re.MULTILINE))
-    marked.add(("1800", "pageSlowAfterSeconds"))  # the exporters' alone
-    assert marked == {(str(value), name) for name, value in THRESHOLDS.items()}
+def test_each_threshold_of_the_chart_is_in_the_rules_or_is_given_to_the_exporters():
+    marked = set(re.findall(r"# threshold: ([a-z]\w+)", RULES.read_text()))
+    flags = set(re.findall(r"\$thresholds\.(\w+)", (CHART / "templates/_helpers.tpl").read_text()))
+    assert marked ^ flags == THRESHOLDS.keys()
 
 
 def test_a_packaged_chart_installs_the_same_rules_and_the_dashboards(tmp_path):
     checked([program("helm"), "package", CHART, "--destination", tmp_path])
     (package,) = tmp_path.glob("*.tgz")
     unmarked = re.sub(r" # threshold: \w+$", "", RULES.read_text(), flags=re.MULTILINE)
-    assert rendered(package, "--set=hub.enabled=false")["spec"] == yaml.safe_load(unmarked)
+    installed = rendered(package, "--set=hub.enabled=false")["spec"]
+    assert installed == yaml.safe_load(unmarked)
 
     maps = render(package, "--show-only=templates/dashboards.yaml", "--set=dashboards.namespace=grafana")
     files = {path.name: path.read_text().strip() for path in (ROOT / "grafana/dashboards").iterdir()}
@@ -64,14 +83,14 @@ def test_a_packaged_chart_installs_the_same_rules_and_the_dashboards(tmp_path):
 
 
 def test_values_replace_thresholds_and_the_interval(tmp_path):
-    settings = ["thresholds.pageAtTimeoutFraction=0.25", "thresholds.dumpMaxAgeSeconds=1000000"]
+    settings = ["thresholds.timeoutNearFraction=0.25", "thresholds.pageHoldSeconds=1000000"]
     settings += ["thresholds.stalledFor=7m", "interval=2s", "labels.release=stack"]
     resource = rendered(CHART, *(f"--set=prometheusRule.{setting}" for setting in settings))
-    verdict = resource["spec"]["groups"][0]
-    rules = {rule.get("record") or rule["alert"]: rule for rule in verdict["rules"]}
-    assert "world:fr_timeout_used:ratio >= 0.25\n" in rules["rank:fr_page_due:info"]["expr"]
-    assert "> 1000000\n" in rules["view:fr_current:info"]["expr"]
-    assert (rules["CollectiveStalled"]["for"], verdict["interval"]) == ("7m", "2s")
+    groups = resource["spec"]["groups"]
+    assert ">= 0.25\n" in alerts_of(resource)["CollectiveTimeoutNear"]["expr"]
+    assert "[1000000s]" in alerts_of(resource)["CollectiveDesync"]["expr"]
+    assert [rule.get("for") for rule in groups[1]["rules"] if rule["alert"] == "CollectiveStalled"] == ["7m", None]
+    assert [group["interval"] for group in groups] == ["2s", "2s", "30s", "30s"]
     assert resource["metadata"]["labels"]["release"] == "stack"
     (tmp_path / "rules.yml").write_text(yaml.safe_dump(resource["spec"]))
     checked([program("promtool"), "check", "rules", tmp_path / "rules.yml"])

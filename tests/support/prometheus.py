@@ -1,4 +1,4 @@
-"""Real Prometheus and Alertmanager, on loopback."""
+"""Real Prometheus, VictoriaMetrics with vmalert, and Alertmanager, on loopback."""
 
 import contextlib
 import functools
@@ -18,9 +18,9 @@ import yaml
 from prometheus_client import generate_latest
 
 from fr_exporter.collectors.exposition import expose
-from tests.support.cluster import CHART, render
+from tests.support.cluster import CHART, checked, render
 from tests.support.exporter import fetch
-from tests.support.rig import ROOT, free_port, process, program, wait_for
+from tests.support.rig import ROOT, free_port, missing, process, program, wait_for
 
 RULES = ROOT / "deploy/prometheus/rules.yml"
 ROUTE = ROOT / "deploy/examples/monitoring/alertmanager.yml"
@@ -35,17 +35,25 @@ def target(address, **labels):
     return {"targets": [address], "labels": {"app": "fr-exporter", "namespace": "ml"} | labels}
 
 
+def thinned(text):
+    """A sidecar's exposition without the series that the chart drops by default."""
+    lines = text.decode().splitlines(keepends=True)
+    return "".join(line for line in lines if not dropped(line)).encode()
+
+
 def dropped(series):
-    """Whether the chart's podMonitor.dropPerGroupSeries drops this series, or this line of a sidecar's exposition."""
-    return _dropped_names().fullmatch(re.split("[{ ]", series, maxsplit=1)[0]) is not None
+    """Whether the chart drops this series of a sidecar's by default. It may be a line of an exposition."""
+    labels = {"__name__": re.split("[{ ]", series, maxsplit=1)[0]} | dict(re.findall(r'\b(role)="(\w+)"', series))
+    return any(
+        re.fullmatch(rule["regex"], ";".join(labels.get(name, "") for name in rule["sourceLabels"]))
+        for rule in drop_rules()
+    )
 
 
 @functools.cache
-def _dropped_names():
-    (monitor,) = render(CHART, "--show-only=templates/podmonitor.yaml", "--set=podMonitor.dropPerGroupSeries=true")
-    (rule,) = monitor["spec"]["podMetricsEndpoints"][0]["metricRelabelings"]
-    assert (rule["action"], rule["sourceLabels"]) == ("drop", ["__name__"])
-    return re.compile(rule["regex"])
+def drop_rules():
+    (monitor,) = render(CHART, "--show-only=templates/podmonitor.yaml")
+    return monitor["spec"]["podMetricsEndpoints"][0]["metricRelabelings"]
 
 
 def exposition(snapshot):
@@ -75,6 +83,9 @@ class Prometheus:
     def groups(self):
         return self.api("rules")["groups"]
 
+    def errors(self):
+        return [(r["name"], r["lastError"]) for g in self.groups() for r in g["rules"] if r.get("lastError")]
+
     def evaluated_since(self, moment):
         """Waits for an evaluation of every rule that began after `moment`, and fails if a rule did."""
 
@@ -83,49 +94,114 @@ class Prometheus:
 
         # A rule reads the data as of its scheduled time, which can be an interval before it began.
         wait_for(lambda: all(began(group) > moment + group["interval"] for group in self.groups()), "an evaluation")
-        assert [(r["name"], r["lastError"]) for g in self.groups() for r in g["rules"] if r.get("lastError")] == []
+        assert self.errors() == []
         assert self.query("prometheus_rule_evaluation_failures_total > 0") == []
 
     def settle(self, targets):
-        """Waits until the rules have seen a scrape of every target."""
+        """Waits until the recording rules have seen a scrape of every target, and the alerts their results."""
         wait_for(lambda: len(self.query("up{app='fr-exporter'} == 1")) == targets, "every target to be scraped")
+        self.evaluated_since(time.time())
         self.evaluated_since(time.time())
 
 
-def _ready(address, child, log_file):
-    assert child.poll() is None, log_file.read_text()
-    with contextlib.suppress(OSError):
-        return fetch(f"http://{address}/-/ready")
+@contextlib.contextmanager
+def _server(command, address, log_file, path="/-/ready"):
+    def ready():
+        assert child.poll() is None, log_file.read_text()
+        with contextlib.suppress(OSError):
+            return fetch(f"http://{address}{path}")
+
+    with log_file.open("w") as log, process(command, stderr=log) as child:
+        wait_for(ready, f"{command[0]} to be ready")
+        yield child
+
+
+def _rules_file(home, interval):
+    home.mkdir(parents=True, exist_ok=True)
+    if not interval:
+        return RULES
+    groups = [group | {"interval": interval} for group in rule_groups()]
+    (home / "rules.yml").write_text(yaml.safe_dump({"groups": groups}))
+    return home / "rules.yml"
+
+
+def _scrape_jobs(targets, small):
+    """With `small`, the sidecars' series are dropped as the chart does by default. A hub's target has a `hub` label."""
+    drops = [{"action": r["action"], "source_labels": r["sourceLabels"], "regex": r["regex"]} for r in drop_rules()]
+    hubs, sidecars = ([one for one in targets if ("hub" in one["labels"]) == hub] for hub in (True, False))
+    return [
+        {"job_name": "hubs", "honor_labels": True, "static_configs": hubs},
+        {
+            "job_name": "sidecars",
+            "honor_labels": True,
+            "static_configs": sidecars,
+            "metric_relabel_configs": drops if small else [],
+        },
+    ]
+
+
+def oldest_prometheus():
+    """Debian 12's own, which is the oldest release that the rules are held to."""
+    path = "/usr/bin/prometheus"
+    if not Path(path).exists() or "version 2.42" not in checked([path, "--version"]):
+        missing("Prometheus 2.42 is not installed")
+    return path
 
 
 @contextlib.contextmanager
-def prometheus(home, targets, *, interval=None, alertmanager=None):
+def prometheus(home, targets, *, interval=None, alertmanager=None, small=False, binary=None):
     """Loads the shipped rules as they are and scrapes every 5 s, as the chart does, or does both every `interval`."""
-    home.mkdir(parents=True, exist_ok=True)
-    address, rules = f"127.0.0.1:{free_port()}", RULES
-    if interval:
-        rules = home / "rules.yml"
-        rules.write_text(yaml.safe_dump({"groups": [group | {"interval": interval} for group in rule_groups()]}))
+    address = f"127.0.0.1:{free_port()}"
     configuration = {
         "global": {"scrape_interval": interval or "5s"},
-        "rule_files": [str(rules)],
+        "rule_files": [str(_rules_file(home, interval))],
         "scrape_configs": [
-            {"job_name": "fr-exporter", "honor_labels": True, "static_configs": targets},
+            *_scrape_jobs(targets, small),
             {"job_name": "prometheus", "static_configs": [{"targets": [address]}]},
         ],
         "alerting": {"alertmanagers": [{"static_configs": [{"targets": [alertmanager]}]}] if alertmanager else []},
     }
     (home / "prometheus.yml").write_text(yaml.safe_dump(configuration))
     command = [
-        program("prometheus"),
+        binary or program("prometheus"),
         f"--config.file={home}/prometheus.yml",
         f"--storage.tsdb.path={home}/tsdb",
         f"--web.listen-address={address}",
     ]
-    log_file = home / "prometheus.log"
-    with log_file.open("w") as log, process(command, stderr=log) as child:
-        wait_for(lambda: _ready(address, child, log_file), "Prometheus to be ready")
-        yield Prometheus(address, child, log_file)
+    with _server(command, address, home / "prometheus.log") as child:
+        yield Prometheus(address, child, home / "prometheus.log")
+
+
+@contextlib.contextmanager
+def vmalert(home, targets, *, interval, alertmanager, small=False):
+    """VictoriaMetrics scrapes, and vmalert evaluates the rules. Each would otherwise look 30 s into the past.
+
+    What it yields answers for vmalert's rules and alerts, and not for queries."""
+    store, address = (f"127.0.0.1:{free_port()}" for _ in range(2))
+    rules = _rules_file(home, interval)
+    configuration = {"global": {"scrape_interval": interval}, "scrape_configs": _scrape_jobs(targets, small)}
+    (home / "scrape.yml").write_text(yaml.safe_dump(configuration))
+    storing = [
+        program("victoria-metrics"),
+        f"-httpListenAddr={store}",
+        f"-storageDataPath={home}/data",
+        f"-promscrape.config={home}/scrape.yml",
+        "-search.latencyOffset=3s",
+    ]
+    evaluating = [
+        program("vmalert"),
+        f"-httpListenAddr={address}",
+        f"-rule={rules}",
+        f"-datasource.url=http://{store}",
+        f"-remoteWrite.url=http://{store}",
+        f"-notifier.url=http://{alertmanager}",
+        "-rule.evalDelay=3s",
+    ]
+    with (
+        _server(storing, store, home / "victoria-metrics.log", "/health"),
+        _server(evaluating, address, home / "vmalert.log", "/health") as child,
+    ):
+        yield Prometheus(address, child, home / "vmalert.log")
 
 
 @contextlib.contextmanager
@@ -159,9 +235,12 @@ def _listen(respond):
 
 @contextlib.contextmanager
 def many_exporters(pods, metrics):
-    """Targets for more pods than there is room to run exporters. `metrics(pod)` gives each one's exposition."""
+    """Targets for more pods than there is room to run exporters. `metrics(pod)` gives each one's exposition.
+
+    The pod named `hub` is a hub."""
     with _listen(lambda path, _: metrics(path[1:])) as address:
-        yield [target(address, __metrics_path__=f"/{pod}", instance=f"{pod}:19870", pod=pod) for pod in pods]
+        labels = {pod: {"pod": pod} | ({"hub": "main"} if pod == "hub" else {}) for pod in pods}
+        yield [target(address, __metrics_path__=f"/{pod}", instance=f"{pod}:19870", **labels[pod]) for pod in pods]
 
 
 @dataclass
@@ -198,7 +277,5 @@ def alertmanager(home):
             f"--web.listen-address={running.address}",
             "--cluster.listen-address=",
         ]
-        log_file = home / "alertmanager.log"
-        with log_file.open("w") as log, process(command, stderr=log) as child:
-            wait_for(lambda: _ready(running.address, child, log_file), "Alertmanager to be ready")
+        with _server(command, running.address, home / "alertmanager.log"):
             yield running

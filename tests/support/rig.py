@@ -28,7 +28,8 @@ def missing(reason):
 
 def program(name):
     uses(name)
-    found = shutil.which(name, path=f"{ROOT / '.tools/bin'}{os.pathsep}{os.environ['PATH']}")
+    folders = [ROOT / ".tools/bin", ROOT / ".tools/prometheus-3/usr/bin", os.environ["PATH"]]
+    found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
     return found or missing(f"{name} is not installed")
 
 

@@ -3,7 +3,7 @@ route:
   receiver: default
   routes:
     - receiver: training-on-call
-      matchers: [alertname="CollectiveDesync", severity="critical"]
+      matchers: [alertname=~"CollectiveDesync|CollectiveStalled|JobStandsStill", severity="critical"]
       group_by: [namespace, training_job]
       group_wait: 5s
       group_interval: 30s

@@ -64,7 +64,9 @@ hub:
   scriptsConfigMap: ""
   # Where incidents are kept. Without a claim they outlast a restart of the container, but not the pod.
   persistence:
-    enabled: false
+    # By default there is a claim if a class is named below, or if Helm finds that the cluster has a default one. Set
+    # this yourself where Helm cannot list storage classes, as under `helm template` and Argo CD.
+    enabled: null
     size: 1Gi
     # A local or block volume, for SQLite. By default, the cluster's default class.
     storageClassName: ""
@@ -105,7 +107,7 @@ sidecar:
   # The tmpfs that the probe writes to. Only what is used counts as memory.
   statsSize: 256Mi
   # The probe is mounted at LIB/pythonXY.zip for each pair of these, a place that Python always searches. An injected
-  # pod names another folder with the annotation fr-exporter/python-lib.
+  # pod names another folder with the annotation fr-exporter/python-lib, or its trainer with fr-exporter/attach-to.
   pythonLibs: [/usr/lib, /usr/lib64, /usr/local/lib, /opt/conda/lib]
   pythonVersions: ["3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15", "3.15t"]
 
@@ -159,8 +161,9 @@ podMonitor:
   scheme: http
   tlsConfig: {}
   basicAuth: {}
-  # With a hub: drops the sidecars' series by group, and most of their others (files/dropped-series.txt).
-  dropPerGroupSeries: false
+  # Drops the sidecars' series by group, and most of their others (files/dropped-series.txt). The alerts and the
+  # dashboards need none of them while a hub runs. By default, this is true where the release has a hub.
+  dropPerGroupSeries: null
 
 # Puts prometheus.io/scrape and prometheus.io/port on the pods, for a Prometheus without the operator.
 scrapeAnnotations: false
@@ -181,34 +184,38 @@ prometheusRule:
     exception: warning
   # docs/alerts.md explains each alert.
   thresholds:
-    # An absent or unresponsive rank warns at once. It pages when peers have waited this long, or this much of their
-    # timeout. The exporters are given these three too.
+    # The exporters decide when to page, and are given these three as flags. A rank that peers wait for pages when they
+    # have waited this long, or this much of their timeout. So does a wait with no culprit.
     pageAfterSeconds: 240
     pageAtTimeoutFraction: 0.5
-    # The same for a rank that writes a checkpoint, pauses where it has before, or is late to start.
+    # The same for a rank that writes a checkpoint, compiles, pauses where it has before or is late to start, and for a
+    # job whose ranks all stand still.
     pageSlowAfterSeconds: 1800
-    # How long a page outlives its evidence, unless the rank runs again.
+    # How long a page outlives its evidence, unless the job advances again. At least 60.
     pageHoldSeconds: 300
     timeoutNearFraction: 0.8
     stalledFor: 30s
-    # How long all ranks may stand still at one place, with nobody waiting for anybody.
+    # How long all ranks may stand still at one place, with nobody waiting for anybody, before a warning.
     standstillSeconds: 600
-    # Dumps older than this raise nothing.
+    # Dumps older than this raise nothing. The exporters are given this as a flag too.
     dumpMaxAgeSeconds: 600
     # The share of its time that a job loses to one rank.
     stragglerRatio: 0.15
     stragglerFor: 15m
     eventCacheMissesPerMinute: 1
     eventCacheFor: 15m
-    # Times its own mean so far, for a whole sync and for each actor.
+    # Times its usual time, for a whole sync and for each actor.
     weightSyncSlowdown: 2
     # A sync shorter than this is never slow.
     weightSyncMinSeconds: 1
     weightSyncFor: 5m
+    # How long a sync may be in progress, and the shortest time without one that counts as a stop.
     weightSyncStuckSeconds: 300
     exporterDownFor: 2m
     exporterBlindFor: 10m
-    # An exporter that has read nothing for this long is stuck, and the rules stop listening to such a hub.
+    # How long a running pod may go without any Python that has the probe.
+    probeMissingFor: 1m
+    # An exporter that has read nothing for this long is stuck.
     feedStaleSeconds: 60
     exporterStuckFor: 1m
 

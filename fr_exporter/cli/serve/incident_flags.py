@@ -33,6 +33,7 @@ def add_flags(parser: Parser) -> None:
         help="or at this share of their timeout, if that is sooner",
     )
     duration("--page-slow-after", _DEFAULTS.page_slow_after, "the most that a checkpoint or a known pause is allowed")
+    duration("--dump-max-age", _DEFAULTS.old_dumps, "older dumps are still shown, and raise no alert")
     parser.flag("--state-dir", metavar="DIR", help="keep incidents in DIR, so that they outlive the exporter")
     parser.flag("--keep-incidents", type=count, metavar="DAYS", default=KEEP_DAYS, help="how long to keep incidents")
     parser.flag("--notify", metavar="URL", default="", help="post incidents to a Slack or Mattermost webhook")
@@ -43,7 +44,12 @@ def add_flags(parser: Parser) -> None:
 
 def policy_from(args: argparse.Namespace) -> Policy:
     return Policy(
-        args.stall_after, args.page_after, args.page_at_timeout_fraction, args.page_slow_after, args.act_after
+        args.stall_after,
+        args.page_after,
+        args.page_at_timeout_fraction,
+        args.page_slow_after,
+        args.act_after,
+        old_dumps=args.dump_max_age,
     )
 
 

@@ -28,7 +28,6 @@ hub:
 podMonitor:
   <<: *access
   namespaces: [default, restricted, unwatched]
-  dropPerGroupSeries: true
 networkPolicy:
   enabled: true
   isolatedNamespaces: [unwatched]

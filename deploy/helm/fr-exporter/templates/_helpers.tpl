@@ -51,6 +51,7 @@ user's "env" for this kind. An address with no host listens on IPv4 and IPv6.
   "FR_EXPORTER_PAGE_AFTER" $thresholds.pageAfterSeconds
   "FR_EXPORTER_PAGE_AT_TIMEOUT_FRACTION" $thresholds.pageAtTimeoutFraction
   "FR_EXPORTER_PAGE_SLOW_AFTER" $thresholds.pageSlowAfterSeconds
+  "FR_EXPORTER_DUMP_MAX_AGE" $thresholds.dumpMaxAgeSeconds
   "FR_EXPORTER_LOG_FORMAT" "json" }}
 {{- range $name, $value := mergeOverwrite $common .settings $values.env (.env | default dict) }}
 - name: {{ $name }}

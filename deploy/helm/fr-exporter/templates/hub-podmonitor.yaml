@@ -19,4 +19,7 @@ spec:
         - {action: replace, targetLabel: app, replacement: fr-exporter}
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_fr_exporter_hub], targetLabel: hub}
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_annotation_fr_exporter_page_url], targetLabel: page_url}
+      # Where the cluster overrides honorLabels, as OpenShift does, a culprit would be placed in the hub's own pod.
+      metricRelabelings:
+        - {action: replace, sourceLabels: [exported_pod], regex: (.+), targetLabel: pod}
 {{- end }}

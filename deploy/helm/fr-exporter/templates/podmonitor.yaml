@@ -41,11 +41,21 @@ spec:
         - action: replace
           targetLabel: app
           replacement: fr-exporter
-      {{- if .Values.podMonitor.dropPerGroupSeries }}
-      {{- if not (include "fr-exporter.hubs" . | fromJsonArray) }}{{ fail "podMonitor.dropPerGroupSeries needs a hub: without one, the rules read those series" }}{{ end }}
+      {{- $hub := not (empty (include "fr-exporter.hubs" . | fromJsonArray)) }}
+      {{- $drop := .Values.podMonitor.dropPerGroupSeries }}
+      {{- if kindIs "bool" $drop | ternary $drop $hub }}
+      {{- if not $hub }}{{ fail "podMonitor.dropPerGroupSeries needs a hub: without one, the dashboards and the straggler alert read those series" }}{{ end }}
+        # No hub speaks for a standalone exporter, so all its series are kept.
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_label_fr_exporter_mode]
+          regex: (standalone)
+          targetLabel: mode
       metricRelabelings:
         - action: drop
-          sourceLabels: [__name__]
-          regex: {{ .Files.Lines "files/dropped-series.txt" | compact | join "|" | quote }}
+          sourceLabels: [mode, __name__]
+          regex: {{ .Files.Lines "files/dropped-series.txt" | compact | join "|" | printf ";(%s)" | quote }}
+        - action: drop
+          sourceLabels: [mode, __name__, role]
+          regex: ;fr_rank_finding_info;waiting
       {{- end }}
 {{- end }}

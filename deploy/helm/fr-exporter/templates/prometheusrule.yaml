@@ -1,10 +1,8 @@
 {{- if .Values.prometheusRule.enabled }}
-{{- $text := .Files.Get "files/rules.yml" }}
-{{- range $name, $value := .Values.prometheusRule.thresholds }}
-  {{- $text = regexReplaceAllLiteral (printf `(?m)\S+ # threshold: %s$` $name) $text (toString $value) }}
-{{- end }}
-{{- $groups := (fromYaml $text).groups | required "files/rules.yml is missing; it is a link to deploy/prometheus/rules.yml" }}
+{{- $groups := (.Files.Get "files/rules.yml" | fromYaml).groups }}
 {{- $settings := .Values.prometheusRule }}
+{{- /* A page is read back from the last evaluations of a recording rule, so the hold must cover a few of those. */}}
+{{- $thresholds := merge (dict "pageHoldSeconds" (max 60 (float64 $settings.thresholds.pageHoldSeconds))) $settings.thresholds }}
 {{- $hubs := include "fr-exporter.hubs" . | fromJsonArray }}
 
 {{- $severity := list }}
@@ -21,9 +19,12 @@
 
 {{- $unknown := $settings.disabled }}
 {{- range $group := $groups }}
-  {{- if eq .name "fr-exporter.verdict" }}{{ $_ := set . "interval" $settings.interval }}{{ end }}
+  {{- if has .name (list "fr-exporter.verdict" "fr-exporter.hangs") }}{{ $_ := set . "interval" $settings.interval }}{{ end }}
   {{- $kept := list }}
   {{- range $rule := .rules }}
+    {{- range $field, $text := pick . "expr" "for" }}
+      {{- $_ := set $rule $field (tpl $text (dict "thresholds" $thresholds "Template" $.Template)) }}
+    {{- end }}
     {{- with .alert }}
       {{- $unknown = without $unknown . }}
       {{- if eq . "CollectiveDesync" }}
