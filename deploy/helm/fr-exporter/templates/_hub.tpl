@@ -22,6 +22,22 @@
 {{- toJson $hubs }}
 {{- end }}
 
+{{/*
+Not empty where the hub keeps its incidents on a claim. Takes "chart" and the hub's "name". By default that is wherever
+a claim can be bound, and a hub that has one keeps it. `lookup` finds nothing under `helm template`.
+*/}}
+{{- define "fr-exporter.hubHasClaim" -}}
+{{- $persistence := .chart.Values.hub.persistence }}
+{{- if kindIs "bool" $persistence.enabled }}
+  {{- if $persistence.enabled }}true{{ end }}
+{{- else if or $persistence.storageClassName (lookup "v1" "PersistentVolumeClaim" .chart.Release.Namespace .name) }}true
+{{- else }}
+  {{- range (lookup "storage.k8s.io/v1" "StorageClass" "" "").items }}
+    {{- if eq (dig "metadata" "annotations" "storageclass.kubernetes.io/is-default-class" "" .) "true" }}true{{ end }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
 {{/* Its own `name`, or the standalone exporter's Deployment would select a hub's pod too. Takes the chart. */}}
 {{- define "fr-exporter.hubLabels" -}}
 app.kubernetes.io/name: {{ .Chart.Name }}-hub

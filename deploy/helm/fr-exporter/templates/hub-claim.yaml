@@ -1,5 +1,5 @@
-{{- if .Values.hub.persistence.enabled }}
 {{- range include "fr-exporter.hubs" . | fromJsonArray }}
+{{- if include "fr-exporter.hubHasClaim" (dict "chart" $ "name" .name) }}
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim

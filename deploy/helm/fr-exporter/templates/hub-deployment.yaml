@@ -15,7 +15,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "fr-exporter.metadata" (dict "chart" $ "name" .name) | nindent 2 }}
 spec:
-  # Never two at once: each would record every incident, and act on it. The rules judge while there is none.
+  # Never two at once: each would record every incident, and act on it. The sidecars' verdicts count while there is none.
   replicas: 1
   strategy:
     type: Recreate
@@ -67,7 +67,7 @@ spec:
             {{- end }}
       volumes:
         - name: state
-          {{- if $hub.persistence.enabled }}
+          {{- if include "fr-exporter.hubHasClaim" (dict "chart" $ "name" .name) }}
           persistentVolumeClaim: {claimName: {{ .name }}}
           {{- else }}
           emptyDir: {}
