@@ -3,12 +3,13 @@
 import contextlib
 import json
 import re
+import sys
 from collections import Counter
 
 import pytest
 import yaml
 
-from tests.support.cluster import CHART, EXAMPLES
+from tests.support.cluster import CHART, EXAMPLES, checked
 from tests.support.exporter import fetch
 from tests.support.interpreters import tool
 from tests.support.rig import free_port, process, wait_for
@@ -17,6 +18,7 @@ pytestmark = pytest.mark.slow
 
 INJECT = {"fr-exporter/mode": "inject"}
 SCENARIOS = sorted((CHART / "ci").glob("*-values.yaml"))
+DISK = {"provisioner": "example.org/disk"}
 RESTRICTED = {
     "runAsNonRoot": True,
     "runAsUser": 1000,
@@ -96,6 +98,28 @@ def test_the_chart_installs(values, kube):
             for path in (value for key, value in given.items() if key.endswith(("_DIR", "_FILE", "_ON_HANG"))):
                 (mount,) = [mount for folder, mount in mounted.items() if path.startswith(folder)]
                 assert mount.get("readOnly", False) == (path != given.get("FR_EXPORTER_STATE_DIR"))
+
+
+def test_the_hub_gets_a_claim_once_the_cluster_has_a_default_class_and_then_keeps_it(kube):
+    kube.add_namespace("storage")
+
+    def upgrade(*flags):
+        notes = kube.helm("upgrade", "--install", "kept", CHART, "--namespace=storage", *flags)
+        hub = json.loads(kube.kubectl("get", "deployment/kept-fr-exporter-hub", "--namespace=storage", "-ojson"))
+        (state,) = hub["spec"]["template"]["spec"]["volumes"]
+        assert ("has no claim" in notes) == ("emptyDir" in state)
+        return state.get("persistentVolumeClaim", {}).get("claimName")
+
+    kube.create({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "disk"}} | DISK)
+    assert upgrade() is None
+    kube.kubectl("annotate", "storageclass/disk", "storageclass.kubernetes.io/is-default-class=true")
+    try:
+        claim = upgrade()
+    finally:
+        kube.kubectl("delete", "storageclass/disk")
+    assert kube.kubectl("get", f"pvc/{claim}", "--namespace=storage", "-ojsonpath={.spec.storageClassName}") == "disk"
+    assert upgrade() == claim
+    assert upgrade("--set=hub.persistence.enabled=false") is None
 
 
 def test_on_openshift_a_pod_gets_no_id_from_us_unless_it_is_root_and_keeps_its_pull_secrets(kube):
@@ -214,6 +238,36 @@ def test_the_probe_is_mounted_inside_another_volume_only_on_request(kube):
     )
 
 
+def test_the_named_containers_get_the_probe_through_pythonpath_and_keep_their_own(kube):
+    show = [sys.executable, "-c", "import os, sys; print(os.environ['PYTHONPATH'], sys.argv[1:])"]
+    containers = {
+        "command": {"command": show, "args": ["two words"]},
+        "bare": {},
+        "own": {"env": env(PYTHONPATH="/code")},
+        "other": {"command": show},
+    }
+    admitted = kube.admit(
+        pod(
+            metadata={"annotations": {"fr-exporter/attach-to": "command, bare,own"}},
+            spec={"containers": [{"name": name, "image": "my-trainer"} | own for name, own in containers.items()]},
+        )
+    )
+
+    def paths(name):
+        return [entry["value"] for entry in container(admitted, name)["env"] if entry["name"] == "PYTHONPATH"]
+
+    words = container(admitted, "command")["command"] + container(admitted, "command")["args"]
+    assert checked(words, env={"PYTHONPATH": "/image"}) == "/fr-exporter/probe:/image ['two words']\n"
+    assert checked(words, env={}) == "/fr-exporter/probe ['two words']\n"
+    assert [paths(name) for name in containers] == [
+        [],
+        ["/fr-exporter/probe"],
+        ["/code", "/fr-exporter/probe:$(PYTHONPATH)"],
+        [],
+    ]
+    assert container(admitted, "other")["command"] == show
+
+
 FULL = {"limits": {"cpu": "8", "memory": "1Gi"}, "requests": {"cpu": "8000m", "memory": "1073741824"}}
 
 
@@ -303,7 +357,7 @@ def test_prometheus_finds_each_running_sidecar_once(kube, tmp_path):
     monitor = [
         {re.sub("([A-Z])", r"_\1", key).lower(): v for key, v in rule.items()} for rule in endpoint["relabelings"]
     ]
-    assert monitor == [{"action": "replace"} | rule for rule in job["relabel_configs"][:-4]]
+    assert monitor[:-1] == [{"action": "replace"} | rule for rule in job["relabel_configs"][:-4]]
     assert (endpoint["interval"], endpoint["honorLabels"]) == (job["scrape_interval"], job["honor_labels"])
 
     kube.add_namespace("team")

@@ -73,6 +73,13 @@ spec:
         !variables.pythonLib.matches('^(/[A-Za-z0-9_+-][A-Za-z0-9_.+-]*)+/?$') ? [] :
         {{ toJson .Values.sidecar.pythonVersions }}.map(version, dyn({'name': dyn('fr-exporter-probe'), 'readOnly': dyn(true),
         'mountPath': dyn((variables.pythonLib + '/python').replace('//', '/') + version.replace('.', '') + '.zip')}))
+    # The containers that get the probe through PYTHONPATH, which any Python reads. Only a shell in front of the
+    # command can add to the image's own value. Without a command, there is only the container's `env` to add to.
+    - name: attachTo
+      expression: object.metadata.?annotations[?'fr-exporter/attach-to'].orValue('').split(',').map(name, name.trim())
+    - name: shell
+      expression: >-
+        ['/bin/sh', '-c', 'export PYTHONPATH=/fr-exporter/probe${PYTHONPATH:+:$PYTHONPATH}; exec "$@"', 'fr-exporter']
 
     # The sidecar follows a trainer that names its own job or folders, onto the volumes that hold them.
     - name: trainer
@@ -148,6 +155,10 @@ spec:
             + variables.mounts.filter(ours, (size(variables.namedMounts) == 0 || !ours.mountPath.endsWith('.zip'))
               && !c.?volumeMounts.orValue([]).exists(m, (ours.mountPath + '/').startsWith((m.mountPath + '/').replace('//', '/'))))
             + variables.namedMounts.filter(ours, !c.?volumeMounts.orValue([]).exists(m, m.mountPath == ours.mountPath))})
+          + object.spec.containers.transformList(at, c, c.name in variables.attachTo, size(c.?command.orValue([])) > 0 ?
+            JSONPatch{op: 'add', path: '/spec/containers/%d/command'.format([at]), value: variables.shell + c.command} :
+            JSONPatch{op: 'add', path: '/spec/containers/%d/env/-'.format([at]), value: {'name': 'PYTHONPATH', 'value':
+              '/fr-exporter/probe' + (has(c.envFrom) || c.?env.orValue([]).exists(e, e.name == 'PYTHONPATH') ? ':$(PYTHONPATH)' : '')}})
           {{- with .Values.image.pullSecrets }}
           + (has(object.spec.imagePullSecrets) ? [] : [JSONPatch{op: 'add', path: '/spec/imagePullSecrets', value: []}])
           + {{ toJson . }}.filter(name, !object.spec.?imagePullSecrets.orValue([]).exists(secret, secret.?name.orValue('') == name))
