@@ -21,7 +21,8 @@ def demo(home, command, *flags):
     return address, log_file, process(command, cwd=home, env=clean_environment(), stderr=log_file.open("w"))
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.wide)])
+@pytest.mark.wide
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs_from_an_installed_package(tmp_path, source):
     project, git = tmp_path / "project", program("git")
     shutil.copytree(

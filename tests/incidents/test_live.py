@@ -48,6 +48,7 @@ def served(home, command, *flags):
         yield job, scrape
 
 
+@pytest.mark.wide
 def test_a_hang_is_one_incident_across_a_killed_exporter_and_its_page_outlives_the_job(tmp_path, visit):  # noqa: F811
     state, ran = tmp_path / "state", tmp_path / "ran"
     with webhook() as hook:

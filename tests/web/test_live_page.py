@@ -37,6 +37,7 @@ def pages(rig, visit):
     return [visit(url(exporter, "?training_job=llama")) for exporter in rig.exporters]
 
 
+@pytest.mark.wide
 def test_running_ranks_are_never_drawn_as_behind_though_one_is_slow(rig, pages):
     own, hub = pages
     rig.job.fault("slow", 1)

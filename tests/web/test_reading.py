@@ -89,6 +89,7 @@ def test_any_of_1024_ranks_is_found_by_filter_by_link_and_by_number(page):
     expect(answer).to_contain_text("waits in nothing")
 
 
+@pytest.mark.wide
 def test_each_of_eleven_jobs_is_counted_found_and_opened_on_a_phone(page):
     browsing.it_reads_at_each_width(page)
     page.set_viewport_size(PHONE)
@@ -142,6 +143,7 @@ def test_a_click_a_selection_and_the_focus_survive_a_refresh_that_changes_the_pa
         expect(page.locator("#members-1")).to_have_attribute("open", "")
 
 
+@pytest.mark.wide
 def test_a_pod_that_has_gone_has_its_rows_and_a_next_step_and_the_title_says_when_the_hub_has(tmp_path, visit):
     pods = pods_of("production", stuck=True)
     with hub_with(tmp_path, pods[:1]) as hub:
