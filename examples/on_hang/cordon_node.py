@@ -48,6 +48,7 @@ def main():
         for culprit in incident["culprits"]
         if culprit["node"] and culprit["cause"] not in ("mismatch", "deadlock") and culprit["kind"] != "exception"
     }
+    nodes |= {incident["vanished_node"]} if incident["vanished_node"] else set()
     query = urllib.parse.urlencode({"labelSelector": LABEL, "fieldSelector": "spec.unschedulable=true"})
     cordoned = {node["metadata"]["name"] for node in call(args.account, "GET", f"nodes?{query}")["items"]}
     if len(cordoned | nodes) > args.at_most:

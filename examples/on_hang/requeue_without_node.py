@@ -27,12 +27,12 @@ def main():
     if int(os.environ.get("SLURM_RESTART_COUNT", 0)) >= MOST_RESTARTS:
         sys.exit(f"job {job} has been restarted {MOST_RESTARTS} times, and is left as it is")
 
-    blamed = {
-        name
+    at_fault = [
+        culprit["node"]
         for culprit in incident["culprits"]
-        if culprit["node"] and culprit["cause"] not in ("mismatch", "deadlock") and culprit["kind"] != "exception"
-        for name in (culprit["node"], culprit["node"].partition(".")[0])
-    }
+        if culprit["cause"] not in ("mismatch", "deadlock") and culprit["kind"] != "exception"
+    ] or [incident["vanished_node"]]
+    blamed = {name for node in filter(None, at_fault) for name in (node, node.partition(".")[0])}
     # The job says what its host is called. Only names that Slurm itself gives are passed on to scontrol.
     nodes = [node for node in slurm("scontrol", "show", "hostnames") if node in blamed]
     commands = f"requeue {job}\n"

@@ -11,16 +11,14 @@ _MOST_NODES = 2  # an incident with culprits on more nodes than this says nothin
 
 
 def offenders(incidents: Iterable[Incident]) -> tuple[tuple[Offender, ...], tuple[Offender, ...]]:
-    """The nodes and the lines, each the worst first. A finding that could be either's counts for only one."""
-    incidents = list(incidents)
+    """The nodes and the lines, each the worst first. A line that has stopped jobs on several nodes always counts."""
     findings = [
-        (incident, _node(incident, culprit), _line(culprit))
+        (incident, node, line)
         for incident in incidents
-        if incident.paged or incident.outcome in (Outcome.ENDED, Outcome.RESTARTED)  # a mere pause is nobody's fault
-        for culprit in incident.culprits
+        # A pause that paged nobody and then ended is nobody's fault.
+        if incident.slowdown or incident.paged or incident.outcome in (Outcome.ENDED, Outcome.RESTARTED)
+        for node, line in _places(incident)
     ]
-    slowdowns = (incident for incident in incidents if incident.slowdown and len(incident.nodes) <= _MOST_NODES)
-    findings += [(incident, node, "") for incident in slowdowns for node in incident.nodes]
     jobs_on: dict[str, set[tuple[str, str]]] = defaultdict(set)  # by node
     nodes_of: dict[str, dict[tuple[str, str], set[str]]] = defaultdict(lambda: defaultdict(set))  # by line and job
     for incident, node, line in findings:
@@ -36,11 +34,19 @@ def offenders(incidents: Iterable[Incident]) -> tuple[tuple[Offender, ...], tupl
     for incident, node, line in findings:
         # The line is the better explanation if it has stopped as many jobs on other nodes as this node has in all.
         elsewhere = len(nodes_of[line]) - only_on[line, frozenset({node})]
-        if line and (not node or elsewhere >= len(jobs_on[node])):
+        by_the_line = bool(line) and (not node or elsewhere >= len(jobs_on[node]))
+        if by_the_line or (line and elsewhere):
             lines[line][incident.id] = incident
-        elif node:
+        if node and not by_the_line:
             nodes[node][incident.id] = incident
     return _ranked(nodes), _ranked(lines)
+
+
+def _places(incident: Incident) -> list[tuple[str, str]]:
+    """The node and the line of each of its findings."""
+    if incident.culprits:
+        return [(_node(incident, culprit), _line(culprit)) for culprit in incident.culprits]
+    return [(node, "") for node in incident.nodes if len(incident.nodes) <= _MOST_NODES]
 
 
 def _node(incident: Incident, culprit: CulpritRecord) -> str:

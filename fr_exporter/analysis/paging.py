@@ -75,15 +75,17 @@ def assess(
         settled = hang.seen - paging.named_at >= policy.stall_after or hang.wait_failed
         due = not paused and (paging.due or (settled and _is_due_with_no_culprit(world, verdict, policy, at_slow_work)))
 
-    notify, act = due, any(_may_be_acted_on(c, world, verdict, policy) for c in blamed if c.pages)
+    notify, act = due, not blamed or any(_may_be_acted_on(c, world, verdict, policy) for c in blamed if c.pages)
     if policy.act_after is not None and verdict.state is not State.STANDSTILL:
         notify = act = hang.seen - hang.began - (hang.waited - hang.stood) >= policy.act_after
     spared = at_slow_work and hang.seen - hang.began < policy.page_slow_after
     copied = not world.watched and hang.seen - hang.began - hang.waited > policy.old_dumps
     notify = notify and not (paused or copied)
-    act = act and notify and bool(blamed) and not spared and len(verdict.lost) < len(world.ranks)
+    act = (
+        act and notify and bool(blamed or verdict.vanished_node) and not spared and len(verdict.lost) < len(world.ranks)
+    )
     launchers_turn = hang.failed_at is not None and hang.seen - hang.failed_at < policy.launchers_turn
-    end = act and world.watched and not (world.ended_at or launchers_turn)
+    end = act and bool(blamed) and world.watched and not (world.ended_at or launchers_turn)
     verdict = replace(verdict, culprits=culprits, due=due, notify=notify, act=act, end=end, spared=spared)
     return Paging(followed, seen_at, hang.seen if blamed else paging.named_at, due), verdict
 

@@ -71,11 +71,19 @@ def situation_of(world: World, policy: Policy) -> Situation:
         tuple(lasting),
         tuple(lasting + failed),
         frozenset(waiting),
-        frozenset(r.rank for r in ranks.values() if _lost_a_peer(r, policy)),
+        frozenset(() if _was_cancelled(world, policy) else (n for n, r in ranks.items() if _lost_a_peer(r, policy))),
         tuple(find_mismatches(world, witnesses, policy)),
         Activity.PAUSED not in activity.values()
         and any(r.sight.watched and r.idle_seconds >= policy.long_wait(r.timeout) for r in stuck),
     )
+
+
+def _was_cancelled(world: World, policy: Policy) -> bool:
+    """Several ranks were told to stop while the job still ran, and the rest have only lost those."""
+    ends = [rank.end for rank in world.ranks.values() if rank.end and rank.end.how is not Ending.CLEAN]
+    told = [end.earliest for end in ends if end.how is Ending.TERMINATED]
+    first = len(told) > 1 and min(told) <= min(end.latest for end in ends)
+    return first and not any(rank.end and stands_still(rank, policy) for rank in world.ranks.values())
 
 
 def _lost_a_peer(rank: Rank, policy: Policy) -> bool:

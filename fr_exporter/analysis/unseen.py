@@ -71,9 +71,11 @@ def with_no_hang_in_sight(situation: Situation) -> Iterator[Doubt]:
 
 
 def vanished_node(situation: Situation, found: Findings) -> str:
-    """The node that has all the suspects and no longer answers, where every rank in sight waits."""
+    """The node that has all the suspects and no longer answers, where every rank in sight waits or has failed."""
     world = situation.world
-    if found.culprits or len(situation.waiting) < len(world.ranks) or not found.suspects.keys() <= world.unanswering:
+    if found.culprits or not world.unanswering or not found.suspects.keys() <= world.unanswering:
+        return ""
+    if not all(rank.end or number in situation.waiting for number, rank in world.ranks.items()):
         return ""
     nodes = {probe and (probe.node or probe.host) for probe in map(world.last_known.get, found.suspects)}
     living = {rank.probe.node or rank.probe.host for rank in world.ranks.values() if rank.probe}

@@ -21,6 +21,7 @@ class View:
     records: Mapping[str, Records] = field(default_factory=dict)
     unreadable: tuple[Unreadable, ...] = ()
     watched: tuple[Watched, ...] = ()
+    starting: int = 0
     files_read: int = 0
     files_refused: Mapping[str, int] = field(default_factory=dict)
 

@@ -46,6 +46,11 @@ class Archive:
     def stored(self) -> bool | None:
         return self._writer.works if self._writer else None
 
+    @property
+    def locked_out(self) -> bool:
+        """Another exporter has the state directory."""
+        return self._writer is not None and self._writer.locked_out
+
     def catch_up(self, seconds: float) -> bool:
         return self._writer is None or self._writer.catch_up(seconds)
 

@@ -24,6 +24,7 @@ def brought_up_to_date(incident: Incident, job: Job, hang: Hang, now: float) -> 
         began=min(incident.began, hang.began),
         seen=hang.seen,
         fragment=job.world.is_fragment,
+        vanished_node=verdict.vanished_node or incident.vanished_node,
         paged=incident.paged or (now if verdict.due else None),
     )
     if incident.culprits and not verdict.culprits and not all(c.rank in verdict.waiting for c in incident.culprits):
@@ -82,6 +83,7 @@ def document(incident: Incident) -> dict[str, Any]:
         "culprit_count": incident.culprit_count,
         "suspects": list(incident.suspects),
         "suspect_count": incident.suspect_count,
+        "vanished_node": incident.vanished_node or None,
         "actions": [step.value for step in (Step.ON_HANG, Step.END_HANG) if step in incident.done],
         "slowdown": incident.slowdown and asdict(incident.slowdown),
     }

@@ -55,6 +55,7 @@ class StoredIncident(msgspec.Struct):
     lines: list[str] = []
     done: list[str] = []
     slowdown: StoredSlowdown | None = None
+    vanished_node: str = ""
 
 
 def encode(incident: Incident) -> str:

@@ -69,6 +69,7 @@ class IncidentTracker:
         moves = bool(doing & ADVANCING) and missed_for >= _MOVING_SECONDS
         fails = bool(doing & {Activity.FAILED, Activity.DEAD}) and missed_for < OUT_OF_SIGHT_SECONDS
         replaced = self._was_replaced(incident, incident.seen)
+        long_gone = now - incident.seen >= OUT_OF_SIGHT_SECONDS  # also while no exporter ran
         if job and _ran_anew(incident, job):
             self._close(incident, incident.seen, Outcome.RESTARTED)
         elif (
@@ -78,7 +79,7 @@ class IncidentTracker:
             or _has_started(incident, jobs, missed_for)
         ):
             self._close(incident, incident.seen, Outcome.RESUMED)
-        elif (job and job.world.ended_at) or missed_for >= (_REPLACED_SECONDS if replaced else OUT_OF_SIGHT_SECONDS):
+        elif (job and job.world.ended_at) or (missed_for >= _REPLACED_SECONDS and (replaced or long_gone)):
             end = max((job and job.world.ended_at) or 0.0, incident.seen)
             self._close(incident, end, Outcome.RESTARTED if replaced else Outcome.ENDED)
 

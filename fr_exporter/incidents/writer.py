@@ -13,6 +13,7 @@ from fr_exporter.model.incident import Incident
 
 log = logging.getLogger(__name__)
 
+_IN_USE = "another exporter is using it"
 _RETRY_SECONDS = 2.0
 _MAX_UNWRITTEN_PAGES = 64
 
@@ -34,6 +35,10 @@ class StoreWriter:
     @property
     def works(self) -> bool:
         return self._problem == ""
+
+    @property
+    def locked_out(self) -> bool:
+        return self._problem == _IN_USE
 
     def save(self, incident: Incident) -> None:
         with self._changed:
@@ -70,7 +75,7 @@ class StoreWriter:
                 self._write()
                 problem = ""
             except BlockingIOError:
-                problem = "another exporter is using it"
+                problem = _IN_USE
             except (sqlite3.Error, OSError) as error:
                 problem = getattr(error, "strerror", None) or str(error)
             fields = {"state_dir": str(self._store.directory)}

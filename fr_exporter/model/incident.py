@@ -85,6 +85,7 @@ class Incident:
     lines: tuple[str, ...] = ()  # where its culprits have been seen
     done: frozenset[Step] = frozenset()
     slowdown: SlowdownRecord | None = None
+    vanished_node: str = ""
 
     @property
     def key(self) -> WorldKey:
@@ -112,7 +113,7 @@ class Incident:
     @property
     def nodes(self) -> tuple[str, ...]:
         """That are at fault."""
-        of_culprits = (culprit.node for culprit in self.culprits if culprit.node)
+        of_culprits = filter(None, [culprit.node for culprit in self.culprits] or [self.vanished_node])
         return self.slowdown.nodes if self.slowdown else tuple(dict.fromkeys(of_culprits))
 
     @property

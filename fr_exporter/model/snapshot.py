@@ -58,6 +58,7 @@ class Unreadable:
     path: str  # below its dump directory; a worker's address
     reason: str  # one of a few fixed words, fit for a label
     detail: str
+    place: str = ""  # a sidecar's pod and node
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +79,7 @@ class Snapshot:
     files_read: int = 0
     files_refused: Mapping[str, int] = field(default_factory=dict)  # by reason
     polled_at: Mapping[str, float] = field(default_factory=dict)  # by feed: when it last read its input
+    starting: int = 0  # processes that have a launcher's variables, and no world yet
     unjudged: int = 0  # worlds that a fault of the exporter's own leaves without a verdict
     history: History = field(default_factory=History)
     training_job: str = ""  # as configured

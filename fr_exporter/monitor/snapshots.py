@@ -29,6 +29,7 @@ def snapshot_of(feeds: Sequence[FeedResult], settings: Settings, now: float) -> 
         watched=tuple(place for view in views for place in view.watched),
         files_read=sum(view.files_read for view in views),
         files_refused=sum((Counter(view.files_refused) for view in views), Counter()),
+        starting=sum(view.starting for view in views),
         unjudged=sum(feed.faults for feed in feeds),
         training_job=settings.training_job,
         pod=settings.pod,

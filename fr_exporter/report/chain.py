@@ -89,7 +89,7 @@ def _links(cast: Cast) -> Iterator[_Link]:
             ends = (end for t in cast.world.ranks[wait.waiters[0]].transfers for end in (t.source, t.destination))
             targets = [end for end in ends if end not in cast.world.ranks and end in cast.doubts]
         if not targets and wait.unseen:
-            targets = [_UNSEEN]
+            targets = [cast.world.size if cast.world.size in cast.doubts else _UNSEEN]  # dumps may lack the last rank
         yield _Link(wait.waiters, targets or wait.waiters, bool(targets), wait)
     dead = [number for number, culprit in cast.culprits.items() if culprit.cause is Cause.DEAD]
     for number in cast.verdict.waiting:

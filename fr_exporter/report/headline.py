@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
+from fr_exporter.model.rank import STARTING
 from fr_exporter.model.snapshot import Job
-from fr_exporter.model.verdict import Cause, State
+from fr_exporter.model.verdict import Cause, Kind, State
 from fr_exporter.report import speed
 from fr_exporter.report.cast import counted
 from fr_exporter.report.folding import fold, named
@@ -11,6 +12,7 @@ from fr_exporter.report.next_step import next_step
 from fr_exporter.report.tense import have_ended
 
 _URGENCY = (State.DESYNC, State.STALLED, State.STANDSTILL, State.NO_DATA, State.HEALTHY)
+_ALERTS = {State.DESYNC: "CollectiveStalled", State.STALLED: "CollectiveStalled", State.STANDSTILL: "JobStandsStill"}
 _SOURCES = {
     "sidecars": "live, from its sidecars",
     "probe": "live, from the probe",
@@ -22,16 +24,25 @@ _SOURCES = {
 
 
 def by_urgency(jobs: Iterable[Job]) -> list[Job]:
-    """A hang that goes on comes before one that is over."""
-    return sorted(
-        jobs,
-        key=lambda job: (
-            not is_stuck(job),
-            _URGENCY.index(job.verdict.state),
-            not speed.is_slow(job),
-            -(job.started_at or 0.0),
-        ),
-    )
+    """Jobs that have ended come after all that go on, and old dumps after the trouble of the moment."""
+
+    def urgency(job: Job) -> tuple[object, ...]:
+        verdict, slow = job.verdict, speed.is_slow(job)
+        calm = not job.current or (verdict.state is State.HEALTHY and not slow)
+        order = not is_stuck(job), _URGENCY.index(verdict.state), not slow, -(job.started_at or 0.0)
+        return job.live and have_ended(verdict), calm, *order
+
+    return sorted(jobs, key=urgency)
+
+
+def alert_name(job: Job) -> str:
+    """The alert whose runbook is about this verdict."""
+    verdict = job.verdict
+    if any(culprit.kind is Kind.WRONG_RESULT for culprit in verdict.culprits):
+        return "CollectiveMismatchFinished"
+    if verdict.culprits:
+        return "CollectiveDesync" if verdict.due else "RankHoldsUpJob"
+    return "RankVanished" if verdict.vanished_node else _ALERTS.get(verdict.state, "")
 
 
 def is_stuck(job: Job) -> bool:
@@ -52,6 +63,8 @@ def headline(job: Job) -> str:
         return "The whole job stands still"
     if verdict.state in (State.DESYNC, State.STALLED):
         return f"No proven culprit; check {named(verdict.suspects)}" if verdict.doubts else "No culprit in sight"
+    if verdict.state is State.HEALTHY and job.label.startswith(STARTING):
+        return "The job is starting"
     if verdict.state is State.HEALTHY:
         return "The job has ended" if have_ended(verdict) else "Nothing is stuck"
     return "Nothing to judge by"

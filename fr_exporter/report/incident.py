@@ -45,6 +45,8 @@ def course(incident: Incident) -> str:
 def who(incident: Incident) -> str:
     if slowdown := incident.slowdown:
         return f"{named(slowdown.ranks, 24) if slowdown.ranks else 'no rank'} ({slowdown.cause})"
+    if incident.vanished_node and not incident.culprits:
+        return "its node vanished"
     if not incident.culprits:
         more = ", …" if incident.suspect_count > len(incident.suspects) else ""
         return f"perhaps {named(incident.suspects, 24)}{more}" if incident.suspects else "nobody named"

@@ -13,6 +13,7 @@ from fr_exporter.collectors.exposition import expose
 from fr_exporter.model.snapshot import Snapshot
 from fr_exporter.report.document import report
 from fr_exporter.web.query import Query
+from fr_exporter.web.selection import Selection
 
 PROBES = ("/healthz", "/readyz")
 SCRAPED = ("/metrics", "/api/v1/view")  # by programs, every few seconds
@@ -79,9 +80,13 @@ class App:
         return Response(expose(self._source.snapshot, encode), content_type)
 
     def _page(self, request: Request) -> Response:
-        from fr_exporter.web.page import served_page  # a sidecar that nobody visits need not hold Jinja
+        from fr_exporter.web.page import has_gone, served_page  # a sidecar that nobody visits need not hold Jinja
 
-        page = served_page(self._source.snapshot, Query.parse(request.query), ready=self._source.ready)
+        snapshot, query = self._source.snapshot, Query.parse(request.query)
+        asked = Selection("", query.training_job, query.world, query.namespace)
+        if has_gone(snapshot, query) and (incidents := asked.of(snapshot.history.incidents)):
+            return Response(b"", status=HTTPStatus.FOUND, headers=(("Location", f"incident?id={incidents[0].id}"),))
+        page = served_page(snapshot, query, ready=self._source.ready)
         return Response(page.encode(errors="replace"), "text/html; charset=utf-8")
 
     def _view(self, request: Request) -> Response:
@@ -96,10 +101,10 @@ class App:
         return Response(json.dumps(report(self._source.snapshot)).encode(), "application/json")
 
 
-def _runbook(_: Request) -> Response:
+def _runbook(request: Request) -> Response:
     from fr_exporter.web.runbook import runbook_page
 
-    return Response(runbook_page(), "text/html; charset=utf-8")
+    return Response(runbook_page(Query.parse(request.query)), "text/html; charset=utf-8")
 
 
 def _check(passed: bool, problem: str) -> Response:

@@ -9,10 +9,18 @@ from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.web.page import template
 from fr_exporter.web.selection import Selection
 
+_MOST_ROWS = 100
+
 
 def history_page(snapshot: Snapshot, selection: Selection) -> str:
     incidents = selection.of(snapshot.history.incidents)
-    return _render("history.html", snapshot, selection, incidents=incidents, by_job=_by_job(incidents))
+    history = snapshot.history
+    totals = {
+        "by_job": [(own, own) for own in _by_job(incidents)],
+        "by_node": [(node, Selection(node=node.name).of(history.incidents)) for node in history.nodes[:_MOST_ROWS]],
+        "by_line": [(line, Selection(where=line.name).of(history.incidents)) for line in history.lines[:_MOST_ROWS]],
+    }
+    return _render("history.html", snapshot, selection, incidents=incidents, **totals)
 
 
 def incident_page(snapshot: Snapshot, selection: Selection, incident: Incident | None, story: str | None) -> str:

@@ -55,6 +55,11 @@ def served_page(snapshot: Snapshot, query: Query, *, ready: bool = True) -> str:
     )
 
 
+def has_gone(snapshot: Snapshot, query: Query) -> bool:
+    """A link asks for a job that is no longer in sight. A page that refreshes itself stays where it is."""
+    return bool(query.training_job and not query.reading) and query.choose(snapshot.jobs) is None
+
+
 def saved_page(snapshot: Snapshot) -> str:
     jobs = headline.by_urgency(snapshot.jobs)
     return _render(snapshot, jobs, jobs, Query(), served=False, lost="", ready=True, stuck=[], newer=None)
@@ -75,7 +80,7 @@ def _render(snapshot: Snapshot, jobs: list[Job], told: list[Job], query: Query, 
     return template("page.html").render(
         snapshot=snapshot,
         jobs=jobs,
-        states=Counter(_state(job) for job in jobs),
+        states=Counter(map(_listed_state, jobs)),
         told=told,
         most_told=MAX_SAVED_STORIES,
         query=query,
@@ -83,6 +88,11 @@ def _render(snapshot: Snapshot, jobs: list[Job], told: list[Job], query: Query, 
         now=time.time(),
         **values,
     )
+
+
+def _listed_state(job: Job) -> str:
+    """In a list of jobs, the state of one that has ended would pass for a hang that goes on."""
+    return "ended" if job.live and tense.have_ended(job.verdict) else _state(job)
 
 
 def _state(job: Job) -> str:
@@ -117,6 +127,8 @@ def _environment() -> jinja2.Environment:
         "Cast": cast.Cast,
         "Links": markup.Links,
         "advice": headline.advice,
+        "alert_name": headline.alert_name,
+        "listed_state": _listed_state,
         "chain": chain.chain,
         "circumstances": headline.circumstances,
         "comparisons": sides.comparisons,

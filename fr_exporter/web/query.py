@@ -46,5 +46,5 @@ def link(job: Job) -> str:
 
 
 def rank_number(text: str | None) -> int | None:
-    text = (text or "").strip()
+    text = (text or "").strip().lower().removeprefix("rank").strip()
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else None

@@ -202,3 +202,11 @@ def test_damaged_answers_never_crash_the_hub_or_touch_another_job():
         assert all(sample.value for sample in samples(Snapshot(jobs=jobs))[SUCCESS]), seed
         refused += any("cannot be read" in summary(job) for job in jobs)
     assert 30 < refused < 300
+
+
+def test_a_job_that_hangs_is_kept_beyond_the_limit_on_jobs():
+    pods = []
+    for started_at, team in enumerate("abc", 1):
+        own = deal(ranks_at(NOW + 20, hung=team == "a"), 4, HALVES, team)
+        pods += [replace(pod, started_at=started_at) for pod in own]
+    assert [job.namespace for job in TestHub(pods, most=1).poll(NOW + 20)] == ["c", "a"]

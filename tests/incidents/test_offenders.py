@@ -1,5 +1,7 @@
 """A node to drain, or a line to fix."""
 
+from dataclasses import replace
+
 import pytest
 
 from fr_exporter.analysis.offenders import offenders
@@ -28,7 +30,9 @@ def died(job, node, kind, error=""):
             [incident(job, node, 1) for job, node in zip("abcd", ["n1", "n1", "n2", "n2"], strict=True)],
             {"train.py:1": 4},
         ),
-        ([*(incident(job, "n1", 1) for job in "abc"), incident("d", "n2", 1)], {"n1": 3}),
+        ([*(incident(job, "n1", 1) for job in "abc"), incident("d", "n2", 1)], {"n1": 3, "train.py:1": 4}),
+        ([incident("a", "n1", 1), incident("b", "n2", 1), incident("c", "n1", 2)], {"n1": 2, "train.py:1": 2}),
+        ([replace(incident(job, "", 0), culprits=(), vanished_node="n1") for job in "ab"], {"n1": 2}),
         ([incident(job, f"n{job}", 1, Cause.FROZEN) for job in "ab"], {}),
         ([incident(job, "n1", 1, Cause.MISMATCH) for job in "ab"], {"train.py:1": 2}),
         ([incident(job, "n1", 1, kind=Kind.CHECKPOINT, outcome=Outcome.RESUMED) for job in "ab"], {}),
@@ -41,6 +45,8 @@ def died(job, node, kind, error=""):
         "one line, two nodes",
         "one line that meets each node twice",
         "one node, at a common line",
+        "a line on two nodes, of which one has stopped another job",
+        "a node that vanishes",
         "hung GPUs, at a common line",
         "a mismatch is the code's",
         "pauses",

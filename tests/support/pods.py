@@ -101,7 +101,8 @@ def serving(pod):
 class TestHub:
     __test__ = False
 
-    def __init__(self, pods):
+    def __init__(self, pods, most=256):
+        self._most = most
         self.pods, self._hub, self._tracker = pods, Hub(STALL_AFTER, 600), FeedTracker(Policy(STALL_AFTER))
 
     def poll(self, now, *, faults=False):
@@ -110,7 +111,7 @@ class TestHub:
         self._ask(self._hub.links.values(), now)
         self._ask(self._hub.gather(now, 5), now)
         self._hub.gather(now, 5)
-        judged = self._tracker.judge(View(tuple(self._hub.observations(now))))
+        judged = self._tracker.judge(View(tuple(self._hub.within_limit(self._hub.observations(now), self._most))))
         assert faults or not judged.faults
         return judged.jobs
 

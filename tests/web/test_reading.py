@@ -85,8 +85,8 @@ def test_any_of_1024_ranks_is_found_by_filter_by_link_and_by_number(page):
     page.locator(".node.waiting .rank", has_text="1023").click()
     expect(answer).to_contain_text(re.compile("1023.*waits in"))
     expect(answer).to_be_in_viewport()
-    look_up(page, "2")
-    expect(answer).to_contain_text("waits in nothing")
+    look_up(page, "rank 2")
+    expect(answer).to_contain_text("never called all_reduce #4" if page.url.startswith("http") else "waits in nothing")
 
 
 @pytest.mark.wide
@@ -98,6 +98,7 @@ def test_each_of_eleven_jobs_is_counted_found_and_opened_on_a_phone(page):
         page.get_by_label("Filter jobs").fill(team)
         page.locator("#jobs a:visible").click()
         expect(page.locator(".verdict", has_text=team)).to_be_in_viewport()
+        expect(page.get_by_label("Filter jobs")).to_have_value(team)
     page.get_by_label("Filter jobs").fill("")
     page.locator("#jobs a").last.click()
     expect(page.locator(".verdict").last).to_be_in_viewport()

@@ -137,6 +137,8 @@ def serve(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: signals.append(received))
     source.manager.start()
+    if getattr(args, "sidecars", None) and source.manager.archive.locked_out:
+        raise UsageError(f"another hub is using --state-dir {args.state_dir!r}, and two would act on every hang twice")
     monitor.start()
     server.start()
     scheme = "https" if config and config.access.tls else "http"

@@ -59,15 +59,20 @@ class SidecarFeed:
             hub.gather(began, TIMEOUT_SECONDS)
         if self._closing:  # its requests were cut short
             return None
-        observations = sorted(hub.observations(began), key=lambda seen: -(seen.started_at or 0.0))
+        observations, most = hub.observations(began), self._settings.max_jobs
+        kept = hub.within_limit(observations, most)
         problems = [Unreadable(clean(name, 512), "io_error", why) for name, why in self._roster.problems.copy().items()]
-        if len(observations) > (most := self._settings.max_jobs):
+        if len(kept) < len(observations):
             problems.append(Unreadable(self.name, "limit", f"have more worlds than the limit of {most} (--max-jobs)"))
-        failing = ((address, link.problem) for address, link in hub.links.items() if link.problem)
+        problems += (
+            Unreadable(address, link.problem.reason, f"the sidecar {link.problem.detail}", link.target.place)
+            for address, link in hub.links.items()
+            if link.problem
+        )
         sources = ((source.name, source.name not in self._roster.problems) for source in self._roster.sources)
         return View(
-            observations=tuple(observations[:most]),
-            unreadable=(*problems, *(Unreadable(at, why.reason, f"the sidecar {why.detail}") for at, why in failing)),
+            observations=tuple(kept),
+            unreadable=tuple(problems),
             watched=(
                 *(Watched("discovery", clean(name, 512), works) for name, works in sources),
                 *(Watched("sidecar", address, not link.problem) for address, link in hub.links.items()),

@@ -55,6 +55,11 @@ class Hub:
         strangers = [link for link in self.links.values() if link.problem and not link.shares]
         return [world.observe(now, strangers) for world in self._worlds.values()] + self._dumps.observations()
 
+    def within_limit(self, observations: list[Observation], most: int) -> list[Observation]:
+        """The newest, and beyond the limit every world in which ranks stand still or have failed."""
+        newest = sorted(observations, key=lambda seen: -(seen.started_at or 0.0))
+        return newest[:most] + [s for s in newest[most:] if s.key in self._worlds and self._worlds[s.key].troubled]
+
     @property
     def troubled(self) -> bool:
-        return any(world.troubled for world in self._worlds.values())
+        return any(world.troubled and world.reported for world in self._worlds.values())

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fr_exporter.feeds.feed import world_of_probes
-from fr_exporter.feeds.sidecars.link import Key, Link, Share, Unanswered
+from fr_exporter.feeds.sidecars.link import Key, Link, Share
 from fr_exporter.feeds.sidecars.steps import StepFetcher
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import Probe, Rank
@@ -38,9 +38,9 @@ class Joined:
     def follow(self, shares: Sequence[Share], now: float) -> None:
         """`shares` are those that are fresh."""
         self._shares = shares = _latest_run(shares)
-        self.troubled = any(self._troubles(pulse) for share in shares for pulse in share.part.pulses)
         if not shares:
             return
+        self.troubled = any(self._troubles(pulse) for share in shares for pulse in share.part.pulses)
         started = [at for share in shares if (at := share.started_at)]
         ends = [rank.end.latest for rank in self._ended.values() if rank.end]
         if started and (self._started_at is None or (ends and min(started) > min(ends))):
@@ -66,6 +66,10 @@ class Joined:
     def lacks(self, share: Share) -> bool:
         """It must be asked again before its ranks can be judged."""
         return share.detail is None and self.want(share) is not None
+
+    @property
+    def reported(self) -> bool:
+        return bool(self._shares)
 
     @property
     def out_of_touch(self) -> bool:
@@ -125,7 +129,7 @@ class Joined:
             reason = f"no sidecar reports it; {'; '.join(_why(link, Probe()) for link in own[:_NAMED])}{others}"
             set_aside = dict.fromkeys(missing, reason) | set_aside
         last_known = {number: probe for number, (_, probe) in homes.items()}
-        unanswering = frozenset(n for n, (link, _) in homes.items() if isinstance(link.problem, Unanswered))
+        unanswering = frozenset(n for n, (link, _) in homes.items() if link.unanswering)
         return replace(world, set_aside=set_aside, last_known=last_known, unanswering=unanswering)
 
 

@@ -76,6 +76,11 @@ class Link:
         self.listed = True  # by discovery
         self._offsets = (-math.inf, math.inf)  # between which lies our clock less the sidecar's
 
+    @property
+    def unanswering(self) -> bool:
+        """Its host gives no sign of life: requests time out, or it has left discovery with no last word."""
+        return isinstance(self.problem, Unanswered) if self.problem else not self.listed
+
     def take(self, body: bytes, asked_at: float, answered_at: float) -> None:
         """Raises Refused, and then changes nothing."""
         try:

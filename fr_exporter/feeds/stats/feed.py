@@ -88,6 +88,7 @@ class LiveFeed:
             records=records,
             unreadable=self._report(problems),
             watched=tuple(watched),
+            starting=sum(tracked.starting and tracked.gone_since is None for tracked in usable),
             files_read=self._samples_read,
             files_refused=dict(self._refused),
         )

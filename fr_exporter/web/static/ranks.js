@@ -24,7 +24,7 @@ async function findTheRow(story, text) {
 function lookUp(event, text) {
   const story = event.target.closest(".story");
   event.preventDefault();
-  (story.dataset.link ? askTheExporter : findTheRow)(story, text.trim());
+  (story.dataset.link ? askTheExporter : findTheRow)(story, text.trim().replace(/^rank\s*/i, ""));
 }
 
 document.addEventListener("submit", (event) => event.target.rank && lookUp(event, event.target.rank.value));

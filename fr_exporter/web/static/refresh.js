@@ -59,6 +59,14 @@ document.addEventListener("pointerdown", () => {
     document.addEventListener("pointerup", () => setTimeout(resolve, 50), { once: true });
   });
 });
+// Another job is shown in place, so that the list keeps its filter and its scrolling.
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("[data-served] .jobs a");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  history.pushState(null, "", link.href);
+  refreshNow().then(() => main.querySelector(".story .verdict")?.scrollIntoView({ block: "nearest" }));
+});
 document.addEventListener("visibilitychange", () => document.hidden || refreshNow());
 addEventListener("popstate", refreshNow);
 timer = setTimeout(refreshNow, 2000);

@@ -23,6 +23,10 @@ class Target:
     pod: str = ""
     node: str = ""
 
+    @property
+    def place(self) -> str:
+        return " on ".join(filter(None, ("/".join(filter(None, (self.namespace, self.pod))), self.node)))
+
 
 class Source(Protocol):
     @property
