@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from gpu_check import faults, one_rank, overhead
+from gpu_check import faults, one_rank, overhead, speed
 from gpu_check.running import JOB, Failed, Machine, Skipped
 
 from fr_exporter import __version__
@@ -19,6 +19,8 @@ CHECKS = {
     "recorder": one_rank.recorder,
     "graph": one_rank.graph,
     "overhead": overhead.overhead,
+    "split": speed.split,
+    "overlap": speed.overlap,
     "hangs": faults.hangs,
     "replays": faults.hang_in_replays,
     "deadlock": faults.deadlock,

@@ -32,7 +32,7 @@ _NEXT_STEPS = {
     SlowCause.UNEVEN_WORK: "Give the replicas equal work in each step, for example by packing sequences.",
 }
 _UNEXPLAINED = {
-    Unexplained.MEASURING: "More steps are being traced to find the cause.",
+    Unexplained.MEASURING: "Too few steps have been traced to tell why.",
     Unexplained.MORE_WORK: "Every GPU takes longer over its work. Larger batches or longer sequences cannot be told "
     "from a power limit on all of them.",
     Unexplained.IN_A_GRAPH: "The time grew inside a CUDA graph or compiled code, where a slow GPU cannot be told from "

@@ -49,15 +49,46 @@ def cycles_a_second() -> float:
 def time_steps(tensor: torch.Tensor, cycles: float, collectives: int, steps: int) -> dict[str, float]:
     """The first half is not counted: the hook may spend more in a job's first seconds, and thins out afterwards."""
     whole, issuing = [], []
+    optimizer = torch.optim.SGD([torch.nn.Parameter(tensor.clone())], lr=0.1)  # so that the probe times the steps
     for _ in range(2 * steps):
         began = time.perf_counter()
         for _ in range(collectives):
             torch.cuda._sleep(int(cycles * STEP_SECONDS / collectives))
             dist.all_reduce(tensor)
+        optimizer.step()
         issuing.append(time.perf_counter() - began)
         torch.cuda.synchronize()
         whole.append(time.perf_counter() - began)
     return {"step": statistics.mean(whole[steps:]), "issuing": statistics.mean(issuing[steps:])}
+
+
+def leave_the_gpu_idle() -> None:
+    time.sleep(STEP_SECONDS / 2)
+
+
+def train(home: Path, tensor: torch.Tensor, cycles: float, *, overlap: bool) -> None:
+    """The probe traces steps 3 to 14 of any job, and `result` has the median time of those."""
+    optimizer = torch.optim.SGD([torch.nn.Parameter(tensor.clone())], lr=0.1)
+    beside, other, own_wait = torch.cuda.Stream(), dist.new_group(), vars(dist.Work)["wait"]
+    steps: list[tuple[float, bool]] = []
+    while not (home / "finish").exists():
+        began, traced = time.perf_counter(), vars(dist.Work)["wait"] is not own_wait
+        if overlap:
+            with torch.cuda.stream(beside):
+                dist.all_reduce(tensor.clone(), group=other)
+                torch.cuda._sleep(int(cycles * STEP_SECONDS))  # a collective of one rank takes no time itself
+        else:
+            leave_the_gpu_idle()
+        dist.all_reduce(tensor)
+        torch.cuda._sleep(int(cycles * STEP_SECONDS))
+        torch.cuda.current_stream().wait_stream(beside)
+        optimizer.step()
+        torch.cuda.synchronize()
+        steps.append((time.perf_counter() - began, traced))
+        if len(steps) == 14:
+            seconds, were_traced = zip(*steps[2:], strict=True)
+            (home / "draft").write_text(json.dumps({"step": statistics.median(seconds), "traced": all(were_traced)}))
+            (home / "draft").rename(home / "result")
 
 
 def captured(tensor: torch.Tensor) -> Callable[[], None]:
@@ -110,7 +141,9 @@ def main(args: argparse.Namespace) -> None:
     tensor = torch.zeros(8, device=device)
     dist.all_reduce(tensor)
     cycles = args.cycles or (cycles_a_second() if args.backend == "nccl" else 0.0)
-    if args.time:
+    if args.train:
+        train(home, tensor, cycles, overlap=args.train == "overlap")
+    elif args.time:
         for count in args.time:
             result = time_steps(tensor, cycles, count, args.steps) | {"cycles": cycles}
             (home / "draft").write_text(json.dumps(result))
@@ -141,6 +174,7 @@ if __name__ == "__main__":
     parser.add_argument("--home", type=Path)
     parser.add_argument("--backend", default="nccl")
     parser.add_argument("--graph", action="store_true", help="the steps are replays of a CUDA graph")
+    parser.add_argument("--train", choices=("idle", "overlap"), help="take steps with an optimizer")
     parser.add_argument("--time", type=int, nargs="*", help="time steps that have so many collectives, and end")
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--cycles", type=float, default=0.0, help="of the GPU in a second; else it is measured")

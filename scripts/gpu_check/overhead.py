@@ -1,4 +1,4 @@
-"""What the probe, and its hook on every collective, add to a step."""
+"""What the probe, and its hooks for marks and for the timing of steps, add to a step."""
 
 import json
 import time
@@ -14,7 +14,8 @@ BUDGET = 0.003  # of a step
 _ROUNDS = 2
 _STILL_SECONDS = 2.0
 _STATES = {"on": "marking", "busy": "thinned out or stood down", "old": "this torch has no hooks"}
-_WAYS = {"no probe": None, "probe, no hook": {"FR_EXPORTER_GPU_MARKS": "off"}, "probe and hook": {}}
+_UNHOOKED = {"FR_EXPORTER_GPU_MARKS": "off", "FR_EXPORTER_STEP_TIMING": "off"}
+_WAYS = {"no probe": None, "probe, no hook": _UNHOOKED, "probe and hook": {}}
 
 Times = Mapping[tuple[str, int], Sequence[Mapping[str, Any]]]  # by way and collectives: each round's result
 

@@ -26,6 +26,22 @@ def test_the_report_says_what_ran_where():
         assert words in done.stdout
 
 
+@pytest.mark.wide
+@pytest.mark.slow
+def test_the_checks_of_speed_pass_on_the_emulated_device():
+    done = check_gpu(on_rig(LATEST, "python"), "--only", "split", "overlap")
+    print(done.stdout)
+    assert "2 passed, 0 failed" in done.stdout, done.stdout + done.stderr
+
+
+def test_a_traced_step_that_ends_the_overlap_fails(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    speed = importlib.import_module("gpu_check.speed")
+    assert list(speed.judged_overlap({"step": 0.101}, {"step": 0.102, "traced": True}))
+    with pytest.raises(speed.Failed, match="ends the overlap"):
+        list(speed.judged_overlap({"step": 0.101}, {"step": 0.2, "traced": True}))
+
+
 def test_a_python_without_torch_gets_one_line():
     done = check_gpu([sys.executable, "-S"])
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)

@@ -216,6 +216,14 @@ def test_long_steps_are_explained_within_ten_of_them():
     assert (speed.step_seconds, speed.usual_step_seconds) == pytest.approx((50, 30), rel=0.02)
 
 
+def test_a_modest_slowdown_soon_after_the_start_is_not_taken_for_the_usual_step():
+    run = Run(Job(replicas=2, seconds=8))
+    run.advance(steps=10)
+    speed = run.advance(steps=10, work=slow_gpu({1}, 1.18))
+    assert speed.slowed_since is not None
+    assert speed.usual_step_seconds == pytest.approx(8.05, rel=0.01)
+
+
 def test_a_job_that_is_dear_to_trace_is_still_explained_within_a_minute():
     run = Run(Job(trace_cost=0.15, layers=100))
     run.advance(30)

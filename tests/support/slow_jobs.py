@@ -205,13 +205,13 @@ def _traced(job, clock, operations, began, dice):
 class Run:
     """`job` may be replaced while it runs. The analysis sees the ranks `in_sight`, or else all."""
 
-    def __init__(self, job, in_sight=None, policy=None):
+    def __init__(self, job, in_sight=None, policy=None, world_size=0):
         self.job, self.policy = job, policy or SpeedPolicy()
         self.step, self.state, self.seen = 0, SpeedState(), []
         self.in_sight = in_sight or range(job.size)
         self._dice, self._clocks = random.Random(job.seed), [0.0] * job.size
         clock = SimpleNamespace(on_device=job.on_device)
-        self._series = {rank: Series("optimizer", clock, job.size) for rank in self.in_sight}
+        self._series = {rank: Series("optimizer", clock, world_size or job.size) for rank in self.in_sight}
 
     @property
     def now(self):

@@ -76,10 +76,12 @@ def _with_delays(state: SpeedState, regular: NDArray[np.bool_], policy: SpeedPol
 def _assessed(
     state: SpeedState, report: StepReport, regular: NDArray[np.bool_], size: int, policy: SpeedPolicy, now: float
 ) -> SpeedState:
-    window, usual = state.window, state.usual
+    window, usual = state.window, state.usual.before_change(state.window.first_step)
     seconds, new = window.log[:, Column.SECONDS], window.numbers > state.assessed_up_to
     level = float(seconds[regular].mean())
-    pace = Pace(level, float(seconds[regular].std()), int(regular.sum()), window.first_step, window.steady_seconds)
+    pace = Pace(
+        level, float(seconds[regular].std()), int(regular.sum()), window.first_step, window.steady_seconds, state.last
+    )
     elapsed = float(seconds[new & regular].sum())
     before = state.speed or Speed(level, None, report.totals, False)
     slowed = usual.is_exceeded(pace, policy.slowdown if before.slowed_since is None else policy.recovery, policy)

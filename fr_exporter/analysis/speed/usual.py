@@ -33,12 +33,14 @@ class Pace(NamedTuple):
     steps: int
     first_step: int  # since it last changed
     steady_seconds: float  # likewise
+    last_step: int
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Usual:
     paces: tuple[Pace, ...] = ()  # whenever it was seen to be usual
     seconds: float = 0.0  # for how long it has been
+    provisional: tuple[Pace, ...] = ()  # of its first steps, each of which took the place of the one before
     profile: Profile | None = None
     profiles: int = 0  # that went into it
 
@@ -53,15 +55,22 @@ class Usual:
 
     def is_provisional(self, pace: Pace, policy: SpeedPolicy) -> bool:
         """A job's first steps may by chance have none of the stalls that it will always have."""
-        unchanged = bool(self.paces) and pace.first_step == self.paces[-1].first_step
+        unchanged = bool(self.paces) and pace.first_step == self.paces[0].first_step
         return unchanged and self.seconds < policy.first_steps * self.paces[-1].seconds
+
+    def before_change(self, step: int) -> "Usual":
+        """A change is found some steps after it began, and those must not count as usual."""
+        if not self.paces or not self.paces[-1].first_step < step <= self.paces[-1].last_step:
+            return self
+        kept, earlier = (tuple(p for p in own if p.last_step < step) for own in (self.paces, self.provisional))
+        return replace(self, paces=kept or earlier[-1:] or self.provisional[:1] or self.paces[:1])
 
 
 def learned(usual: Usual, pace: Pace, profile: Profile | None, elapsed: float, policy: SpeedPolicy) -> Usual:
     """Takes in `elapsed` seconds of steps at that pace, unless it is unusual. A quicker pace becomes the usual one once
     it has been steady for a while, since the job has shown that it can keep it."""
     if usual.is_provisional(pace, policy):
-        usual = replace(usual, paces=())
+        usual = replace(usual, paces=(), provisional=(*usual.provisional, *usual.paces))
     if (known := usual.step_seconds) is not None:
         chance = 2 * statistics.median(own.deviation for own in usual.paces) / math.sqrt(pace.steps)
         if pace.seconds > known * policy.recovery + chance:

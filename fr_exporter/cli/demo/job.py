@@ -16,7 +16,9 @@ def fetch_batch(fault: str, seconds: float) -> torch.Tensor:
         ctypes.PyDLL(None).sleep(int(seconds))
     elif fault in ("stop", "kill"):
         os.kill(os.getpid(), signal.SIGSTOP if fault == "stop" else signal.SIGKILL)
-    time.sleep(0.1 if fault == "slow" else 0.05)
+    elif fault == "slow":
+        time.sleep(0.04)
+    time.sleep(0.05)
     return torch.randn(16, 64)
 
 
@@ -34,7 +36,11 @@ def train(args: argparse.Namespace) -> None:
     optimizer = torch.optim.SGD(layer.parameters(), lr=0.01)
 
     for step in range(1, 1_000_000):
-        fault = args.fault if rank == size // 2 and (step == args.step or args.fault == "slow") else ""
+        fault = (
+            args.fault
+            if rank == size // 2 and (step == args.step or (args.fault == "slow" and step > args.step))
+            else ""
+        )
         batch = fetch_batch(fault, args.seconds).to(device)
         optimizer.zero_grad()
         layer(batch).square().mean().backward()

@@ -20,6 +20,9 @@ _spare: dict[int, list[Any]] = {}  # by device
 class CpuClock:
     on_device = False
 
+    def __init__(self, *, can_trace: bool) -> None:
+        self.can_trace = can_trace  # not beside a device whose events cannot be read: its waits would all pass for work
+
     def follow_stream(self) -> None:
         pass
 
@@ -45,7 +48,7 @@ class CpuClock:
 class GpuClock:
     """The job's threads stamp, and never wait. The reporter's thread calls `is_idle`, `read` and `release`."""
 
-    on_device = True
+    on_device = can_trace = True
 
     def __init__(self, device: int) -> None:
         self._torch = sys.modules["torch"]
@@ -117,8 +120,10 @@ StepClock = CpuClock | GpuClock
 def choose_clock() -> StepClock:
     """Called by the training thread, once it has taken a step."""
     torch = sys.modules["torch"]
-    if cuda.is_started() and not torch.version.hip:
+    if (cuda.is_started() and torch.version.hip) or getattr(sys.modules.get("torch.xpu"), "_initialized", False):
+        return CpuClock(can_trace=False)
+    if cuda.is_started():
         device = torch.cuda.current_device()
         if torch._C._cuda_hasPrimaryContext(device):
             return GpuClock(device)
-    return CpuClock()
+    return CpuClock(can_trace=True)

@@ -147,7 +147,7 @@ class StepTimer:
             self._number, self._stamp, self._runs_ahead = 0, None, False
             self.reporter.start()
         self._number = number or self._number + 1
-        clock, traces_next = series.clock, series.schedule.traces(self._number + 1)
+        clock, traces_next = series.clock, series.clock.can_trace and series.schedule.traces(self._number + 1)
         if self._stamp is not None and not self._runs_ahead:
             self._runs_ahead = clock.is_behind(self._stamp)
         if traces_next and self._stamp is None:  # never between two stamps that are to be compared
