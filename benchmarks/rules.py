@@ -24,7 +24,7 @@ from fr_exporter.model.snapshot import Job, Snapshot, Watched
 from fr_exporter.model.timings import Timings
 from fr_exporter.model.trace import Call, EntryState, Signature, Trace
 from fr_exporter.model.world import World
-from tests.support.prometheus import Prometheus, exposition, many_exporters, prometheus, thinned
+from tests.support.prometheus import Prometheus, exposition, many_exporters, prometheus
 from tests.support.rig import wait_for
 
 POD = 8
@@ -129,12 +129,11 @@ def measure(size: int, hung: bool, hub: bool) -> Cost:
     now = time.time()
     texts = {f"pod-{first // POD}": one_pod(first, size, hung, now) for first in range(0, size, POD)}
     if hub:
-        texts = {pod: thinned(text) for pod, text in texts.items()}
         texts["hub"] = exposition(Snapshot(jobs=(view(range(size), size, hung, now, "sidecars"),)))
     with (
         tempfile.TemporaryDirectory() as home,
         many_exporters(texts, texts.get) as targets,
-        prometheus(Path(home), targets, interval="5s") as server,
+        prometheus(Path(home), targets, interval="5s", small=hub) as server,
     ):
         wait_for(lambda: in_sight(server) == size, "the rules to see every rank")
         server.settle(len(targets))  # a hub alone would show every rank

@@ -10,6 +10,7 @@ from fr_exporter.model.sight import Coverage, Sight
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Kind, Mismatch, Reason, State, Verdict, Wait
 from fr_exporter.model.world import World
+from tests.hub.test_silence import NOW, hang, running_hub
 
 GROUPS_A_RANK = 12
 
@@ -64,3 +65,22 @@ def test_of_too_many_culprits_those_that_page_are_exported():
     found = exported(2000, all_named)
     assert [sample.labels[2] for sample in found["fr_rank_page_due"] if sample.labels[3] == "device_error"] == ["1497"]
     assert (len(found["fr_rank_culprit"]), found["fr_world_culprits"][0].value) == (256, 500)
+
+
+def places(job, name):
+    own = next(own for metric, own in samples(Snapshot(jobs=(job,))).items() if metric.name == name)
+    named = [dict(zip(sample.metric.labels, sample.labels, strict=True)) for sample in own]
+    return {(one["pod"], one["node"], one["sidecar"]) for one in named if one.get("role", "culprit") == "culprit"}
+
+
+def test_a_real_hub_keeps_a_culprits_place_when_its_sidecar_has_gone():
+    hub, place = running_hub(), {("pod-1", "gpu-1", "pod-1:19870")}
+    assert places(hang(hub, NOW + 20), "fr_rank_finding_info") == place
+    del hub.pods[1]
+    assert places(hang(hub, NOW + 40), "fr_rank_finding_info") == place
+
+
+def test_a_real_hub_names_the_pod_that_has_gone_from_a_stall():
+    hub = running_hub()
+    del hub.pods[1]
+    assert places(hang(hub, NOW + 20), "fr_world_vanished_ranks") == {("pod-1", "gpu-1", "pod-1:19870")}

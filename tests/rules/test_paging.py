@@ -1,6 +1,7 @@
 """One real gloo job over two real sidecars hangs and resumes, and three monitoring stacks take that to a webhook.
 
 Prometheus 3 and vmalert also scrape a hub, and drop the sidecars' series as the chart does. Prometheus 2.42 has no hub.
+The rules, the intervals and the route are as shipped.
 """
 
 import contextlib
@@ -46,7 +47,7 @@ def outcome(tmp_path_factory):
         receivers = {name: start(alertmanager(home / name)) for name in (*WITH_A_HUB, "2.42")}
 
         def settings(name):
-            return {"home": home / name, "interval": "2s", "alertmanager": receivers[name].address}
+            return {"home": home / name, "alertmanager": receivers[name].address}
 
         servers = [
             start(prometheus(targets=every, small=True, **settings("prometheus"))),

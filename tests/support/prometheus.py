@@ -35,12 +35,6 @@ def target(address, **labels):
     return {"targets": [address], "labels": {"app": "fr-exporter", "namespace": "ml"} | labels}
 
 
-def thinned(text):
-    """A sidecar's exposition without the series that the chart drops by default."""
-    lines = text.decode().splitlines(keepends=True)
-    return "".join(line for line in lines if not dropped(line)).encode()
-
-
 def dropped(series):
     """Whether the chart drops this series of a sidecar's by default. It may be a line of an exposition."""
     labels = {"__name__": re.split("[{ ]", series, maxsplit=1)[0]} | dict(re.findall(r'\b(role)="(\w+)"', series))
@@ -173,13 +167,13 @@ def prometheus(home, targets, *, interval=None, alertmanager=None, small=False, 
 
 
 @contextlib.contextmanager
-def vmalert(home, targets, *, interval, alertmanager, small=False):
+def vmalert(home, targets, *, alertmanager, interval=None, small=False):
     """VictoriaMetrics scrapes, and vmalert evaluates the rules. Each would otherwise look 30 s into the past.
 
     What it yields answers for vmalert's rules and alerts, and not for queries."""
     store, address = (f"127.0.0.1:{free_port()}" for _ in range(2))
     rules = _rules_file(home, interval)
-    configuration = {"global": {"scrape_interval": interval}, "scrape_configs": _scrape_jobs(targets, small)}
+    configuration = {"global": {"scrape_interval": interval or "5s"}, "scrape_configs": _scrape_jobs(targets, small)}
     (home / "scrape.yml").write_text(yaml.safe_dump(configuration))
     storing = [
         program("victoria-metrics"),

@@ -1,4 +1,4 @@
-# What the chart's PodMonitors do, for a Prometheus without the operator.
+# What the chart's PodMonitors do, for a Prometheus without the operator. It keeps all of the sidecars' series.
 scrape_configs:
   - job_name: fr-exporter
     scrape_interval: 5s
