@@ -23,6 +23,7 @@ class Backend(NamedTuple):
     dumps_alone: bool = False  # only a rank that times out writes a dump, since nothing tells its peers
     notice_seconds: float = 0.0  # how late it may notice that an op has finished, where that is bounded
     blind_to_batches_in: str = ""  # the release of torch that records a batch's transfers as finished at once
+    retires_at_issue: bool = False  # its entries and counters show an op as finished as soon as it is called
     events: str = ""  # where its CUDA events come from: the "cache", or a "pool" for each group
     remedy: str = ""  # for a release of torch that has the backend and does not record it
 
@@ -46,7 +47,7 @@ class Backend(NamedTuple):
     @property
     def retired_is_finished(self) -> bool:
         """Its entries may never read `completed`, and are retired instead."""
-        return not self.on_device
+        return not self.on_device or self.retires_at_issue
 
 
 _NCCL2 = Backend(
@@ -76,7 +77,7 @@ BACKENDS = (
     NCCL,
     _NCCL2,
     _NCCL2._replace(name="nccl-lazy", numbers_collectives=False),  # it keeps no number at all
-    NCCL._replace(name="xccl", binding="_dump_xccl_trace", handler="", events=""),
+    NCCL._replace(name="xccl", binding="_dump_xccl_trace", handler="", events="", retires_at_issue=True),
     GLOO,
     GLOO._replace(hooked=True),  # from torch 2.16
 )

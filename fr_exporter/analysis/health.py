@@ -48,7 +48,7 @@ def _why_dumps_prove_nothing(situation: Situation) -> str:
     if any(Gap.FILE_TIME_LOST in rank.gaps for rank in ranks):
         return "nothing waits in these dumps, but their files' times are lost, so they do not show that the job ran on"
     if any(Gap.UNRECORDED_FINISH in rank.gaps and rank.idle_seconds >= policy.stall_after for rank in ranks):
-        return "no rank is seen to be a call behind another, but torchcomms does not record whether a call finished"
+        return "no rank is seen to wait for another, but this recorder does not record whether a call finished"
     traced = [rank for rank in ranks if rank.trace]
     if situation.unfinished and not traced:
         return "these dumps have no entries, so they cannot show whether what is unfinished was only passing"

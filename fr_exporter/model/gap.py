@@ -37,7 +37,7 @@ GAP_WORDS = {
     Gap.POLLED_TRANSFER: "may be waiting on a send or receive that the control plane cannot see",
     Gap.BLIND_TO_BATCHES: "this release of torch does not record when a batch of sends and receives ends, as 2.16 does",
     Gap.UNLOGGED_GROUP: "it is behind, but may be waiting in a group that the log does not show",
-    Gap.UNRECORDED_FINISH: "it is behind, but torchcomms does not record whether its last call finished",
+    Gap.UNRECORDED_FINISH: "it is behind, but its recorder does not record whether its last call finished",
     Gap.SHARED_NUMBERS: "its group numbers the calls of gloo and NCCL together, so they may differ by right",
     Gap.FILE_TIME_LOST: "its file's time is lost, so its dump does not show how long it stood still",
     Gap.UNKNOWN: "its sidecar reports something that this hub does not know: upgrade the hub",

@@ -73,11 +73,11 @@ class Channel:
             self._drops[what] = self._drops.get(what, 0) + 1
             self.publish("drops", self._drops)
 
-    def warn(self, topic: str, message: str) -> None:
+    def warn(self, topic: str, message: str, *, harmless: bool = True) -> None:
         """Once per topic, straight to the descriptor: `warnings` can be set to raise, and `logging` takes locks."""
         if topic not in self._warned:
             self._warned.add(topic)
-            line = f"fr-exporter: {message} (said once; the job is not affected)\n"
+            line = f"fr-exporter: {message}" + " (said once; the job is not affected)" * harmless + "\n"
             with contextlib.suppress(OSError):
                 # Once stderr has been closed, 2 goes to the next file opened. Python makes those not inheritable.
                 if sys.__stderr__ is not None and os.get_inheritable(2):

@@ -7,7 +7,6 @@ Frame = TypeVar("Frame")
 
 INNERMOST = 40
 _NEAREST, _OUTERMOST = 16, 8  # of the script's frames beyond those
-MAX_FRAMES = INNERMOST + _NEAREST + _OUTERMOST
 
 
 def shortened(frames: Sequence[Frame], is_the_scripts: Callable[[Frame], bool]) -> list[Frame]:

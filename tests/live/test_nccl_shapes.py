@@ -45,16 +45,16 @@ def pipeline(backend="nccl"):
     return story
 
 
-@pytest.mark.parametrize(("backend", "uid"), [("nccl", True), pytest.param("xccl", False, marks=pytest.mark.wide)])
-def test_a_rank_that_never_sends_is_found_through_polluted_counters(tmp_path, backend, uid):
-    story = pipeline(backend)
+@pytest.mark.parametrize("uid", [True, pytest.param(False, marks=pytest.mark.wide)])
+def test_a_rank_that_never_sends_is_found_through_polluted_counters(tmp_path, uid):
+    story = pipeline()
     story.transfer(0, ("recv", 2), finished=False, batched=True)
     story.call(group="tp", by=[1], finished=False)
     story.call(by=[3], finished=False)
     with live(tmp_path, story, uid=uid) as exporter:
         wait_for_job(exporter, state="desync", waiting=[0, 1, 3])
         wait_for(lambda: exporter.scrape().value("fr_p2p_waiting_operations", rank=0, peer=2, op="recv"), "a sample")
-        positions = exporter.scrape().select("fr_collective_enqueued_sequence", group=f"{backend}:0")
+        positions = exporter.scrape().select("fr_collective_enqueued_sequence", group="nccl:0")
     assert [sample.value for sample in positions] == [3, 3, 3, 4]
     assert ever_blamed(exporter) == {(2, "absent")}
 
@@ -95,3 +95,12 @@ def test_a_rank_that_misses_the_first_collective_while_peers_wait_for_the_commun
     with live(tmp_path, story, inside_a_call=(0, 1)) as exporter:
         wait_for_job(exporter, state="desync", waiting=[0, 1])
     assert ever_blamed(exporter) == {(2, "absent")}
+
+
+@pytest.mark.wide
+def test_a_hang_on_xccl_is_not_healthy_and_no_rank_that_waits_is_blamed(tmp_path):
+    story = pipeline("xccl")
+    story.call(by=[0, 1, 3], finished=False)
+    with live(tmp_path, story, uid=False) as exporter:
+        wait_for_job(exporter, state="standstill", ranks_in_sight=4)
+    assert ever_blamed(exporter) == set()

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -57,3 +58,23 @@ def test_the_estimate_is_near_the_count(torch, tmp_path, workload, steps, second
     print(f"\n{torch.version} {flags}: counted {count}, estimated {[requests, misses]}")
     assert workload == "ring" or requests == count[0]  # nccl2 records each member of a batch
     assert count[1] / 3 <= misses <= count[1] * 3
+
+
+@pytest.mark.wide
+def test_the_estimate_sees_the_handles_that_a_job_keeps(torch, tmp_path):
+    flags = {"workload": "leaking", "steps": 300, "step_seconds": 0.05}
+    with serve(tmp_path) as exporter, torch.job(tmp_path, ranks=2, script=SCRIPT, **flags) as job:
+        written = job.home / "count-0"
+        count = json.loads(job.wait_for(lambda: written.exists() and written.read_text(), "the steps"))
+        seen = []
+
+        def has_settled():
+            seen.append((time.monotonic(), figures(exporter, "estimated")[1]))
+            return seen[-1][0] - min(at for at, misses in seen if misses == seen[-1][1]) > 5
+
+        wait_for(has_settled, "the estimate to settle")
+        job.finish()
+        counted = (count or wait_for(lambda: figures(exporter, "counted"), "the count"))[1]
+    print(f"\n{torch.version} {flags}: counted {counted}, estimated {seen[-1][1]}")
+    assert counted > 290
+    assert seen[-1][1] == pytest.approx(counted, rel=0.2)

@@ -90,6 +90,18 @@ def ahead(device, home):
     return step
 
 
+def leaking(device, home):
+    """It keeps every tenth work handle."""
+    tensor, kept = torch.ones(WIDTH, device=device), []
+
+    def step():
+        for _ in range(10):
+            (work := dist.all_reduce(tensor, async_op=True)).wait()
+        kept.append(work)
+
+    return step
+
+
 def checkpoint(device, home):
     """A thread saves through the default group's gloo half while the training goes on through its other."""
     import torch.distributed.checkpoint as dcp

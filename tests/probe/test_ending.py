@@ -31,7 +31,7 @@ def beat():
 
 sys.setswitchinterval(60)
 threading.Thread(target=beat, daemon=True).start()
-exec(compile("def barrier():\\n asked.release(); answered.acquire()", "/torch/distributed/c10d.py", "exec"))
+exec(compile("def barrier():\\n asked.release(); answered.acquire()", "/torch/distributed_c10d.py", "exec"))
 
 def train():
     try:

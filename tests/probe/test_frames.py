@@ -116,3 +116,9 @@ def test_a_handler_for_sigterm_is_recognised_at_any_depth_and_after_it_has_repla
     finally:
         signal.signal(signal.SIGTERM, before)
     assert saver.stack["handling_sigterm"] is True
+
+
+def test_a_deep_stack_in_a_dump_keeps_the_scripts_frames_too():
+    files = ["/venv/site-packages/torch/module.py"] * 90 + ["/app/train.py", "/usr/lib/python3.12/runpy.py"]
+    frames = read_frames([{"name": "f", "filename": file, "line": 1} for file in files])
+    assert (len(frames), frames[-1].file) == (41, "/app/train.py")

@@ -87,10 +87,18 @@ def test_every_form_gives_the_same_verdict(form):
 
 
 def test_a_rank_with_no_entries_takes_its_backend_from_its_peers():
-    story = Story(4, backend="xccl").run()
+    story = Story(4, backend="hccl").run()
     story.call(by=[0, 1, 3], finished=False)
     verdict = story.verdict(only_active=True)
-    assert [(culprit.rank, culprit.group) for culprit in verdict.culprits] == [(2, "xccl:0")]
+    assert [(culprit.rank, culprit.group) for culprit in verdict.culprits] == [(2, "hccl:0")]
+
+
+def test_dumps_of_a_hang_on_xccl_are_not_healthy_though_every_call_is_retired():
+    story = Story(4, backend="xccl").run()
+    story.call(by=[0, 1, 3], finished=False)
+    verdict = story.verdict()
+    assert (verdict.state.value, verdict.culprits) == ("no_data", ())
+    assert "does not record whether a call finished" in verdict.blind
 
 
 def test_a_second_init_in_the_same_process_hides_the_first():

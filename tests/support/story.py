@@ -53,6 +53,8 @@ class Recorder:
             self.status[entry["pg_id"]]["last_started_collective"] = entry["_number"]
 
     def finish(self, entry, at, duration=None, retired=True):
+        if self.backend == "xccl":
+            return
         self.start(entry)
         entry["retired"] = retired
         if self.backend != "gloo":
@@ -111,6 +113,8 @@ class Recorder:
         stages = ("enqueued", "started", "completed")
         counters = self.status.setdefault(entry["pg_id"], {f"last_{stage}_collective": -1 for stage in stages})
         counters["last_enqueued_collective"] = entry["_number"] = entry[counter]
+        if self.backend == "xccl":  # it has no watchdog
+            entry["retired"], counters["last_completed_collective"] = True, entry["_number"]
         return entry
 
 

@@ -7,9 +7,8 @@ from typing import NamedTuple
 from fr_exporter.model.gap import Gap
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.trace import Frame
-from fr_exporter.recorder.dumps.dump import MAX_FRAMES, frame
+from fr_exporter.recorder.dumps.dump import read_frames
 from fr_exporter.recorder.live.stacks import hidden_wait, stack_gaps
-from fr_exporter.stats.layout import TIMING_FOLDER
 
 _FRAME = re.compile(r'^  File "(.{1,600})", line ([0-9]{1,9}|\?+) in (.*)$', re.MULTILINE)
 _STORE_WAIT = re.compile(r"TCPStore__(wait|get|multiGet|queuePop|barrier)")
@@ -37,10 +36,11 @@ def whereabouts(traceback: bytes, counters: bytes) -> Whereabouts:
 
 
 def _frames(text: str) -> tuple[Frame, ...]:
-    return tuple(
-        frame(function, file, int(line) if line.isdecimal() else 0)
-        for file, line, function in _FRAME.findall(text)[:MAX_FRAMES]
-        if TIMING_FOLDER not in file
+    return read_frames(
+        [
+            {"name": function, "filename": file, "line": line if line.isdecimal() else 0}
+            for file, line, function in _FRAME.findall(text)
+        ]
     )
 
 

@@ -14,13 +14,12 @@ import psutil
 from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Frame
-from fr_exporter.stats.layout import TIMING_FOLDER
+from fr_exporter.recorder.dumps.dump import read_frames
 
 _TIMEOUT_SECONDS = 5.0
 _SOONEST_SECONDS = 3.0  # between two readings for one rank
 _REREAD_SECONDS = 15.0
 _ATTEMPTS = 3  # a process that is not stopped can change under the reader
-_MAX_FRAMES = 40
 
 _reader = ThreadPoolExecutor(1, "py-spy")  # one at a time, since it shares the node's cores with the job
 
@@ -106,6 +105,4 @@ def _frames(threads: list[dict[str, Any]], training: str) -> tuple[Frame, ...]:
             "<module>" in names,
         )
 
-    frames = max(threads, key=interest)["frames"][:_MAX_FRAMES] if threads else []
-    frames = [frame for frame in frames if TIMING_FOLDER not in frame["filename"]]
-    return tuple(Frame(clean(f["name"]), clean(f["filename"][-160:], 200), int(f["line"])) for f in frames)
+    return read_frames(max(threads, key=interest)["frames"]) if threads else ()

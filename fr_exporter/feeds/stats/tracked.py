@@ -13,6 +13,7 @@ import psutil
 from fr_exporter.feeds.decoding.decoder import Decoder, Outcome, Task
 from fr_exporter.feeds.stats.py_spy import Outside, Subject
 from fr_exporter.feeds.stats.steps import StepsReader
+from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.rank import End, Ending, Probe, Rank, Usage
 from fr_exporter.model.steps import StepReport
 from fr_exporter.model.text import clean
@@ -154,7 +155,7 @@ class Tracked:
             problem=pulse.problem,
             launch=identity.launch,
             pid=self.process.pid or None,
-            outside=self._outside.stack,
+            outside=self._outside.stack or self._worker_stack(),
             usage=self._usage[1],
         )
         if probe.outside and probe.outside.frames and not probe.outside.of_worker:
@@ -175,13 +176,20 @@ class Tracked:
     def _out_of_the_probes_sight(self, clock: float) -> Subject | None:
         if not (self.file and self.identity and self.pulse) or self.end or self.pulse.busy:
             return None
-        pulse, stack = self.pulse, self._section("stack", sections.read_stack)
+        pulse = self.pulse
         if self.silent_for(clock) >= _LOOK_FROM_OUTSIDE_SECONDS:
             return Subject(self.process.pid, False, self.file.pid, self.identity.thread, pulse.at)
-        current = stack and (stack.epoch, stack.progress) == (pulse.epoch, pulse.progress)
-        if stack and stack.worker and current and pulse.idle_seconds >= _LOOK_FROM_OUTSIDE_SECONDS:
-            return Subject(stack.worker, True, self.file.pid, "", (pulse.epoch, pulse.progress))
+        if (worker := self._worker_stack()) and not worker.frames:
+            return Subject(worker.pid, True, self.file.pid, "", (pulse.epoch, pulse.progress))
         return None
+
+    def _worker_stack(self) -> OutsideStack | None:
+        """Of the DataLoader worker that the rank waits for. It has no frames unless the worker has answered."""
+        pulse, stack = self.pulse, self._section("stack", sections.read_stack)
+        if not (pulse and stack and stack.worker) or self.end or pulse.idle_seconds < _LOOK_FROM_OUTSIDE_SECONDS:
+            return None
+        current = (stack.epoch, stack.progress) == (pulse.epoch, pulse.progress)
+        return OutsideStack(stack.worker, True, stack.worker_frames) if current else None
 
     def _ending(self) -> End | None:
         if self.identity is None or self.pulse is None:

@@ -44,7 +44,7 @@ class _Stream(NamedTuple):
 
 class GpuWatch:
     def __init__(self, groups: Groups, identity: dict[str, Any]) -> None:
-        self.on = os.environ.get(SWITCH, "").strip().lower() not in ("off", "0", "false")
+        self.on = os.environ.get(SWITCH, "").strip().lower() not in ("off", "0", "false") and not cuda.is_rocm()
         self.marks = Marks(groups)
         self.replays = Replays(groups, self.marks)
         self.uuid = ""
@@ -107,10 +107,12 @@ class GpuWatch:
         """For a rank that stands still. None for one that has no GPU."""
         if not self._started:
             return None
+        if self.marks.device_error:
+            return {"marks": "device_error", "error": self.marks.device_error, "stream": "unknown"}
         if self.on and (captures.active or captures.changes != self._captures_seen) and not self._blind:
             return {"marks": "capturing", "stream": "unread"}
         if not self.on or self._blind or self._device is None:
-            return {"marks": "failed" if self.on else "off", "stream": "unknown"}
+            return {"marks": "failed" if self.on else "rocm" if cuda.is_rocm() else "off", "stream": "unknown"}
         marks, first, stream = self.marks, self._first, self._stream
         known = marks.complete_since < math.inf and marks.can_hook
         stale = first is not None and time.monotonic() - self._looked_at > _FRESH_SECONDS

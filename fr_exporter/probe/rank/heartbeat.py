@@ -15,6 +15,7 @@ from fr_exporter.probe.rank.movement import Movement
 from fr_exporter.probe.rank.place import Place
 from fr_exporter.probe.rank.stack import read_stack
 from fr_exporter.probe.sources import event_cache
+from fr_exporter.probe.torch import worker_stacks
 from fr_exporter.probe.torch.meetings import Meetings
 
 TICK_SECONDS = 0.4
@@ -154,6 +155,8 @@ class Heartbeat:
             stack = read_stack(self.counters.callers.training)
             stack |= {"epoch": self.identity["epoch"], "progress": self.progress}
             stack["since"] = self._place.since(stack["frames"], self.progress, self.idle)
+            if stack["worker"] and (frames := worker_stacks.stack_of(stack["worker"])):
+                stack["worker_frames"] = frames
             if stack != self.stack:
                 self._channel.publish("stack", stack)
                 self.stack = stack

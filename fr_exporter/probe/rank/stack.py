@@ -46,6 +46,11 @@ def stacks() -> dict[int, Stack]:
         return {thread: stack for thread, frame in frames.items() if (stack := walk(frame, _GLANCE))}
 
 
+def frames_of(thread: int) -> list[dict[str, Any]]:
+    with other_threads(sys._current_frames) as frames:
+        return published(walk(frames.get(thread)))
+
+
 def position(thread: int) -> tuple[int, int] | None:
     """The same for as long as that thread stays in one instruction."""
     with other_threads(sys._current_frames) as frames:

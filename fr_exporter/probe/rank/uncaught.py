@@ -8,8 +8,9 @@ from types import CodeType, FrameType
 from typing import Any
 
 from fr_exporter.probe.rank.failure import describe_failure
-from fr_exporter.probe.rank.stack import other_threads
+from fr_exporter.probe.rank.stack import other_threads, walk
 
+_NEAR_FRAMES = 4
 _RAISES = ("RERAISE", "RAISE_VARARGS")
 _LEAVES = ("RETURN_", "YIELD_")
 _JUMPS_ALWAYS = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
@@ -27,14 +28,15 @@ def reported_failure() -> dict[str, Any]:
 
 
 def failure_in_cleanup() -> dict[str, Any]:
-    """Of the exception for which the main thread waits in `torch.distributed`, as in a `finally` block's barrier.
+    """Of the exception for which the main thread waits for its peers, as in a `finally` block's barrier.
     Empty unless no code can catch that exception for good, which Python 3.10 does not tell."""
     if sys.version_info < (3, 11):
         return {}
     main = threading.main_thread().ident or 0
     with other_threads(sys._current_frames) as frames:
-        if main not in frames or "/torch/distributed/" not in frames[main].f_code.co_filename:
-            return {}
+        files = [code.co_filename for code, _ in walk(frames.get(main), _NEAR_FRAMES)]
+    if not next((file for file in files if "/fr_exporter/probe/" not in file), "").endswith("/distributed_c10d.py"):
+        return {}
     error = _handled_by_the_main_thread()
     # The outermost frame that an exception has reached is the one that handles it.
     place = error.__traceback__ if error is not None else None

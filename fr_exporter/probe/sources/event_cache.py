@@ -12,6 +12,7 @@ from fr_exporter.probe.channel import channel
 from fr_exporter.probe.sources import switched_on
 from fr_exporter.probe.sources.event_estimate import Estimate, read_entries
 from fr_exporter.probe.sources.event_pools import PoolEstimate
+from fr_exporter.probe.sources.kept_works import KeptWorks, references_to_work
 from fr_exporter.probe.values import checked_count
 
 _TRUE = ("1", "y", "yes", "t", "true")  # as c10d reads its variables
@@ -26,6 +27,7 @@ class _State:
         self.section: dict[str, Any] = {}
         self.unpublished = False
         self.estimates: dict[str, Estimate | PoolEstimate] = {}  # by backend, where the cache is on
+        self.kept: dict[str, KeptWorks] = {}  # likewise
         self.sampled: dict[str, object] = {}
 
     def reset(self) -> None:
@@ -81,7 +83,9 @@ def observe(backend: Backend, counters: Counters, calls: int, torch_version: str
         if _state.is_on(torch_version):
             if backend.name not in _state.estimates:
                 _state.estimates[backend.name] = _new_estimate(backend)
-            _state.estimates[backend.name].observe(counters, calls, time.monotonic())
+            now, made = time.monotonic(), max(calls, sum(own[0] + backend.hooked for own in counters.values()))
+            kept = _state.kept.setdefault(backend.name, KeptWorks()).update(references_to_work(), made, now)
+            _state.estimates[backend.name].observe(counters, calls, now, kept=kept)
         _state.publish_estimate()
 
 

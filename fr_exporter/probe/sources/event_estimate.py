@@ -23,12 +23,13 @@ class Estimate:
         self._last: dict[int, tuple[int, int]] = {}  # each group's enqueued and completed
         self._highest: dict[int, int] = {}
         self._observed_at: float | None = None
-        self._round_peak = 0
+        self._round_peak = self._most_kept = 0
         self._mixed: set[int] = set()
         self._p2p: dict[object, int] = {}
         self._thread_peaks: dict[object, int] = {}
 
-    def observe(self, counters: Mapping[int, tuple[int, int, int]], calls: int, now: float) -> None:
+    def observe(self, counters: Mapping[int, tuple[int, int, int]], calls: int, now: float, *, kept: int = 0) -> None:
+        self._most_kept = max(self._most_kept, kept)
         new = max(calls - self._last_calls, 0)  # the sum falls when a group is destroyed
         if self._observed_at is not None:
             # However fast they finish, one round's works are all held at its end, a moment that we seldom see.
@@ -61,7 +62,8 @@ class Estimate:
         """Requests, hits and the pool's size. Requests and hits never fall."""
         events = 2 if self._timing else 1
         works = max(self._calls + sum(self._p2p.values()), sum(self._highest.values()))
-        peak = min(max(self._counter_peak, self._round_peak, sum(self._thread_peaks.values()), 1), works)
+        unfinished = max(self._counter_peak, self._round_peak, sum(self._thread_peaks.values()), 1)
+        peak = min(unfinished + self._most_kept, works)
         self._hits = max(self._hits, (works - peak) * events)
         return works * events, self._hits, peak * events
 

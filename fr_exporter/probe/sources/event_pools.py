@@ -1,7 +1,8 @@
 """Estimates the use of nccl2's pools of CUDA events from the recorder.
 
-Each group has a pool, and each call takes two events from it until it is seen to have finished. So a pool grows to
-twice the most calls ever unfinished at once, and every other request was a hit. But it frees what it cannot keep.
+Each group has a pool, and each call takes two events from it until it is seen to have finished and its handle
+is let go. So a pool grows to twice the most calls ever held at once, and every other request was a hit. But it
+frees what it cannot keep.
 """
 
 from collections.abc import Hashable, Mapping
@@ -34,8 +35,10 @@ class PoolEstimate:
         self._destroyed = _Pool()
         self._hits = 0
 
-    def observe(self, counters: Mapping[int, tuple[int, int, int]], *_unused: object) -> None:
-        """The counters number a group's calls from 0, and are -1 before the first."""
+    def observe(self, counters: Mapping[int, tuple[int, int, int]], *_unused: object, kept: int = 0) -> None:
+        """The counters number a group's calls from 0, and are -1 before the first. The `kept` handles do not tell their
+        group, and are put down to the busiest."""
+        busiest = max(counters, key=lambda group: counters[group][0], default=None)
         for group in self._pools.keys() - counters.keys():
             pool = self._pools.pop(group)
             self._destroyed.calls += pool.calls
@@ -44,7 +47,7 @@ class PoolEstimate:
             if enqueued >= 0:
                 pool = self._pools.setdefault(group, _Pool())
                 pool.calls = max(pool.calls, enqueued + 1)
-                pool.hold(max(enqueued - completed, 1))
+                pool.hold(max(enqueued - completed, 1) + kept * (group == busiest))
 
     def learn(self, peaks: Mapping[object, int], *_unused: object) -> None:
         """Takes each group's peak, from entries. One that was already known says nothing new."""

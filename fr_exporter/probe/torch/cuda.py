@@ -12,11 +12,43 @@ from typing import Any
 _NOT_READY = 600
 _RELAXED = 2
 _UNTIMED = 2
+# The errors after which every call in the process fails, whichever kernel caused them.
+_STICKY = {
+    214: "an uncorrectable ECC error",
+    220: "an uncorrectable NVLink error",
+    226: "an error that the GPU has contained",
+    700: "an illegal memory access",
+    702: "a kernel that timed out",
+    710: "a device-side assert",
+    714: "a hardware stack error",
+    715: "an illegal instruction",
+    716: "a misaligned address",
+    717: "an invalid address space",
+    718: "an invalid program counter",
+    719: "a kernel that failed",
+}
 
 # By device. They are never freed, even at exit: that calls CUDA, which aborts a forked child, and after an error of
 # the device logs a warning for each of them. A later world uses them again.
 _events: dict[int, list[Any]] = {}
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_events))
+
+
+class CudaError(RuntimeError):
+    def __init__(self, call: str, code: int) -> None:
+        super().__init__(f"{call} gave CUDA error {code}")
+        self.error_code = code  # as torch's own errors have it
+
+
+def device_error(error: Exception) -> str:
+    """Describes an error that is the device's, and not that of the call which met it. Empty for any other."""
+    code = getattr(error, "error_code", None)
+    return f"CUDA error {code}, {_STICKY[code]}" if code in _STICKY else ""
+
+
+def is_rocm() -> bool:
+    """Such a build answers as `torch.cuda`, but has no CUDA runtime."""
+    return bool(getattr(getattr(sys.modules["torch"], "version", None), "hip", None))
 
 
 def is_started() -> bool:
@@ -85,5 +117,5 @@ class Runtime:
         """False for "not ready"."""
         code = getattr(self._library, name)(*arguments)
         if code not in (0, _NOT_READY):
-            raise RuntimeError(f"{name} gave CUDA error {code}")
+            raise CudaError(name, code)
         return not code

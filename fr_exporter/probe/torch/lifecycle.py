@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 from fr_exporter.backends import Backend
 from fr_exporter.probe.channel import channel
+from fr_exporter.probe.imports import when_imported
 from fr_exporter.probe.rank import exit_status, sigterm, startup
 from fr_exporter.probe.rank.counters import Counters
 from fr_exporter.probe.rank.failure import describe_failure
 from fr_exporter.probe.rank.session import Session
 from fr_exporter.probe.rank.uncaught import reported_failure
 from fr_exporter.probe.threads import UnlistedThread
-from fr_exporter.probe.torch import callsites
+from fr_exporter.probe.torch import callsites, worker_stacks
 from fr_exporter.probe.torch.groups import Groups
 from fr_exporter.probe.torch.identity import describe
 from fr_exporter.probe.torch.label import Agreement, Label, derived
@@ -79,6 +80,7 @@ def follow(c10d: ModuleType) -> None:
     with channel.guard("hook"):
         callsites.watch_groups(c10d, _current)
         callsites.watch_graphs(_current)
+        when_imported("torch.utils.data._utils.signal_handling", worker_stacks.watch_workers)
     _reconcile(torch, False, in_use=True)
 
 

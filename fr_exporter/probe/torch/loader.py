@@ -1,4 +1,4 @@
-"""Which DataLoader worker a thread waits for. Workers have no probe, so the exporter looks at that one from outside."""
+"""Which DataLoader worker a thread waits for."""
 
 import sys
 from types import FrameType

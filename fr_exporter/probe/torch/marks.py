@@ -65,6 +65,7 @@ class Marks:
         self.spare: list[Any] = []  # events that have been reached
         self.complete_since = 0.0  # every call from this time on has a mark
         self.has_transfers = False
+        self.device_error = ""
         self.problem = ""  # "busy", "failed" or "off", while there are no marks
         self.allowance = Allowance(time.perf_counter())
         self._newest: Any = None  # the event of the last mark
@@ -161,7 +162,13 @@ class Marks:
             self.problem = "busy"
 
     def fail(self, error: Exception) -> None:
-        channel.drop("gpu", error)
+        if found := cuda.device_error(error):
+            self.device_error = found
+            channel.warn(
+                "device", f"this rank's GPU has failed with {found}; the probe only noticed it", harmless=False
+            )
+        else:
+            channel.drop("gpu", error)
         self.problem, self.complete_since = "failed", math.inf
 
     def _before_call(self, lane: Lane, call: Any) -> None:

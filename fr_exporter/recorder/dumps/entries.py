@@ -87,6 +87,7 @@ def add_entries(
         rank = replace(rank, unrecorded_transfers=True)
     # A dump has no stack. So if the rank's history has a kind of wait that leaves no entry, it may be in one now.
     gaps = {
+        Gap.UNRECORDED_FINISH: backend.retires_at_issue,
         Gap.UNCLEAR_TRANSFER: ring.doubtful,
         Gap.GRAPH_REPLAY: rank.partial,
         Gap.UNRECORDED_TRANSFER: rank.unrecorded_transfers,

@@ -108,7 +108,9 @@ def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
     if raw.get("stack"):
         rank = with_stack(rank, read_stack(raw["stack"]))
     gaps = frozenset().union(*(part.rank.gaps for part in parts))
-    rank = replace(rank, gaps=rank.gaps | (gaps & {Gap.UNCLEAR_TRANSFER} if rank.stack else gaps))
+    rank = replace(
+        rank, gaps=rank.gaps | (gaps & {Gap.UNCLEAR_TRANSFER, Gap.UNRECORDED_FINISH} if rank.stack else gaps)
+    )
     if raw.get("syncing"):
         rank = replace(rank, hidden_wait=HiddenWait.WEIGHT_SYNC)
     return Dump(

@@ -12,6 +12,7 @@ from fr_exporter.model.gap import Gap
 from fr_exporter.model.gpu import REPLAY, Arrivals, Gpu, Queue
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import Group, Pending, Position, Rank
+from fr_exporter.model.text import clean
 from fr_exporter.model.trace import EntryState
 from fr_exporter.recorder.live.records import amount, count
 from fr_exporter.recorder.live.sections import Identity, Pulse
@@ -22,6 +23,8 @@ _BLIND = {
     "old": f"that takes torch 2.14 or later; {_TIMING}",
     "busy": f"collectives are too frequent for the probe to mark within its budget; {_TIMING}",
     "blocked": "a call to the CUDA driver does not return",
+    "capturing": "a CUDA graph is being captured",
+    "rocm": "the probe leaves no marks on ROCm",
     "failed": "the probe could not use CUDA, and the job's log says why",
 }
 _UNSAMPLED = (
@@ -43,6 +46,7 @@ class Reading:
     unreached_at: float  # when the first call was made whose mark the GPU has not reached; infinite for none
     in_replay: bool  # that mark is at the end of a replay
     stream: str  # idle, working, stuck, unread or unknown
+    error: str = ""  # that has made the GPU unusable
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +67,7 @@ def read_reading(raw: Any) -> Reading:
         amount(first["called_at"]) if first else math.inf,
         bool(first and first["ends"]),
         str(raw["stream"]),
+        clean(str(raw.get("error") or "")),
     )
 
 
@@ -137,6 +142,8 @@ def with_gpu(rank: Rank, pulse: Pulse, reading: Reading, *, exact: bool) -> Rank
 def _queue(rank: Rank, pulse: Pulse, reading: Reading, exact: bool) -> tuple[Queue, str]:
     """A mark is made just before the recorder's entry, on the same clock. So the GPU has not reached the oldest
     unfinished entry if an unreached mark is older still."""
+    if reading.error:
+        return Queue.UNKNOWN, f"the GPU of rank {rank.rank} has failed with {reading.error}"
     on_device = {group.label for group in rank.groups if group.on_device}
     unfinished = rank.busy or any(g in on_device for g in (*rank.pending, *(t.group for t in rank.transfers)))
     if not unfinished and reading.unreached_at == math.inf:

@@ -86,6 +86,8 @@ def live_rank(
         rank = with_gpu(rank, pulse, gpu, exact=exact is not None)
         if identity.blind_to_batches and (trace is None or not trace.sequence.all()):
             rank = replace(rank, gaps=rank.gaps | {Gap.BLIND_TO_BATCHES})
+    if any(declared.backend.retires_at_issue for declared in identity.declared):
+        rank = replace(rank, gaps=rank.gaps | {Gap.UNRECORDED_FINISH})
     if syncing and rank.hidden_wait is not HiddenWait.BARRIER:
         rank = replace(rank, hidden_wait=HiddenWait.WEIGHT_SYNC)
     if wait := rank.hidden_wait or (HiddenWait.GPU if Gap.GRAPH_REPLAY in rank.gaps else None):

@@ -81,6 +81,7 @@ class Stack:
     worker: int = 0  # the pid of the DataLoader worker that it waits for
     since: float = 0.0  # how long the rank had been idle when it was last seen somewhere new
     handles_sigterm: bool = False
+    worker_frames: tuple[Frame, ...] = ()  # as that worker has told them
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,6 +166,7 @@ def read_stack(raw: Any) -> Stack:
         count(raw.get("worker") or 0),
         since=amount(raw.get("since", 0)),
         handles_sigterm=bool(raw.get("handling_sigterm")),
+        worker_frames=read_frames(raw.get("worker_frames", ())),
     )
 
 
