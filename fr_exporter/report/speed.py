@@ -84,7 +84,9 @@ def sentences(job: Job, speed: Speed) -> str:
     if hidden := [finding(job, speed, cost) for cost in speed.hidden_costs[:_SHOWN]]:
         told.append(f"{_capital(', and '.join(hidden))}{' as well' if speed.costs else ''}.")
         told.append(f"These costs hide each other, and together come to {speed.joint_share:.0%} of each step.")
-    if speed.unexplained:
+    if speed.unexplained is Unexplained.UNKNOWN and speed.first_cost:
+        told.append("No cause that is measured explains the rest of the slowdown.")
+    elif speed.unexplained:
         told.append(_UNEXPLAINED[speed.unexplained])
     return " ".join(told)
 
