@@ -34,6 +34,13 @@ def test_a_container_that_is_repeated_past_all_reason_is_refused(field, containe
         load(pickle.dumps(document, 2), 0, 0.0, Limits())
 
 
+def test_so_is_one_in_a_long_dump():
+    document = dump(500)
+    document["entries"][-1]["input_sizes"] = repeated(list, 2, 60)
+    with pytest.raises(Refused, match="repeats its containers"):
+        load(pickle.dumps(document, 2), 0, 0.0, Limits())
+
+
 def test_a_list_that_holds_itself_is_refused():
     document = dump()
     (sizes := document["entries"][0]["input_sizes"]).append(sizes)

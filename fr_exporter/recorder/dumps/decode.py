@@ -12,6 +12,7 @@ from fr_exporter.recorder.refusal import Refused
 _WRAPPINGS = 3
 _DEEPEST = 32  # levels of containers; PyTorch's dumps have six
 _MOST_VALUES_PER_BYTE = 64
+_ALWAYS_CHECKED_BYTES = 1 << 15
 _BYTE_ORDER_MARKS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")
 SNIFF_BYTES = 512
 _KEYS = re.compile(
@@ -64,7 +65,8 @@ def decode(data: bytes) -> Any:
 def _unpickle(data: bytes | bytearray) -> Any:
     try:
         # Without `peek`, which BytesIO lacks, the unpickler calls `read` for every opcode.
-        document = _DataOnly(io.BufferedReader(io.BytesIO(data), 1 << 17)).load()
+        unpickler = _DataOnly(io.BufferedReader(io.BytesIO(data), 1 << 17))
+        document = unpickler.load()
     except (Refused, MemoryError):
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
@@ -73,7 +75,9 @@ def _unpickle(data: bytes | bytearray) -> Any:
         if isinstance(error, EOFError) or "truncated" in str(error):
             raise Refused("truncated", f"the pickle stops after {len(data)} bytes") from None
         raise Refused("corrupt", f"not a valid pickle: {error}") from None
-    _check_expansion(document, len(data))
+    # The check adds half to a file's time. PyTorch's pickler repeats only strings, so its long dumps are spared it.
+    if len(data) < _ALWAYS_CHECKED_BYTES or {*map(type, unpickler.memo.copy().values())} - {str}:
+        _check_expansion(document, len(data))
     return document
 
 
