@@ -1,4 +1,4 @@
-"""Compressed files, known by their first bytes whatever they are named."""
+"""Expands compressed files, which it knows by their first bytes whatever they are named."""
 
 import bz2
 import contextlib

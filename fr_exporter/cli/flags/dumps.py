@@ -1,4 +1,4 @@
-"""The flags that say how dumps are found and read, which `serve` and `analyze` share."""
+"""Defines the flags that say how dumps are found and read, which `serve` and `analyze` share."""
 
 import argparse
 import re

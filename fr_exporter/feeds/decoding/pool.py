@@ -1,4 +1,4 @@
-"""Worker processes, started when needed and ended when idle. The feeds share them, since each costs 30 MB."""
+"""Starts worker processes when needed, and ends idle ones. The feeds share them, since each costs 30 MB."""
 
 import os
 import subprocess

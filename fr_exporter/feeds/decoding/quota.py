@@ -1,4 +1,4 @@
-"""What the container may use, which the host's cores and memory do not tell."""
+"""Reads the container's CPU and memory limits, which the host's cores and memory do not tell."""
 
 import math
 import os

@@ -1,1 +1,1 @@
-"""Folders of dumps."""
+"""Reads folders of dumps, and the logs and archives of a post-mortem."""

@@ -51,9 +51,8 @@ class DumpFiles:
         self._read(changed, now, progress)
         if changed or self._members:
             self._resolve_ranks(now)
-            self._resolve_ranks(
-                now
-            )  # a number above all ranks keeps a file from being read, and so from stating its size
+            # Twice, since a number above all ranks keeps a file from being read, and so from stating its size.
+            self._resolve_ranks(now)
         self._shared.clear()
         self._report(now)
 

@@ -1,4 +1,4 @@
-"""Hosts dump to their own disks, so one world's files can lie in many folders. This joins those, and no others."""
+"""Joins the folders that hold one world's dumps, since each host dumps to its own disk."""
 
 import os
 import re
@@ -15,7 +15,7 @@ _MOST_COMPARED = 64  # worlds, with each folder
 
 
 @dataclass(eq=False)
-class Gathering:
+class WorldFolders:
     """The places of one world."""
 
     places: list[Place]
@@ -26,28 +26,28 @@ class Gathering:
         return {rank for place in self.places for rank in place.ranks}
 
     @property
-    def lead(self) -> Place:
+    def main(self) -> Place:
         """The one to compare others with."""
         return next((p for p in self.places if p.newest and p.newest.rank.trace), self.places[0])
 
     @property
     def partial(self) -> bool:
-        return not 0 < self.lead.size <= len(self.ranks)
+        return not 0 < self.main.size <= len(self.ranks)
 
 
-def gather(places: Sequence[Place], mode: str) -> list[Gathering]:
+def join_folders(places: Sequence[Place], mode: str) -> list[WorldFolders]:
     """`mode` is --folders."""
     if mode == "join" and len(places) > 1:
-        return [Gathering(list(places), [f"{_joined(places)}, as --folders join says."])]
+        return [WorldFolders(list(places), [f"{_joined(places)}, as --folders join says."])]
     if mode == "apart":
-        return [Gathering([place]) for place in places]
-    dumped = _join_hosts([Gathering([place]) for place in places if not place.origin])
+        return [WorldFolders([place]) for place in places]
+    dumped = _join_hosts([WorldFolders([place]) for place in places if not place.origin])
     return _add_snapshots(dumped, _join_snapshots([place for place in places if place.origin]))
 
 
-def _join_hosts(worlds: list[Gathering]) -> list[Gathering]:
+def _join_hosts(worlds: list[WorldFolders]) -> list[WorldFolders]:
     """Near relations first: folders whose paths differ in one name, from the last name up, and then any."""
-    depth = max((world.lead.path.count("/") for world in worlds), default=0)
+    depth = max((world.main.path.count("/") for world in worlds), default=0)
     for level in (*range(1, depth + 1), 0):
         families = defaultdict(list)
         for world in worlds:
@@ -61,7 +61,7 @@ def _join_hosts(worlds: list[Gathering]) -> list[Gathering]:
                         first.places += world.places
                         world.places = []
         worlds = [world for world in worlds if world.places]
-    partial = [world for world in worlds if world.partial and world.lead.size]
+    partial = [world for world in worlds if world.partial and world.main.size]
     for world in worlds:
         if len(world.places) > 1:
             reason = "their ranks do not overlap, and their groups and times agree"
@@ -78,35 +78,35 @@ def _family(place: Place, level: int) -> tuple[object, ...]:
     return tuple(_ATTEMPT.findall(place.path)), place.suffix, tuple(names) if level else ()
 
 
-def _agreeing(family: list[Gathering]) -> Iterator[list[Gathering]]:
+def _agreeing(family: list[WorldFolders]) -> Iterator[list[WorldFolders]]:
     """A folder with no entries agrees with too much, so it is placed last."""
-    runs: list[tuple[Place, list[Gathering]]] = []
-    for world in sorted(family, key=lambda world: not (world.lead.newest and world.lead.newest.rank.trace)):
-        lead = world.lead
-        if run := next((run for first, run in runs[-_MOST_COMPARED:] if not difference(lead, first)), None):
+    runs: list[tuple[Place, list[WorldFolders]]] = []
+    for world in sorted(family, key=lambda world: not (world.main.newest and world.main.newest.rank.trace)):
+        main = world.main
+        if run := next((run for first, run in runs[-_MOST_COMPARED:] if not difference(main, first)), None):
             run.append(world)
         else:
-            runs.append((lead, [world]))
+            runs.append((main, [world]))
     return (run for _, run in runs)
 
 
-def _nearest(world: Gathering, partial: list[Gathering]) -> Gathering | None:
+def _nearest(world: WorldFolders, partial: list[WorldFolders]) -> WorldFolders | None:
     others = [other for other in partial[:_MOST_COMPARED] if other is not world]
-    ranks, path = world.ranks, world.lead.path
+    ranks, path = world.ranks, world.main.path
     return max(
         others,
-        key=lambda o: (ranks.isdisjoint(o.ranks), len(os.path.commonpath([path or "/", o.lead.path or "/"]))),
+        key=lambda o: (ranks.isdisjoint(o.ranks), len(os.path.commonpath([path or "/", o.main.path or "/"]))),
         default=None,
     )
 
 
-def _kept_apart(world: Gathering, other: Gathering) -> str:
-    why = difference(world.lead, other.lead)
+def _kept_apart(world: WorldFolders, other: WorldFolders) -> str:
+    why = difference(world.main, other.main)
     if not why and not world.ranks.isdisjoint(other.ranks):
         why = "both hold the same ranks"
-    elif not why and _family(world.lead, 0) != _family(other.lead, 0):
+    elif not why and _family(world.main, 0) != _family(other.main, 0):
         why = "their names are those of different runs"
-    return f"Kept apart from {clean(other.lead.path, 256)}, since {why or 'other folders hold the same ranks'}."
+    return f"Kept apart from {clean(other.main.path, 256)}, since {why or 'other folders hold the same ranks'}."
 
 
 def _joined(places: Sequence[Place]) -> str:
@@ -115,20 +115,20 @@ def _joined(places: Sequence[Place]) -> str:
     return f"Read {len(places)} folders as one world ({', '.join(names)}{', ...' * (len(places) > 3)})"
 
 
-def _join_snapshots(places: list[Place]) -> list[Gathering]:
+def _join_snapshots(places: list[Place]) -> list[WorldFolders]:
     """A snapshot names its job and world."""
-    worlds: dict[tuple[str, ...], list[Gathering]] = defaultdict(list)
+    worlds: dict[tuple[str, ...], list[WorldFolders]] = defaultdict(list)
     for place in places:
         assert place.origin
         known = worlds[place.origin.job, place.origin.world]
-        if known and not difference(place, known[0].lead):
+        if known and not difference(place, known[0].main):
             known[0].places.append(place)
         else:
-            known.append(Gathering([place]))
+            known.append(WorldFolders([place]))
     return [world for known in worlds.values() for world in known]
 
 
-def _add_snapshots(dumped: list[Gathering], snapshots: list[Gathering]) -> list[Gathering]:
+def _add_snapshots(dumped: list[WorldFolders], snapshots: list[WorldFolders]) -> list[WorldFolders]:
     """PyTorch's dumps and the probe's snapshots of one run are one world."""
     for taken in snapshots:
         same = next((world for world in dumped if _one_run(world, taken)), None)
@@ -139,11 +139,11 @@ def _add_snapshots(dumped: list[Gathering], snapshots: list[Gathering]) -> list[
     return [*dumped, *snapshots]
 
 
-def _one_run(dumped: Gathering, taken: Gathering) -> bool:
+def _one_run(dumped: WorldFolders, taken: WorldFolders) -> bool:
     by_rank = {rank: place for place in taken.places for rank in place.ranks}
     pairs = {(place, by_rank[rank]) for place in dumped.places for rank in place.ranks if rank in by_rank}
     answers = {share_a_process(*pair) for pair in pairs} - {None}
     if answers:
         return True in answers
-    home = taken.lead.path.rpartition(f"/{EVIDENCE_FOLDER}/")[0]
-    return any(place.path == home for place in dumped.places) and not difference(dumped.lead, taken.lead)
+    home = taken.main.path.rpartition(f"/{EVIDENCE_FOLDER}/")[0]
+    return any(place.path == home for place in dumped.places) and not difference(dumped.main, taken.main)

@@ -1,4 +1,4 @@
-"""Which dump files lie together, and whether those of two places show one run of one job."""
+"""Groups dump files by folder, and tells whether two such groups show one run of one job."""
 
 import os
 from collections import Counter, defaultdict
@@ -50,7 +50,7 @@ class Place:
         return self.newest.size if self.newest and self.newest.recorder.states_members else 0
 
     @cached_property
-    def patience(self) -> float:
+    def timeout(self) -> float:
         """The ranks of one hang stop within a timeout of each other, and the next attempt begins only after it."""
         timeouts = [position.timeout for position in self.newest.rank.positions.values()] if self.newest else []
         return min(filter(None, timeouts), default=_USUAL_TIMEOUT)
@@ -58,7 +58,7 @@ class Place:
     @cached_property
     def ranks(self) -> frozenset[int]:
         """Without those that an earlier attempt left behind."""
-        since = (last_call(self.newest) if self.newest else 0.0) - self.patience
+        since = (last_call(self.newest) if self.newest else 0.0) - self.timeout
         current = (dump.rank.rank for dump in self.dumps if not dump.rank.trace or last_call(dump) >= since)
         return frozenset(current if self.dumps else (file.found.name.rank for file in self.files))
 
@@ -90,8 +90,8 @@ def difference(one: Place, other: Place) -> str:
         return "their groups have different members"
     if not (a.rank.trace and b.rank.trace):
         apart = abs(a.rank.seen_at - b.rank.seen_at)
-        return "they were written at different times" if apart > max(one.patience, other.patience) else ""
-    if abs(last_call(a) - last_call(b)) >= min(one.patience, other.patience) and not _paused_together(a, b):
+        return "they were written at different times" if apart > max(one.timeout, other.timeout) else ""
+    if abs(last_call(a) - last_call(b)) >= min(one.timeout, other.timeout) and not _paused_together(a, b):
         return "their last calls were made at different times"
     return "they made different calls" if _differ_in_history(a.rank.trace, b.rank.trace) else ""
 

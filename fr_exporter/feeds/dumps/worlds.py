@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from fr_exporter.feeds.dumps.files import DumpFile
 from fr_exporter.feeds.dumps.job_names import job_name
-from fr_exporter.feeds.dumps.joining import Gathering, gather
+from fr_exporter.feeds.dumps.joining import WorldFolders, join_folders
 from fr_exporter.feeds.dumps.places import places_of
 from fr_exporter.feeds.feed import DEFAULT_NAME
 from fr_exporter.feeds.settings import Settings
@@ -22,7 +22,7 @@ Key = tuple[str, str]  # training job, world
 
 
 @dataclass(frozen=True)
-class DumpJob:
+class DumpWorld:
     observation: Observation
     files: frozenset[DumpFile]
     notes: tuple[str, ...]
@@ -32,13 +32,13 @@ class DumpJob:
 class DumpWorlds:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.jobs: dict[Key, DumpJob] = {}
+        self.jobs: dict[Key, DumpWorld] = {}
         self.over_limit: list[Unreadable] = []
 
     def update(self, files: Collection[DumpFile]) -> bool:
         """Whether anything changed."""
-        gatherings = self._worlds(files)
-        held = {key: frozenset(f for place in own.places for f in place.files) for key, own in gatherings.items()}
+        by_key = self._worlds(files)
+        held = {key: frozenset(f for place in own.places for f in place.files) for key, own in by_key.items()}
         worlds = sorted(held.items(), key=lambda item: -max(f.found.stamp.modified_ns for f in item[1]))
         most = self._settings.max_jobs
         detail = f"{len(worlds) - most} older worlds are left out, over the limit of {most} (--max-jobs)"
@@ -46,10 +46,10 @@ class DumpWorlds:
         jobs = {}
         for key, members in worlds[:most]:
             known = self.jobs.get(key)
-            if known and (known.files, known.notes) == (members, tuple(gatherings[key].notes)):
+            if known and (known.files, known.notes) == (members, tuple(by_key[key].notes)):
                 jobs[key] = known
             else:
-                jobs[key] = self._observe(key, gatherings[key], members, known)
+                jobs[key] = self._observe(key, by_key[key], members, known)
         changed = jobs.keys() != self.jobs.keys() or any(job is not self.jobs[key] for key, job in jobs.items())
         self.jobs = jobs
         return changed
@@ -61,7 +61,9 @@ class DumpWorlds:
                 observation = replace(entry.observation, samples=entry.observation.samples + 1)
                 self.jobs[key] = replace(entry, observation=observation, settled=True)
 
-    def _observe(self, key: Key, gathering: Gathering, files: frozenset[DumpFile], known: DumpJob | None) -> DumpJob:
+    def _observe(
+        self, key: Key, folders: WorldFolders, files: frozenset[DumpFile], known: DumpWorld | None
+    ) -> DumpWorld:
         dumps: dict[int, Dump] = {}
         for file in sorted(files, key=_preference):
             if dump := file.dump:
@@ -72,7 +74,7 @@ class DumpWorlds:
         unreadable = {rank: why for rank, why in unreadable.items() if rank < limit}
         files_say = DumpSet(tuple(dumps.values()), unreadable, settings.world_size)
         world = assemble(*files_say)
-        world = replace(world, notes=(*gathering.notes, *world.notes))
+        world = replace(world, notes=(*folders.notes, *world.notes))
         origin = next((dump.origin for dump in dumps.values() if dump.origin), None)
         written = {os.path.join(f.found.root.path, f.found.relative): f.found.stamp.modified_ns / 1e9 for f in files}
         observation = Observation(
@@ -83,29 +85,29 @@ class DumpWorlds:
             dumps=files_say,
             samples=known.observation.samples if known else 0,
             attempt=origin.attempt if origin else "",
-            folder=clean(os.path.commonpath([place.path or "/" for place in gathering.places]), 512),
+            folder=clean(os.path.commonpath([place.path or "/" for place in folders.places]), 512),
         )
-        return DumpJob(observation, files, tuple(gathering.notes))
+        return DumpWorld(observation, files, tuple(folders.notes))
 
-    def _worlds(self, files: Collection[DumpFile]) -> dict[Key, Gathering]:
-        worlds: dict[Key, Gathering] = {}
-        for gathering in gather(places_of(files), self._settings.folders):
-            first, (root, folder) = gathering.places[0], _shared_place(gathering)
-            origin = next((place.origin for place in gathering.places if place.origin), None)
+    def _worlds(self, files: Collection[DumpFile]) -> dict[Key, WorldFolders]:
+        worlds: dict[Key, WorldFolders] = {}
+        for folders in join_folders(places_of(files), self._settings.folders):
+            first, (root, folder) = folders.places[0], _shared_place(folders)
+            origin = next((place.origin for place in folders.places if place.origin), None)
             name = self._settings.training_job or (
                 clean(origin.job or DEFAULT_NAME) if origin else job_name(root, folder)
             )
             label = clean(origin.world if origin else "/".join(filter(None, (folder, first.suffix))) or DEFAULT_NAME)
             while (name, label) in worlds:  # the same subfolder in two dump directories, or two runs in one
-                label = clean(f"{first.path if len(gathering.places) > 1 else root}/{label}")
-            worlds[name, label] = gathering
+                label = clean(f"{first.path if len(folders.places) > 1 else root}/{label}")
+            worlds[name, label] = folders
         return worlds
 
 
-def _shared_place(gathering: Gathering) -> tuple[str, str]:
+def _shared_place(folders: WorldFolders) -> tuple[str, str]:
     """The directory and the folder below it, without the names that differ between hosts."""
-    root = os.path.commonpath([place.root for place in gathering.places])
-    paths = [place.path[len(root) :].strip("/").split("/") for place in gathering.places]
+    root = os.path.commonpath([place.root for place in folders.places])
+    paths = [place.path[len(root) :].strip("/").split("/") for place in folders.places]
     return root, "/".join(names[0] for names in zip(*paths, strict=False) if len(set(names)) == 1)
 
 
