@@ -91,6 +91,8 @@ class Cast:
             return f"waits in {self.operation(wait)} in {self.kind(wait.group)}"
         if activity is Activity.RUNNING:
             return "is running" if rank.sight.watched else "was running"
+        if activity is Activity.WAITING and self.job.source == "logs":
+            return "waits in a call that the log does not number"
         if activity is Activity.WAITING:
             return "waits in a send or receive" if rank.transfers else "has work unfinished"
         if spots := rank.blind_spots:

@@ -32,7 +32,13 @@ def by_urgency(jobs: Iterable[Job]) -> list[Job]:
         order = not is_stuck(job), _URGENCY.index(verdict.state), not slow, -(job.started_at or 0.0)
         return job.live and have_ended(verdict), calm, *order
 
-    return sorted(jobs, key=urgency)
+    ordered = sorted(jobs, key=urgency)
+    logged = iter(sorted((job for job in ordered if job.source == "logs"), key=newer_failures))  # the newest first
+    return [next(logged) if job.source == "logs" else job for job in ordered]
+
+
+def newer_failures(job: Job) -> int:
+    return job.world.log.newer_failures if job.world.log else 0
 
 
 def alert_name(job: Job) -> str:

@@ -33,6 +33,8 @@ def next_step(job: Job) -> str:
         return _for_no_data(job)
     if verdict.state is State.HEALTHY:
         return ""
+    if job.source == "logs" and not world.ranks:
+        return f"Add the launcher's log, or each rank's own, to see which rank did not time out. {_WATCH}"
     if verdict.blind:
         return _HARDWARE
     if len(world.ranks) < world.size and (job.live or world.coverage is Coverage.OUT_OF_SCOPE):
@@ -51,6 +53,8 @@ def _for_a_doubt(job: Job, doubt: Doubt) -> str:
     world, who = job.world, named(doubt.ranks)
     rank = world.ranks.get(doubt.ranks[0])
     if rank is None:
+        if doubt.ranks[0] in world.set_aside and job.source == "logs":
+            return f"Give the whole log, or each rank's own, to see which of them waited. {_WATCH}"
         if doubt.ranks[0] in world.set_aside and not job.live:
             return f"Look for another copy of the dump of {who}, and read the end of its log."
         return _find(job, who)

@@ -7,18 +7,10 @@ import re
 
 import pytest
 
+from tests.support.logs import REAL, crash, log, real, signal, timeout
 from tests.support.post_mortem import FIXTURES, analyze, hang, named, only, unpacked
 from tests.support.story import Story
 
-REAL = {
-    "2.14.1-stuck": ({2: "absent"}, []),
-    "2.14.1-size": ({2: "mismatch"}, []),
-    "2.14.1-subgroup": ({3: "absent"}, []),
-    "2.14.1-raise": ({2: "dead"}, []),
-    "2.16.0-killed": ({2: "dead"}, []),
-    "2.16.0-stuck": ({}, [2]),
-    "2.16.0-subgroup": ({}, [3]),
-}
 LAUNCHERS = {
     "srun": lambda line: f" 7: {line}",
     "mpirun": lambda line: f"[1,0]<stderr>:{line}",
@@ -27,49 +19,6 @@ LAUNCHERS = {
     "progress bar": lambda line: f" 50%|█████     | 5/10 [00:01<00:01]\r{line}",
     "docker": lambda line: json.dumps({"log": line + "\n", "stream": "stderr"}),
 }
-
-
-def real(name):
-    return (FIXTURES / f"{name}.log").read_text()
-
-
-def log(folder, *lines, name="job.log"):
-    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-    (folder / name).write_text("\n".join(lines), encoding="utf-8")
-    return folder / name
-
-
-def timeout(
-    rank, version="2.8", op="ALLREDUCE", size=8, sequence=7, at="12:10:00", group=("0", "default_pg"), own=None
-):
-    own, (name, about) = rank if own is None else own, group
-    head = f"[rank{rank}]:" * (version != "2.1") + (f"[E703 {at}.1 " if version > "2.3" else "[E ") + "PG.cpp:1] "
-    work = f"WorkNCCL(SeqNum={sequence}, OpType={op}, NumelIn={size}, NumelOut={size}, Timeout(ms)=600000)"
-    counters = f"{sequence}, last enqueued NCCL work: {sequence}, last completed NCCL work:"
-    tag = f"[PG ID {name} PG GUID {name}({about}) Rank {own}]"
-    second = {
-        "2.1": "Some NCCL operations have failed or timed out.",
-        "2.3": f"[PG {name} Rank {own}] Timeout at NCCL work: {counters} 76280750235782912.",
-        "2.4": f"[PG {name} ({about}) Rank {own}] Exception (either an error or timeout) detected by watchdog at work: "
-        f"{counters} {sequence - 1}.",
-        "2.8": f"{tag}  failure detected by watchdog at work sequence id: {sequence} PG status: last enqueued work: "
-        f"{sequence}, last completed work: {sequence - 1}",
-    }
-    first = f"[Rank {own}] Watchdog caught collective operation timeout: {work} ran for 6000{rank}0 milliseconds"
-    return f"{head}{first}\n{head}{second[version]}"
-
-
-def signal(rank, enqueued=6, completed=6):
-    return (
-        f"[rank{rank}]:[E703 12:10:01.1 PG.cpp:1] [PG ID 0 PG GUID 0(default_pg) Rank {rank}] Received a dump signal "
-        f"due to a collective timeout from  rank 0. Last enqueued NCCL work: {enqueued}, "
-        f"last completed NCCL work: {completed}."
-    )
-
-
-def crash(rank, error="torch.OutOfMemoryError: CUDA out of memory.", file="train.py"):
-    lines = ["Traceback (most recent call last):", f'  File "{file}", line 9, in step', "    loss = f(x)", error]
-    return "\n".join(f"[rank{rank}]: {line}" for line in lines)
 
 
 @pytest.mark.parametrize("name", REAL)
@@ -98,7 +47,7 @@ def test_a_log_that_is_compressed_or_saved_by_powershell(tmp_path, encode):
     assert named(only(tmp_path / "saved")) == REAL["2.14.1-stuck"]
 
 
-@pytest.mark.parametrize("filler", [65_400, 65_500, 300_000])
+@pytest.mark.parametrize("filler", [261_900, 262_050, 327_500, 900_000])
 def test_a_line_is_found_wherever_a_block_ends(tmp_path, filler):
     assert named(only(log(tmp_path, "x" * filler, crash(2), timeout(0), timeout(1)))) == ({2: "dead"}, [])
 
@@ -149,8 +98,9 @@ def test_what_may_differ_between_ranks_blames_nobody(tmp_path, lines):
     assert (job["state"], job["culprits"]) == ("stalled", [])
 
 
-def test_the_guilty_ranks_log_alone_is_no_data(tmp_path):
-    assert analyze(log(tmp_path, signal(0)))["status"] == 2
+def test_the_guilty_ranks_log_alone_shows_the_hang(tmp_path):
+    job = only(log(tmp_path, signal(1)))
+    assert (job["state"], named(job)) == ("stalled", ({}, [1]))
 
 
 def test_an_exception_that_came_first_is_the_cause_and_a_lost_peer_is_not(tmp_path):
@@ -244,7 +194,7 @@ def test_nor_is_it_where_each_rank_has_its_own_log(tmp_path):
 @pytest.mark.parametrize(
     "lines",
     [
-        ["slurmstepd: error: *** JOB 7 ON a CANCELLED AT 2026-12-25T12:00:00 DUE TO TIME LIMIT ***", crash(1, LOADER)],
+        ["slurmstepd: error: *** JOB 7 ON a CANCELLED AT 2026-07-03T12:00:00 DUE TO TIME LIMIT ***", crash(1, LOADER)],
         [crash(1, "OSError: retrying").replace("]: ", "]:")],  # caught, under `torchrun --role rank --tee`
         [crash(1, "KeyError: 5").replace("]: ", "]:W703 12:00:00.1 7 torch/_dynamo/utils.py:1] "), "[rank1]: done"],
         [crash(1, "RuntimeError: Socket Timeout")],
@@ -284,7 +234,7 @@ def test_a_copy_of_a_log_changes_nothing(tmp_path):
 @pytest.mark.parametrize("without", [(), (0,)])
 def test_dumps_from_before_a_hang_do_not_make_its_log_healthy(tmp_path, without):
     log(Story(4).run().write(tmp_path, waited=1, without=without), signal(3, 3, 3))
-    assert analyze(tmp_path)["status"] == 2
+    assert analyze(tmp_path)["status"] == 1
 
 
 def test_the_exception_of_the_rank_that_left_no_dump_is_shown(tmp_path):

@@ -7,6 +7,7 @@ from fr_exporter.analysis.situation import Situation
 from fr_exporter.model.frames import own_frame
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import Ending, Rank
+from fr_exporter.model.sight import Coverage
 from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Reason
 
 _UNORDERED = "and which rank went first cannot be known"
@@ -14,7 +15,8 @@ _UNORDERED = "and which rank went first cannot be known"
 
 def find(situation: Situation, found: Findings) -> Iterator[Finding]:
     dead = tuple(number for number, doing in situation.activity.items() if doing is Activity.DEAD)
-    harmed = bool(dead) and _harmed_others(situation, dead)
+    logged = situation.world.coverage is Coverage.UNLOGGED  # a log shows only ends that were failures
+    harmed = bool(dead) and (logged or _harmed_others(situation, dead))
     if len(dead) == 1 and harmed:
         end = situation.world.ranks[dead[0]].end
         assert end

@@ -1,4 +1,4 @@
-"""`fr-exporter analyze`."""
+"""Runs `fr-exporter analyze`: reads the given paths once, prints the verdicts, and sets the exit status."""
 
 import argparse
 import gc
@@ -14,11 +14,13 @@ from fr_exporter.cli.flags.parser import Parser, UsageError, count
 from fr_exporter.feeds.dumps.intake import STANDARD_INPUT
 from fr_exporter.feeds.dumps.offline import Reading, read_offline
 from fr_exporter.feeds.settings import Root
-from fr_exporter.model.snapshot import Snapshot
+from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.verdict import State
 from fr_exporter.monitor.snapshots import judge_once
 from fr_exporter.recorder.refusal import Limits
 from fr_exporter.report.document import report
+from fr_exporter.report.first_victim import with_first_victim
+from fr_exporter.report.headline import newer_failures
 from fr_exporter.report.next_step import RECORD
 
 
@@ -46,6 +48,7 @@ def main(args: argparse.Namespace) -> int:
     with terminal.progress_bar("Reading dumps") as progress:
         read = read_offline(args.paths, settings, progress)
     snapshot = judge_once(read.view, settings, time.time())
+    snapshot = replace(snapshot, jobs=tuple(map(with_first_victim, _newest_failure_first(snapshot.jobs))))
     if not snapshot.jobs:
         snapshot = replace(snapshot, note=_what_is_missing(read))
     if args.html:
@@ -59,13 +62,20 @@ def main(args: argparse.Namespace) -> int:
     return _exit_status(snapshot, read)
 
 
+def _newest_failure_first(jobs: tuple[Job, ...]) -> tuple[Job, ...]:
+    """A job's attempts stay together, in their own order."""
+    newest: dict[str, int] = {}
+    for job in jobs:
+        age = newer_failures(job)
+        newest[job.name] = min(age, newest.get(job.name, age))
+    return tuple(sorted(jobs, key=lambda job: newest[job.name]))
+
+
 def _what_is_missing(read: Reading) -> str:
     if not read.whole:
         return "Mend what could not be read, or fetch it again."
     if read.logs:
-        silent = (
-            "No log here has a timeout or an error of PyTorch's. They go to standard error, once the timeout is up."
-        )
+        silent = "No log here has a timeout or an error line. Timeouts go to standard error, once their time is up."
         return f"{silent} {RECORD}"
     if read.other_files:
         return (

@@ -1,5 +1,6 @@
 """Opens whatever a user gives, and tells by its content whether it is an archive, a dump or a log."""
 
+import codecs
 import contextlib
 import io
 import json
@@ -19,15 +20,31 @@ from fr_exporter.model.snapshot import Unreadable
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.compression import expanded, is_compressed, refusing_damage
 from fr_exporter.recorder.dumps.decode import is_surely_a_dump
-from fr_exporter.recorder.dumps.names import is_named_like_a_log, rank_of_log
+from fr_exporter.recorder.dumps.names import is_named_like_a_log, is_named_like_an_export, rank_of_log
 from fr_exporter.recorder.logs import attempts as log_attempts
-from fr_exporter.recorder.logs.lines import Event, read_events
+from fr_exporter.recorder.logs.reader import read_events
+from fr_exporter.recorder.logs.saved import looks_like_an_export
 from fr_exporter.recorder.refusal import Refused
 
 STANDARD_INPUT = "-"
 _HEAD_BYTES = 4096
+_PIECE_BYTES = 1 << 16
 _HELD_BYTES = 32 << 20  # of an archive's dumps, before they are decoded
 _NESTED = "an archive in an archive is not opened; unpack the outer one"
+
+
+def may_be_a_log(path: str) -> bool:
+    return is_named_like_a_log(path) or is_named_like_an_export(path)
+
+
+def is_a_log(path: str, head: bytes) -> bool:
+    """For a file in a folder or an archive, which nobody has named as a log."""
+    by_name = is_named_like_a_log(path) or (is_named_like_an_export(path) and looks_like_an_export(head))
+    return by_name and not is_surely_a_dump(head)
+
+
+def _modified(path: str) -> float:
+    return 0.0 if path == STANDARD_INPUT else os.path.getmtime(path)
 
 
 class Intake:
@@ -41,8 +58,8 @@ class Intake:
         self.refused: Counter[str] = Counter()
         self.passed_over = 0  # members of archives
 
-    def read(self, path: str) -> bool:
-        """False for a dump, which is left to a worker."""
+    def read(self, path: str, *, asked: bool = True) -> bool:
+        """False for a dump, which is left to a worker, and for a file that only lay in a folder and is no log."""
         if path.endswith(".pipe") and not os.path.isfile(path):  # the recorder's own, on which an open would block
             return True
         with self._refusing(path), sys.stdin.buffer if path == STANDARD_INPUT else open(path, "rb") as file:
@@ -55,10 +72,11 @@ class Intake:
             stream, head = self._expanded(file, head)
             if archives.is_tar(head):
                 self._read_archive(path, archives.tar_members(stream, self._limits))
-            elif is_surely_a_dump(head):
+            elif is_surely_a_dump(head) or not (asked or is_a_log(path, head)):
                 return False
-            elif not self._read_log(path, stream, head) and self._is_named_like_a_dump(path):
+            elif not self._read_log(path, stream, head, _modified(path)) and self._is_named_like_a_dump(path):
                 self.logs.pop()
+                self.attempts = [attempt for attempt in self.attempts if attempt.paths != [path]]
                 return False
         return True
 
@@ -89,17 +107,18 @@ class Intake:
         name = self._settings.naming.parse(os.path.basename(path))
         return bool(name and name.telling and not is_named_like_a_log(path))
 
-    def _read_log(self, path: str, stream: Bounded, head: bytes) -> bool:
+    def _read_log(self, path: str, stream: Bounded, head: bytes, modified: float) -> bool:
         """Whether it tells of any failure."""
-        # Universal newlines also part a line from the progress bar that it follows.
-        text = io.TextIOWrapper(io.BufferedReader(stream, 1 << 16), json.detect_encoding(head.lstrip(b"\0")), "replace")
         self.logs.append(path)
-        self.attempts += (attempts := log_attempts.split(self._events(path, text), path, self._settings.max_jobs))
-        return bool(attempts)
+        events = read_events(self._utf8(path, stream, head), path, rank_of_log(path))
+        attempts = log_attempts.split(events, path, modified, self._settings.max_jobs)
+        self.attempts += attempts
+        return any(attempt.failed for attempt in attempts)
 
-    def _events(self, path: str, text: io.TextIOWrapper) -> Iterator[Event]:
+    def _utf8(self, path: str, stream: Bounded, head: bytes) -> Iterator[bytes]:
+        encoding, pieces = json.detect_encoding(head.lstrip(b"\0")), iter(lambda: stream.read(_PIECE_BYTES), b"")
         with self._refusing(path):  # what came before the damage is still evidence
-            yield from read_events(text, rank_of_log(path))
+            yield from pieces if "8" in encoding else map(str.encode, codecs.iterdecode(pieces, encoding, "replace"))
 
     def _read_archive(self, path: str, members: Iterator[Member]) -> None:
         root = Root(os.path.abspath("stdin" if path == STANDARD_INPUT else path))
@@ -116,8 +135,8 @@ class Intake:
         head = member.content.read(_HEAD_BYTES)
         if ARCHIVE_NAME.search(member.name) or archives.is_tar(head):
             self.refuse(path, Refused("limit", _NESTED))
-        elif is_named_like_a_log(member.name) and not is_surely_a_dump(head):
-            self._read_log(path, *self._expanded(member.content, head))
+        elif is_a_log(member.name, head):
+            self._read_log(path, *self._expanded(member.content, head), member.modified)
         elif name is None:
             self.passed_over += 1
         else:

@@ -1,7 +1,7 @@
 """Gives each attempt in the logs to the world whose dumps show the same hang, or else a world of its own."""
 
 import os
-import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -12,11 +12,11 @@ from fr_exporter.feeds.settings import Settings
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.text import clean
 from fr_exporter.model.world import World
-from fr_exporter.recorder.logs.attempts import Attempt, merge
-from fr_exporter.recorder.logs.beside_dumps import agrees, may_have_hung, with_log
+from fr_exporter.recorder.logs.attempts import Attempt
+from fr_exporter.recorder.logs.beside_dumps import agrees, may_have_hung, with_log, with_waiters
+from fr_exporter.recorder.logs.merging import merge
+from fr_exporter.recorder.logs.origin import shared_stem
 from fr_exporter.recorder.logs.ranks import world_of
-
-_EXTENSIONS = re.compile(r"(\.[a-z][a-z0-9]*)+(\.[0-9]+)?$", re.IGNORECASE)
 
 
 def with_logs(
@@ -26,24 +26,30 @@ def with_logs(
     and otherwise only their exceptions."""
     attempts = merge(pieces, always=settings.folders == "join")[-settings.max_jobs :]
     observations, free = list(dumped), set(range(len(dumped)))
-    names = [settings.training_job or _name(attempt) for attempt in attempts]
+    folders = [os.path.dirname(path) for piece in pieces for path in piece.paths if path != STANDARD_INPUT]
+    top = os.path.commonpath(folders) if folders else "/"
+    names = [settings.training_job or name for name in _names(attempts, top)]
     alone: list[tuple[int, Attempt, World]] = []
     for number, attempt in reversed(list(enumerate(attempts))):  # a later attempt overwrites an earlier one's dumps
-        world = world_of(attempt, settings.stall_after, settings.world_size)
+        world = world_of(attempt, settings.stall_after, settings.world_size, top)
+        world = replace(world, log=world.log and world.log._replace(newer_failures=len(attempts) - 1 - number))
         same = [index for index in sorted(free) if agrees(dumped[index].world, world, settings.stall_after)]
         if same:
             index = max(same, key=lambda index: _nearness(dumped[index], attempt))
             free.remove(index)
             world = replace(world, notes=(f"The log {_shown(attempt)} shows the same hang.", *world.notes))
             observations[index] = replace(dumped[index], world=with_log(observations[index].world, world))
-        elif attempt.hung or not dumped or any(path not in unasked for path in attempt.paths):
+            continue
+        hung = [n for n in sorted(free) if may_have_hung(dumped[n].world, settings.stall_after)]
+        asked = any(path not in unasked for path in attempt.paths) and not (hung and attempt.gave_up)
+        if attempt.hung or asked or (attempt.stuck and not hung) or not dumped:
             alone.append((number, attempt, world))
-        elif world.notes and (
-            hung := [n for n in sorted(free) if may_have_hung(dumped[n].world, settings.stall_after)]
-        ):
+        elif world.notes and hung:
             index = max(hung, key=lambda index: _nearness(dumped[index], attempt))
             lead = f"The log {_shown(attempt)} lies beside these dumps, and may be of the same run."
-            noted = replace(dumped[index].world, notes=(*dumped[index].world.notes, lead, *world.notes))
+            noted = replace(
+                with_waiters(dumped[index].world, world), notes=(*dumped[index].world.notes, lead, *world.notes)
+            )
             observations[index] = replace(dumped[index], world=noted)
     for number, attempt, world in reversed(alone):
         name = names[number]
@@ -52,6 +58,8 @@ def with_logs(
             label = f"{label}-log"
         if dumped:
             world = replace(world, notes=(f"No dumps here show what the log {_shown(attempt)} does.", *world.notes))
+        if apart := _kept_apart(attempt, attempts):
+            world = replace(world, notes=(*world.notes, apart))
         observations.append(Observation(name, label, "logs", world))
     return tuple(observations)
 
@@ -61,12 +69,34 @@ def _nearness(observation: Observation, attempt: Attempt) -> tuple[int, float]:
     return len(shared), max(observation.written.values(), default=0.0)
 
 
-def _name(attempt: Attempt) -> str:
+def _names(attempts: Sequence[Attempt], top: str) -> list[str]:
+    """Attempts of one job share a name. Jobs whose files have one name are told apart by their folders."""
+    places = [_place(attempt) for attempt in attempts]
+    names = [job_name(place, "") if place else "stdin" for place in places]
+    jobs: dict[str, set[frozenset[str]]] = defaultdict(set)
+    for name, attempt in zip(names, attempts, strict=True):
+        jobs[name].add(frozenset.intersection(*(origin.words for origin in attempt.origins)))
+    return [
+        clean(os.path.relpath(place, top)) if len(jobs[name]) > 1 and place not in ("", top) else name
+        for name, place in zip(names, places, strict=True)
+    ]
+
+
+def _place(attempt: Attempt) -> str:
+    """What its files' paths have in common."""
     paths = set(attempt.paths) - {STANDARD_INPUT}
-    if not paths:
-        return "stdin"
-    common = os.path.commonpath(paths)
-    return job_name(_EXTENSIONS.sub("", common) if common in paths else common, "")
+    return (shared_stem(paths) or os.path.commonpath(paths)) if paths else ""
+
+
+def _kept_apart(attempt: Attempt, attempts: Sequence[Attempt]) -> str:
+    """For an exception that has no time and no job id, whose file may after all be of a job that hung."""
+    hung = [other for other in attempts if other.hung and other.paths[0] != attempt.paths[0]]
+    if attempt.timed or attempt.hung or not (attempt.failed and hung) or any(own.job_id for own in attempt.origins):
+        return ""
+    return (
+        f"Nothing shows that the log {_shown(attempt)} is of the same run as {_shown(hung[-1]).rstrip(',')}. "
+        "If it is, give --folders join."
+    )
 
 
 def _shown(attempt: Attempt) -> str:

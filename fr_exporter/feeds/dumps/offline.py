@@ -11,12 +11,11 @@ from fr_exporter.feeds.decoding.pool import Pool
 from fr_exporter.feeds.dumps.archives import ARCHIVE_NAME
 from fr_exporter.feeds.dumps.feed import Directories
 from fr_exporter.feeds.dumps.files import Progress
-from fr_exporter.feeds.dumps.intake import STANDARD_INPUT, Intake
+from fr_exporter.feeds.dumps.intake import STANDARD_INPUT, Intake, may_be_a_log
 from fr_exporter.feeds.dumps.logs import with_logs
 from fr_exporter.feeds.dumps.scan import Found, Scanner
 from fr_exporter.feeds.feed import View
 from fr_exporter.feeds.settings import Root, Settings
-from fr_exporter.recorder.dumps.names import is_named_like_a_log
 from fr_exporter.recorder.refusal import Refused
 
 _HALF_WRITTEN_SECONDS = 1.0
@@ -43,8 +42,9 @@ def read_offline(paths: Sequence[str], settings: Settings, progress: Progress | 
         given = [p if p == STANDARD_INPUT else os.path.abspath(p) for p in paths if not os.path.isdir(p)]
         loose = _loose_dumps([path for path in dict.fromkeys(given) if not intake.read(path)], scanner, intake)
         others = [path for path in (*passed_over, *found) if path not in given]
-        logs = {p for p in sorted(others) if is_named_like_a_log(p) and os.path.isfile(p) and intake.read(p)}
-        if not any(file.name.telling for file in found.values()):  # beside dumps, an archive is a copy or other data
+        logs = {p for p in sorted(others) if may_be_a_log(p) and os.path.isfile(p) and intake.read(p, asked=False)}
+        # Beside dumps, an archive is a copy or other data.
+        if not any(file.name.telling for path, file in found.items() if path not in logs):
             for path in sorted(filter(ARCHIVE_NAME.search, others)):
                 if os.path.isfile(path):
                     intake.read(path)

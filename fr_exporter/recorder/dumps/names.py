@@ -1,4 +1,4 @@
-"""A dump holds no rank: it is in the file's name."""
+"""Reads the names of dumps and logs. A dump holds no rank, so its name has to."""
 
 import os
 import re
@@ -16,6 +16,7 @@ _LOG = re.compile(
     rf"(^(std(out|err)|(worker)?log|slurm)([^a-z].*)?|\.(log|out|err|txt|std(out|err)|[oe][0-9]+)([._-][0-9-]+)?){SUFFIX}$",
     re.IGNORECASE,
 )
+_EXPORT = re.compile(rf"\.(jsonl?|ndjson|csv){SUFFIX}$", re.IGNORECASE)
 # In `rank5_gpu1` the last number is no rank; in `trace_rank_4711_5`, with a job id in the prefix, it is.
 _NOT_GLOBAL = "".join(f"(?<!{word})(?<!{word}[_-])" for word in ("local", "node", "group", "machine"))
 _NAMED_RANK = re.compile(rf"{_NOT_GLOBAL}rank[_=-]?([0-9]+)(?=$|[_.-]?[a-z])", re.IGNORECASE)
@@ -75,6 +76,11 @@ class Naming:
 
 def is_named_like_a_log(path: str) -> bool:
     return bool(_LOG.search(path.rpartition("/")[2]))
+
+
+def is_named_like_an_export(path: str) -> bool:
+    """A log collector saves such files, and so does much else: only the content tells."""
+    return bool(_EXPORT.search(path))
 
 
 def rank_of_log(path: str) -> int | None:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import NEARLY_TIMED_OUT, Ending, Rank
 from fr_exporter.model.sight import Sight
 from fr_exporter.model.world import World
@@ -46,9 +47,11 @@ def may_have_hung(dumped: World, stall_after: float) -> bool:
 
 
 def with_log(dumped: World, logged: World) -> World:
-    labels, ranks = _labels(dumped, logged), dict(dumped.ranks)
+    labels, ranks = _labels(dumped, logged), dict(with_waiters(dumped, logged).ranks)
     times = [rank.seen_at for rank in ranks.values()]
-    added = [n for n, rank in logged.ranks.items() if n not in ranks and (rank.groups or _went_first(rank))]
+    added = [
+        n for n, rank in logged.ranks.items() if n not in ranks and (rank.groups or rank.busy or _went_first(rank))
+    ]
     for number in added:
         rank = logged.ranks[number]
         positions = {labels[label]: position for label, position in rank.positions.items() if label in labels}
@@ -65,8 +68,21 @@ def with_log(dumped: World, logged: World) -> World:
         ranks=dict(sorted(ranks.items())),
         set_aside={number: why for number, why in dumped.set_aside.items() if number not in ranks},
         notes=(*dumped.notes, *logged.notes),
+        log=logged.log,
     )
     return with_doubts(world, added)
+
+
+def with_waiters(dumped: World, logged: World) -> World:
+    """A rank that gave up waiting in the store or in another library has nothing unfinished in its dump."""
+    ranks = dict(dumped.ranks)
+    for number, rank in dumped.ranks.items():
+        if number in logged.ranks and logged.ranks[number].busy and not rank.unfinished:
+            # On gloo the wait may be the dump's last call, which is retired when it fails.
+            on_gloo = not all(group.on_device for group in rank.groups)
+            wait = rank.hidden_wait or HiddenWait.STORE_OR_THE_LIKE
+            ranks[number] = replace(rank, hidden_wait=wait) if on_gloo else replace(rank, busy=True)
+    return replace(dumped, ranks=ranks)
 
 
 def _holds(dump: Rank, label: str, sequence: int) -> bool:

@@ -1,242 +1,115 @@
-"""Finds what PyTorch, torchrun and the kernel say of a failure in a job's log, whatever stands in front of it."""
+"""Picks the few lines of a log that may tell of a failure, at the speed of a search for fixed texts."""
 
-import datetime
 import re
-from collections.abc import Iterator
-from enum import Enum
-from typing import NamedTuple, TextIO
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from fr_exporter.model.text import clean
-from fr_exporter.recorder.groups import DEFAULT
+from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
-_BLOCK = 1 << 16  # characters; also the longest line that is kept whole
-_LONGEST_TRACEBACK = 8  # blocks
-# Nearly every block holds none of these, and a search for a fixed text is many times faster than any pattern.
-_OUT_OF_MEMORY = ("oom-kill", "oom_kill", "OOMKilled", "Out Of Memory", "ut of memory: Kill", "running low on memory")
-_TRACEBACK = "Traceback (most recent call last)"
-_STOPPING = (" closing signal ", " CANCELLED AT ")  # torchrun's words and Slurm's
-_OF_A_WATCHDOG = ("collective operation timeout", "last completed ", "Operation timed out after")
-_SIGNS = (*_OF_A_WATCHDOG, *_OUT_OF_MEMORY, *_STOPPING, _TRACEBACK, "exitcode")
-_WORTH_READING = re.compile("|".join(map(re.escape, (*_SIGNS, "(local_rank: "))))
+from fr_exporter.recorder.logs.fields import any_time_of, by_rank, days_apart, time_of
+from fr_exporter.recorder.logs.patterns import PATTERNS, matches, rows_with_signs
+from fr_exporter.recorder.logs.saved import Numbered, from_json, unwrapped
 
-_N = "[0-9]{1,20}"
-_COLOUR = re.compile(r"(\x1b|\\u001b)\[[0-9;?]*[A-Za-z]")
-_GLOBAL_RANK = re.compile(r"\[rank([0-9]{1,6})\]:")
-_STAMP = re.compile(r"[EWIF]([01]?[0-9])([0-3][0-9]) ([0-9]{2}):([0-9]{2}):([0-9]{2})\.[0-9]+ ([0-9]+ )?")
-_TAG = re.compile(
-    r"\[(?:PG (?:ID [0-9]+ )?(?:PG )?(?P<stated>GUID )?(?P<name>\w+) ?(?:\((?P<about>[^\]]*?)\))? )?"
-    r"Rank (?P<own>[0-9]{1,6})\]"
-)
-_WORK = re.compile(
-    rf"collective operation timeout: WorkNCCL\((?:SeqNum=({_N}), )?OpType=(\w+), (?:NumelIn=({_N}), NumelOut=({_N}), )?"
-    rf".{{0,200}}?Timeout\(ms\)=({_N})\) ran for ({_N})"
-)
-_COUNTERS = re.compile(rf"ast enqueued (?:NCCL )?work: (-?{_N}),.{{0,80}}? last completed (?:NCCL )?work: (-?{_N})")
-_FAILED_WORK = re.compile(rf"(?:Timeout at NCCL work|watchdog at work(?: sequence id)?): ({_N})")
-_SIGNAL = re.compile(r"Received a (?:\w+ ){1,2}signal(?:.*? from +rank ([0-9]{1,6}))?")
-_NCCL2 = re.compile(rf"\[TC\]\[rank=([0-9]{{1,6}})\]\[name=([^\]]*)\] Operation timed out after ({_N}) ms")
-_FAILURE = re.compile(r"failed \(exitcode: (-?[0-9]{1,4})\) local_rank: ([0-9]{1,6}) \(pid: ([0-9]{1,9})")
-_SUMMARY_RANK = re.compile(r"rank +: ([0-9]{1,6}) \(local_rank: ([0-9]{1,6})")
-_SUMMARY_STATUS = re.compile(r"exitcode +: (-?[0-9]{1,4}) \(pid: ([0-9]{1,9})")
-_FRAME = re.compile(r'File \\?"(.*?)\\?", line ([0-9]{1,9}), in ([\w<>]+)')
-_RAISED = re.compile(r"(?<![\w.])[\w.]*(?:Error|Exception|Interrupt|Exit)(?:: .*|$)")
-_ANY_RAISED = re.compile(r" [A-Za-z_][\w.]*(?:: .*|$)")
-_OF_THE_LAUNCHER = re.compile(r"[\w.]*(ChildFailedError|SignalException|CalledProcessError|Rendezvous\w+)\b")
+_BLOCK = 1 << 18  # bytes
+_AROUND = 12  # lines on each side of a sign, which may hold the rest of a wrapped line or of a traceback
+_CLOSE = 2048  # bytes from a rare sign, within which common signs count too
+_WITHOUT_DIGITS = bytes.maketrans(b"123456789", b"0" * 9)
+_COLOUR = re.compile(r"(?:\x1b|\\u001b|\^\[|#033)\[[0-9;?]*[A-Za-z]")
+_HOOK_MARK = re.compile(r"\[rank[0-9]+\]: ")
+_END_OF_A_VALUE = re.compile(rb'(?s).*(?:\r|[^\\]"(?=[,}\]]))')
 
 
-class Tag(NamedTuple):
-    """How a watchdog names its group."""
-
-    name: str
-    description: str
-    own_rank: int  # in the group
-    stated: bool  # the name is the same on every member; before torch 2.5 it is each rank's own number for it
+class Record(NamedTuple):
+    number: int  # of its first line in the file
+    text: str  # a JSON record can have several lines
+    near: float | None  # the time on it, or on a line shortly before it
 
 
-class Work(NamedTuple):
-    sequence: int
-    op: str
-    elements: tuple[int, ...]  # in and out, where stated
-    timeout: float
+def _search(*, common: bool) -> BytesAhoCorasick:
+    """For up to 64 texts the library uses vector instructions, which are five times as fast."""
+    signs = {sign.encode() for pattern in PATTERNS if pattern.common == common for sign in pattern.signs}
+    return BytesAhoCorasick(sorted(signs), MatchKind.LeftmostFirst)
 
 
-class Timeout(NamedTuple):
-    rank: int | None
-    at: float | None  # seconds into the year, in the host's time zone
-    tag: Tag
-    work: Work | None  # nccl2 says none of it
-    ran: float
-    repeated: bool = False  # by the exception that ends the process
+_SEARCHES = _search(common=False), _search(common=True)
 
 
-class Counters(NamedTuple):
-    rank: int | None
-    at: float | None
-    tag: Tag
-    enqueued: int
-    completed: int
-    failed: int | None  # the work that they are printed for; None in answer to a dump signal
-    signaller: int | None = None
+def read_records(pieces: Iterable[bytes]) -> Iterator[Record]:
+    """In the file's order. The pieces are UTF-8, and may end anywhere."""
+    first, goes_on = 1, False
+    for block in _blocks(pieces):
+        data = block.replace("\N{NO-BREAK SPACE}".encode(), b" ")  # as copied from a web page
+        rare, common = ([start for _, start, _ in own.find_matches_as_indexes(data)] for own in _SEARCHES)
+        rare = [0] * goes_on + rare
+        close = [(bisect_left(common, offset - _CLOSE), bisect_left(common, offset + _CLOSE)) for offset in rare]
+        spans = [_span(data, offset, _AROUND) for offset in rare]
+        spans += [_span(data, offset, 1) for start, end in _merged(close) for offset in common[start:end]]
+        spans += [_span(data, offset, 0) for offset in _first_and_last_error(data, common)]
+        number, counted = first, 0
+        lines: list[Numbered] = []
+        for start, end in _merged(sorted(spans)):
+            number, counted = number + data.count(b"\n", counted, start), start
+            text = _COLOUR.sub("", data[start:end].decode("utf-8-sig", "replace"))
+            lines += (part for line in enumerate(text.split("\n"), number) for part in from_json(*line))
+        yield from _with_signs(unwrapped(lines))
+        first, goes_on = number + data.count(b"\n", counted), len(rare) > goes_on and rare[-1] > len(data) - _CLOSE
 
 
-class Kind(Enum):
-    UNCAUGHT = "uncaught"  # torch's own hook printed it, so it ended the rank
-    PRINTED = "printed"  # it may have been caught
-    OUT_OF_MEMORY = "out_of_memory"  # a process was killed for it
+def _blocks(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Whole lines. A line longer than a block is a progress bar or a JSON document, and is cut between its parts."""
+    held = b""
+    for piece in pieces:
+        if len(held) >= _BLOCK:
+            end = held.rfind(b"\n") + 1 or (value.end() if (value := _END_OF_A_VALUE.match(held)) else len(held) - 4096)
+            yield held[:end]
+            held = held[end:]
+        held += piece
+    yield held
 
 
-class Error(NamedTuple):
-    rank: int | None
-    kind: Kind
-    text: str
-    frame: tuple[str, str, int] | None = None  # the innermost: function, file, line
-    late: bool = False  # the job was being stopped by then
+def _span(data: bytes, offset: int, around: int) -> tuple[int, int]:
+    """Of the line at `offset`, with so many lines on each side."""
+    start, end = offset + 1, offset - 1
+    for _ in range(around + 1):
+        start = data.rfind(b"\n", 0, max(start - 1, 0)) + 1
+        end = found if (found := data.find(b"\n", end + 1)) >= 0 else len(data)
+    return start, end
 
 
-class Process(NamedTuple):
-    """A worker that has ended, as torchrun knows it."""
-
-    local_rank: int
-    pid: int
-    status: int
-
-
-class Failure(NamedTuple):
-    """torchrun gives up on its workers, and names the first of them to have ended."""
-
-    at: float | None
-    agent: str
-    process: Process
-
-
-class Exit(NamedTuple):
-    """A row of torchrun's summary."""
-
-    rank: int
-    process: Process
-
-
-Event = Timeout | Counters | Error | Failure | Exit
-
-
-def read_events(log: TextIO, file_rank: int | None = None) -> Iterator[Event]:
-    """`file_rank` is for lines that name no rank, in a log whose name does."""
-    reader, rest, alert = _Reader(file_rank), "", 0
-    while block := (piece := log.read(_BLOCK)) or (rest and "\n"):
-        whole, _, rest = (rest + block).rpartition("\n")
-        rest = rest[-_BLOCK:] if piece else ""
-        if any(sign in whole for sign in _SIGNS):
-            alert = _LONGEST_TRACEBACK
-        elif alert and (reader.tracebacks or reader.in_summary):
-            alert -= 1
+def _merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    merged: list[tuple[int, int]] = []
+    for start, end in spans:
+        if merged and start <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
         else:
-            reader.forget()
-            continue
-        for line in whole.split("\n"):
-            if reader.tracebacks or _WORTH_READING.search(line):
-                yield from reader.read(_COLOUR.sub("", line))
+            merged.append((start, end))
+    return merged
 
 
-class _Traceback(NamedTuple):
-    kind: Kind
-    frame: tuple[str, str, int] | None = None  # the innermost so far
+def _first_and_last_error(data: bytes, offsets: list[int]) -> Iterator[int]:
+    """Far from any known failure, only these two errors of a block can come to be quoted."""
+    harmless: set[bytes] = set()  # a figure such as `error: 0.25` may stand on every line, and is tried only once
+    for ordered in offsets, reversed(offsets):
+        for offset in ordered:
+            if (key := data[max(offset - 4, 0) : offset + 10].translate(_WITHOUT_DIGITS)) not in harmless:
+                line = _COLOUR.sub("", data[slice(*_span(data, offset, 0))].decode(errors="replace"))
+                if any(any(matches(text)) for _, own in from_json(0, line) for _, text in by_rank(own)):
+                    yield offset
+                    break
+                harmless.add(key)
+        else:
+            return
 
 
-class _Reader:
-    def __init__(self, file_rank: int | None) -> None:
-        self._file_rank = file_rank
-        self.tracebacks: dict[int | None, _Traceback] = {}  # unfinished
-        self.in_summary = False
-        self._rows: list[tuple[int, int]] = []  # of a summary: the rank and local rank, until their status follows
-        self._stopping = False
-
-    def forget(self) -> None:
-        self.tracebacks.clear()
-        self._rows.clear()
-        self.in_summary = self._stopping = False
-
-    def read(self, line: str) -> Iterator[Event]:
-        """Ranks that share a file write into each other's lines."""
-        first, *rest = _GLOBAL_RANK.split(line)
-        for rank, text in ((None, first), *zip(map(int, rest[::2]), rest[1::2], strict=True)):
-            if rank is not None or not rest or _WORTH_READING.search(text):
-                own = self._file_rank if rank is None else rank
-                if event := _watchdog(own, text) or self._launcher(text) or self._error(rank, text):
-                    yield event
-
-    def _launcher(self, text: str) -> Event | None:
-        if failure := _FAILURE.search(text):
-            stamp = _STAMP.search(text)
-            agent = text[: stamp.start()] + (stamp[6] or "") if stamp else ""
-            self.in_summary, self._stopping = True, False
-            return Failure(_time(text), agent[-200:], Process(int(failure[2]), int(failure[3]), int(failure[1])))
-        if any(sign in text for sign in _STOPPING):
-            self._stopping = True
-        elif row := _SUMMARY_RANK.search(text):
-            self._rows[1:] = [(int(row[1]), int(row[2]))]
-        elif status := _SUMMARY_STATUS.search(text):
-            rows, self._rows = self._rows, []
-            if len(rows) == 1:  # or else the summaries of several hosts run into each other
-                return Exit(rows[0][0], Process(rows[0][1], int(status[2]), int(status[1])))
-        return None
-
-    def _error(self, rank: int | None, text: str) -> Error | None:
-        if _TRACEBACK in text:
-            # Only torch's hook leaves a space. Its loggers put the same mark on what was caught, and so does
-            # `torchrun --role rank --tee`, with the local rank in it.
-            hooked = rank is not None and text.startswith(f" {_TRACEBACK}")
-            self.tracebacks[rank] = _Traceback(Kind.UNCAUGHT if hooked else Kind.PRINTED)
-        elif rank in self.tracebacks:
-            kind, innermost = self.tracebacks[rank]
-            if frame := _FRAME.search(text):
-                self.tracebacks[rank] = _Traceback(kind, (clean(frame[3]), clean(frame[1], 256), int(frame[2])))
-            elif raised := _ANY_RAISED.match(text) if kind is Kind.UNCAUGHT else _RAISED.search(text[:2000]):
-                del self.tracebacks[rank]
-                if not _OF_THE_LAUNCHER.match(words := clean(raised[0].strip(), 240)):
-                    return Error(
-                        rank if kind is Kind.UNCAUGHT else self._file_rank, kind, words, innermost, self._stopping
-                    )
-                self._stopping = False
-        if any(sign in text for sign in _OUT_OF_MEMORY):
-            return Error(None, Kind.OUT_OF_MEMORY, clean(text.strip(), 240))
-        return None
-
-
-def _watchdog(rank: int | None, text: str) -> Timeout | Counters | None:
-    if found := _NCCL2.search(text):
-        return Timeout(rank, _time(text), Tag(clean(found[2], 64), "", int(found[1]), True), None, int(found[3]) / 1000)
-    if (found := _WORK.search(text)) and (tag := _tag(text[: found.start()])):
-        sequence, op, inputs, outputs, timeout, ran = found.groups()
-        elements = (int(inputs), int(outputs)) if inputs else ()
-        work = Work(int(sequence or 0), op, elements, int(timeout) / 1000)
-        repeated = "with exception" in text or "what():" in text or "Error: " in text
-        return Timeout(rank, _time(text), tag, work, int(ran) / 1000, repeated)
-    if (found := _COUNTERS.search(text)) and (tag := _tag(text[: found.start()])):
-        failed, signal = _FAILED_WORK.search(text), _SIGNAL.search(text)
-        if failed or signal:
-            signaller = int(signal[1]) if signal and signal[1] else None
-            counters = int(found[1]), int(found[2])
-            return Counters(rank, _time(text), tag, *counters, int(failed[1]) if failed else None, signaller)
-    return None
-
-
-def _tag(text: str) -> Tag | None:
-    """With no name where the line gives only the rank in the group."""
-    found = _TAG.search(text)
-    if not found:
-        return None
-    about = "" if found["about"] in (None, "undefined") else clean(found["about"], 64)
-    name = DEFAULT if about == "default_pg" else clean(found["name"] or "", 64)
-    return Tag(name, about, int(found["own"]), bool(found["stated"]) or name == DEFAULT)
-
-
-def _time(text: str) -> float | None:
-    """Whole seconds: the fraction in PyTorch's lines comes from another clock."""
-    stamp = _STAMP.search(text)
-    try:
-        moment = (
-            datetime.datetime.strptime(" ".join(["2000", *stamp.groups()[:5]]), "%Y %m %d %H %M %S") if stamp else None
-        )
-    except ValueError:
-        return None
-    return (moment - datetime.datetime(2000, 1, 1)).total_seconds() if moment else None
+def _with_signs(lines: list[Numbered]) -> Iterator[Record]:
+    times = [any_time_of(text) for _, text in lines]
+    # A collector that takes in old lines stamps them with its own time, which then says nothing of the job's.
+    if any(days_apart(time, time_of(text)) for time, (_, text) in zip(times, lines, strict=True) if time):
+        times = [time_of(text) for _, text in lines]
+    near, stamped = None, 0
+    for time, (number, text) in zip(times, lines, strict=True):
+        if time is not None:
+            near, stamped = time, number
+        if _HOOK_MARK.search(text) or rows_with_signs(text):
+            yield Record(number, text, near if number - stamped <= 4 * _AROUND else None)
