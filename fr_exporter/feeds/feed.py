@@ -8,7 +8,7 @@ from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import Group, Rank
 from fr_exporter.model.records import Records
 from fr_exporter.model.sight import Coverage
-from fr_exporter.model.snapshot import Unreadable, Watched
+from fr_exporter.model.snapshot import Skipped, Unreadable, Watched
 from fr_exporter.model.world import World
 from fr_exporter.recorder.dumps.assemble import merge_groups
 
@@ -20,6 +20,7 @@ class View:
     observations: tuple[Observation, ...] = ()
     records: Mapping[str, Records] = field(default_factory=dict)
     unreadable: tuple[Unreadable, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
     watched: tuple[Watched, ...] = ()
     starting: int = 0
     files_read: int = 0

@@ -62,6 +62,15 @@ class Unreadable:
 
 
 @dataclass(frozen=True, slots=True)
+class Skipped:
+    """A file in a watched dump directory that only `analyze` reads."""
+
+    path: str  # below its dump directory
+    kind: str  # log or archive
+    command: str  # that reads it
+
+
+@dataclass(frozen=True, slots=True)
 class Watched:
     kind: str  # dumps, stats, worker, sidecar or discovery
     path: str
@@ -75,6 +84,7 @@ class Snapshot:
     observations: tuple[Observation, ...] = ()  # of the ranks and dumps that this exporter sees itself, for a hub
     records: Mapping[str, Records] = field(default_factory=dict)  # by training job
     unreadable: tuple[Unreadable, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
     watched: tuple[Watched, ...] = ()
     files_read: int = 0
     files_refused: Mapping[str, int] = field(default_factory=dict)  # by reason

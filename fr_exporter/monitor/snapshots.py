@@ -26,6 +26,7 @@ def snapshot_of(feeds: Sequence[FeedResult], settings: Settings, now: float) -> 
         ),
         records={name: records for view in views for name, records in view.records.items()},
         unreadable=tuple(file for view in views for file in view.unreadable),
+        skipped=tuple(file for view in views for file in view.skipped),
         watched=tuple(place for view in views for place in view.watched),
         files_read=sum(view.files_read for view in views),
         files_refused=sum((Counter(view.files_refused) for view in views), Counter()),

@@ -14,10 +14,11 @@ from fr_exporter.report.summary import summary
 
 
 def report(snapshot: Snapshot) -> dict[str, Any]:
+    skipped = [{"path": f.path, "kind": f.kind, "command": f.command} for f in snapshot.skipped]
     return {
         "jobs": [_job(job) for job in snapshot.jobs],
         "unreadable": [{"path": f.path, "reason": f.reason, "detail": f.detail} for f in snapshot.unreadable],
-    }
+    } | ({"skipped": skipped} if skipped else {})
 
 
 def _job(job: Job) -> dict[str, Any]:

@@ -184,3 +184,19 @@ def test_with_no_dump_dir_it_looks_where_pytorch_writes(tmp_path, variable):
     with serve(tmp_path, FR_EXPORTER_DUMP_DIR="", HOME=tmp_path, **{variable: value}) as exporter:
         culprits = exporter.scrape().select("fr_rank_culprit", training_job="torch")
     assert [sample.labels["rank"] for sample in culprits] == ["2"]
+
+
+def test_logs_and_archives_are_listed_with_the_command_that_reads_them(tmp_path):
+    dumps = hang(2).write(tmp_path / "dumps")
+    files = {"slurm-7.out": "x", "pod-1.json": '{"log": "x"}', "config.json": "{}", "node 1.tar.gz": "x"}
+    with serve(tmp_path) as exporter:
+        wait_for_culprits(exporter, 2)
+        for name, text in files.items():
+            (dumps / name).write_text(text)
+        wait_for(lambda: len(exporter.report().get("skipped", ())) == 3, exporter.report)
+        assert {file["path"]: file["command"] for file in exporter.report()["skipped"]} == {
+            "node 1.tar.gz": f"fr-exporter analyze '{dumps}/node 1.tar.gz'",
+            "pod-1.json": f"fr-exporter analyze {dumps}",
+            "slurm-7.out": f"fr-exporter analyze {dumps}",
+        }
+        assert f"<code>fr-exporter analyze {dumps}</code>" in exporter.get("/").decode()

@@ -80,7 +80,9 @@ def add_serving_flags(parser: Parser) -> None:
 def main(args: argparse.Namespace) -> int:
     for folder in args.dump_dir:
         if os.path.exists(folder) and not os.path.isdir(folder):
-            raise UsageError(f"--dump-dir {folder!r} is not a directory")
+            raise UsageError(
+                f"--dump-dir {folder!r} is not a directory; `fr-exporter analyze` reads a log or an archive"
+            )
     local = not args.sidecars  # a hub watches only the folders that it is given
     stats_dir = args.stats_dir or (stats_directory() if local else "")
     settings = replace(

@@ -3,15 +3,17 @@
 import os
 import time
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from fr_exporter.feeds.decoding.decoder import Decoder
 from fr_exporter.feeds.decoding.pool import Pool
 from fr_exporter.feeds.dumps.files import DumpFiles
 from fr_exporter.feeds.dumps.scan import Scanner
+from fr_exporter.feeds.dumps.skipped import skipped
 from fr_exporter.feeds.dumps.worlds import DumpWorlds
 from fr_exporter.feeds.feed import View
 from fr_exporter.feeds.settings import Settings
-from fr_exporter.model.snapshot import Unreadable, Watched
+from fr_exporter.model.snapshot import Skipped, Unreadable, Watched
 from fr_exporter.model.text import clean
 
 _HALF_WRITTEN_SECONDS = 10.0
@@ -53,6 +55,7 @@ class DumpFeed:
         self._local_dumps = local_dumps
         self._directories = Directories(settings, pool, _HALF_WRITTEN_SECONDS)
         self._watcher = Watcher(() if settings.local_ranks_only else settings.roots, settings.naming)
+        self._skipped: tuple[Skipped, ...] = ()
         self._last: View | None = None
         self._scanned_at = -float("inf")
         self._changed_at = self._timed_at = time.monotonic()
@@ -66,13 +69,16 @@ class DumpFeed:
             _TICK_SECONDS if cheap else settings.rescan_seconds
         ):
             self._watcher.changed.clear()
+            others: list[str] = []
             if settings.local_ranks_only:
                 found = directories.scanner.look_up(settings.roots, self._local_dumps())
             else:
-                found = directories.scanner.walk(settings.roots)
+                found = directories.scanner.walk(settings.roots, others)
             found = {path: file for path, file in found.items() if file.stamp.modified_ns >= settings.since * 1e9}
             self._scan_seconds = time.monotonic() - now
             directories.files.refresh(found, time.time())
+            others += (path for path, file in directories.files.files.items() if not (file.dump or file.reported))
+            self._skipped = skipped(others, settings.roots)
             self._scanned_at = time.monotonic()
             if directories.worlds.update(directories.files.files.values()):
                 self._changed_at = time.monotonic()
@@ -85,7 +91,7 @@ class DumpFeed:
         return self._publish()
 
     def _publish(self) -> View | None:
-        view, last = self._directories.view(), self._last
+        view, last = replace(self._directories.view(), skipped=self._skipped), self._last
         self._last = view
         return None if view == last else view
 
