@@ -1,6 +1,6 @@
-"""`fr-exporter analyze`, whole process, against a bare unpickle and against the other analysers.
+"""Times the whole `fr-exporter analyze` process against a bare unpickle, and against the other analysers.
 
-The targets are for elapsed time on two idle cores. CPU time, summed over the workers, is printed beside it.
+The targets are for CPU time, summed over the workers, which depends little on what else the machine does.
 
 python -m benchmarks.analyze [--torchfrtrace] [--nvidia UNZIPPED_WHEEL]
 """
@@ -20,6 +20,7 @@ from benchmarks.synthetic import culprit_of, write_job
 from tests.support.exporter import COMMAND
 
 SHAPES = ((1024, 2000), (16384, 200), (64, 20000))
+PEERS_SHAPE = (64, 2000)  # torchfrtrace holds every frame of every rank in memory
 
 
 def timed(command: list[object], **options: object) -> tuple[Run, float]:
@@ -33,14 +34,25 @@ def timed(command: list[object], **options: object) -> tuple[Run, float]:
 
 
 def bare_unpickle(folder: Path) -> float:
-    """CPU seconds, which are its elapsed time on an idle core."""
-    began = time.process_time()
-    for file in folder.iterdir():
+    """CPU seconds for all the files, from 64 of them."""
+    files = sorted(folder.iterdir())
+    sample, began = files[:: max(len(files) // 64, 1)], time.process_time()
+    for file in sample:
         pickle.loads(file.read_bytes())
-    return time.process_time() - began
+    return (time.process_time() - began) * len(files) / len(sample)
 
 
-def compare_peers(args: argparse.Namespace, folder: Path, ours: Run, cpu: float, targets: Targets) -> None:
+def analyze(folder: Path, size: int, entries: int, targets: Targets) -> tuple[Run, float]:
+    write_job(folder, size, entries)
+    ours, cpu = timed([*COMMAND, "analyze", folder, "--json"])
+    (job,) = json.loads(ours.output)["jobs"]
+    named = {culprit["rank"] for culprit in job["culprits"]}
+    print(f"{size} x {entries}: {cpu:.2f} s of CPU, {ours.seconds:.2f} s elapsed, {ours.megabytes:.0f} MB")
+    targets.at_most("ranks named wrongly", len(named ^ {culprit_of(size)}), 0)
+    return ours, cpu
+
+
+def compare_peers(args: argparse.Namespace, folder: Path, targets: Targets) -> None:
     peers = []
     if args.torchfrtrace:
         peers.append(("torchfrtrace", 20, [Path(sys.executable).with_name("torchfrtrace"), folder], None))
@@ -48,11 +60,12 @@ def compare_peers(args: argparse.Namespace, folder: Path, ours: Run, cpu: float,
         module = "nvidia_resiliency_ext.attribution.trace_analyzer.fr_attribution"
         command = [sys.executable, "-m", module, "--fr-path", folder, "--emit-stdout"]
         peers.append(("NVIDIA's analyser", 12, command, os.environ | {"PYTHONPATH": args.nvidia}))
+    _, cpu = analyze(folder, *PEERS_SHAPE, targets)
     for name, factor, command, environment in peers:
         theirs, their_cpu = timed(command, env=environment)
-        print(f"     {name}: {theirs.seconds:.1f} s, {theirs.megabytes:.0f} MB; it ends: {theirs.output[-600:]!r}")
-        print(f"     its CPU time: {their_cpu:.1f} s, {their_cpu / cpu:.1f} times ours")
-        targets.at_most(f"our time as a share of {name}'s", ours.seconds / theirs.seconds, round(1 / factor, 4))
+        print(f"     {name}: {their_cpu:.1f} s of CPU, {theirs.seconds:.1f} s elapsed, {theirs.megabytes:.0f} MB")
+        print(f"     that is {their_cpu / cpu:.1f} times ours; it ends: {theirs.output[-600:]!r}")
+        targets.at_most(f"our time as a share of {name}'s", cpu / their_cpu, round(1 / factor, 4))
 
 
 def main() -> int:
@@ -62,21 +75,17 @@ def main() -> int:
     args, targets, first = parser.parse_args(), Targets(), None
     for size, entries in SHAPES:
         with tempfile.TemporaryDirectory() as name:
-            write_job(folder := Path(name), size, entries)
-            bare, (ours, cpu) = bare_unpickle(folder), timed([*COMMAND, "analyze", folder, "--json"])
-            (job,) = json.loads(ours.output)["jobs"]
-            named = [culprit["rank"] for culprit in job["culprits"]]
-            print(f"{size} x {entries}: analyze {ours.seconds:.2f} s ({cpu:.2f} s of CPU), bare unpickle {bare:.2f} s")
-            targets.at_most("ranks named wrongly", len(set(named) ^ {culprit_of(size)}), 0)
-            targets.at_most("memory", ours.megabytes, 1000 if first else 400, " MB")
-            each, cpu_each = ours.seconds / (size * entries), cpu / (size * entries)
-            if first:
-                print(f"     CPU time per entry over the first shape's: {cpu_each / first[1]:.2f}")
-                targets.at_most("time per entry over the first shape's", each / first[0], 1.5)
-            else:
-                first = each, cpu_each
-                targets.at_most("time over the bare unpickle, of dumps without frames", ours.seconds / bare, 1.1)
-                compare_peers(args, folder, ours, cpu, targets)
+            (ours, cpu), bare = analyze(Path(name), size, entries, targets), bare_unpickle(Path(name))
+        print(f"     bare unpickle: {bare:.2f} s of CPU")
+        targets.at_most("memory", ours.megabytes, 1000 if first else 400, " MB")
+        if first:
+            targets.at_most("time per entry over the first shape's", cpu / (size * entries) / first, 1.5)
+        else:
+            first = cpu / (size * entries)
+            targets.at_most("time over the bare unpickle", cpu / bare, 1.1)
+    if args.torchfrtrace or args.nvidia:
+        with tempfile.TemporaryDirectory() as name:
+            compare_peers(args, Path(name), targets)
     return bool(targets.missed)
 
 

@@ -1,4 +1,4 @@
-"""`fr-exporter analyze -` on a long job log, which is piped to it and never stored.
+"""Times `fr-exporter analyze -` on long job logs, which are piped to it and never stored.
 
 python -m benchmarks.logs [GIGABYTES]
 """
@@ -21,11 +21,29 @@ LINES = (
     "\r{0}: Epoch 1:  50%|█████     | {1}/9999 [00:01<00:01, 4.2it/s]",
 )
 CAUGHT = 'Traceback (most recent call last):\n  File "data.py", line 7, in fetch\nOSError: trying again\n'
+NOISY = (
+    "{0}: [rank{0}]:[titan] 2026-12-25 12:00:00,123 - root - INFO - step: {1} error: 0.{1} timeout: 600 tps: 5,{1}\n"
+)
 
 
-def measure(gigabytes: float) -> tuple[float, float]:
-    """Megabytes a second of CPU time, and peak megabytes of memory. Every 10 MB has an exception that was caught."""
-    block = ("".join(LINES[n % 3].format(n % 8, n) for n in range(100_000)) + "\n" + CAUGHT).encode()
+def plain() -> str:
+    """Every 10 MB has an exception that was caught."""
+    return "".join(LINES[n % 3].format(n % 8, n) for n in range(100_000)) + "\n" + CAUGHT
+
+
+def noisy() -> str:
+    """Every third line has the words "error" and "timeout", and every megabyte an exception that was caught."""
+    return "".join((NOISY, *LINES[1:])[n % 3].format(n % 8, n) for n in range(10_000)) + "\n" + CAUGHT
+
+
+def exported() -> str:
+    """As a container runtime stores it."""
+    return "".join(json.dumps({"log": line, "stream": "stderr"}) + "\n" for line in plain().splitlines(keepends=True))
+
+
+def measure(text: str, gigabytes: float) -> tuple[float, float]:
+    """Megabytes a second of CPU time, and peak megabytes of memory."""
+    block = text.encode()
     blocks, began = max(round(gigabytes * 1e9 / len(block)), 1), time.monotonic()
     child = subprocess.Popen([*COMMAND, "analyze", "-", "--json"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     for _ in range(blocks):
@@ -42,10 +60,11 @@ def measure(gigabytes: float) -> tuple[float, float]:
 
 
 def main() -> int:
-    targets, (_, least) = Targets(), measure(0.05)
-    speed, memory = measure(float(sys.argv[1]) if sys.argv[1:] else 5.0)
-    targets.at_most("CPU seconds for each 100 MB", 100 / speed, 1.0)
-    targets.at_most("memory over that for 50 MB", memory / least, 1.1)
+    targets, gigabytes = Targets(), float(sys.argv[1]) if sys.argv[1:] else 2.0
+    for kind in (plain, noisy, exported):
+        (_, least), (speed, memory) = measure(text := kind(), 0.05), measure(text, gigabytes)
+        targets.at_most(f"{kind.__name__}: CPU seconds for each 100 MB", 100 / speed, 1.0)
+        targets.at_most(f"{kind.__name__}: memory over that for 50 MB", memory / least, 1.1)
     return bool(targets.missed)
 
 

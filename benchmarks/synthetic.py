@@ -1,9 +1,10 @@
-"""NCCL-shaped dumps of a large hung job, 12 groups a rank. One rank never calls a tensor-parallel collective."""
+"""Writes NCCL-shaped dumps of a large hung job, 12 groups a rank. One rank never calls a tensor-parallel collective."""
 
 import os
 import pickle
 import pickletools
 import struct
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from tests.support.story import WORLD, Recorder
 
 TP = 8
+FRAMES = 24  # of each entry, as a timeout writes them
 
 
 def groups_of(rank: int, size: int) -> Iterator[tuple[str, int, range]]:
@@ -61,9 +63,26 @@ def _template(entries: int, began: float, role: str, waits_in: str | None) -> by
     if waits_in:
         recorder.collective(waits_in, "all_reduce", began + 42)
     document, shared = recorder.document(ring=entries), {}
-    for entry in document["entries"]:  # PyTorch's pickler writes each string once, and memoises no container
+    stacks = {description: _stack(description) for description in names}
+    for row, entry in enumerate(document["entries"]):
+        # PyTorch's pickler writes each string once, memoises no container, and puts the frames first.
         entry["profiling_name"] = shared.setdefault(entry["profiling_name"], entry["profiling_name"])
+        document["entries"][row] = {"frames": [dict(frame) for frame in stacks[entry["process_group"][1]]], **entry}
     return pickletools.optimize(pickle.dumps(document, 2))
+
+
+def _stack(caller: str) -> list[dict[str, object]]:
+    """Innermost first. Each group is used from a place of its own."""
+    places = [("all_reduce", "torch/distributed/distributed_c10d"), (f"reduce_{caller}", "trainer/parallel")]
+    places += [(f"forward_{depth}", f"trainer/layer_{depth % 6}") for depth in range(FRAMES - len(places))]
+    return [
+        {
+            "name": sys.intern(name),
+            "filename": sys.intern(f"/opt/venv/site-packages/{file}.py"),
+            "line": 40 + 97 * depth,
+        }
+        for depth, (name, file) in enumerate(places)
+    ]
 
 
 def _pickled(text: str) -> bytes:
