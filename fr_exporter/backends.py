@@ -32,7 +32,7 @@ class Backend(NamedTuple):
 
     @property
     def queries_events(self) -> bool:
-        """A dump with entries calls into CUDA, so it is taken from a running job only on request."""
+        """Whether a dump with entries calls into CUDA. Such a dump is taken from a running job only on request."""
         return self.on_device and not self.hooked
 
     @property
@@ -41,12 +41,13 @@ class Backend(NamedTuple):
 
     @property
     def states_members(self) -> bool:
-        """Otherwise `pg_config` has one nameless entry, which each new group overwrites."""
+        """Whether its dumps list each group's members. Otherwise `pg_config` has one entry, which each new group
+        overwrites."""
         return self.on_device or self.hooked
 
     @property
     def retired_is_finished(self) -> bool:
-        """Its entries may never read `completed`, and are retired instead."""
+        """Whether a retired entry counts as finished, because its state may never read `completed`."""
         return not self.on_device or self.retires_at_issue
 
 
@@ -87,8 +88,8 @@ SILENT = ("fake",)  # backends that never communicate
 
 
 def find(name: str, hooked: bool = False) -> Backend:
-    """`hooked` decides only where the name does not. Of the backends that have no row, one that records itself is
-    a vendor's port of NCCL, and of one that is hooked nothing is assumed."""
+    """The row for a backend's name. `hooked` only chooses between rows of one name. An unknown backend that records
+    itself is taken for a port of NCCL, and nothing is assumed of an unknown hooked one."""
     rows = [row for row in BACKENDS if row.name == name]
     if rows:
         return next((row for row in rows if row.hooked == hooked), rows[0])

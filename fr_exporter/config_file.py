@@ -1,5 +1,7 @@
-"""Reads configuration files in Prometheus's formats. A key that we would not honour is refused: it may be the one that
-protects."""
+"""Reads configuration files in Prometheus's formats.
+
+A key that we would not honour is refused, since it may be the one that protects.
+"""
 
 import os
 import ssl
@@ -13,7 +15,7 @@ TLS_VERSIONS = {"TLS12": ssl.TLSVersion.TLSv1_2, "TLS13": ssl.TLSVersion.TLSv1_3
 
 
 class ConfigError(ValueError):
-    """One line that names the cause, and never a secret."""
+    """A bad configuration. The message is one line that names the cause, and never a secret."""
 
 
 def read_bytes(path: str, megabytes: int = 1) -> bytes:
@@ -100,5 +102,5 @@ def load_authority(context: ssl.SSLContext, files: Mapping[str, str], key: str) 
 
 
 def _no_passphrase() -> NoReturn:
-    """Or OpenSSL would ask for it on the terminal."""
+    """Refuses an encrypted key, or OpenSSL would ask for its passphrase on the terminal."""
     raise ConfigError("key_file is encrypted; give a key with no passphrase")

@@ -13,8 +13,8 @@ class NotRegular(OSError):
 
 
 def open_descriptor(path: str, flags: int, mode: int = 0o644) -> int:
-    """Never waits for a pipe's other end, and is never 0, 1 or 2, even for a moment: in a program that was started
-    with a standard stream closed, whatever was meant for that stream would land in the file."""
+    """Opens a file without waiting for a pipe's other end. The descriptor is never 0, 1 or 2, or a program that was
+    started with a standard stream closed would write that stream into the file."""
     stopgaps = [os.open("/", os.O_PATH)]  # cannot be read or written, just like a closed descriptor
     try:
         while stopgaps[-1] < 2:
@@ -26,7 +26,7 @@ def open_descriptor(path: str, flags: int, mode: int = 0o644) -> int:
 
 
 def open_regular(path: str) -> io.FileIO:
-    """For reading, unbuffered. Raises NotRegular for a pipe, a device or a folder, and else any OSError."""
+    """Opens a regular file for unbuffered reading. Raises NotRegular for a pipe, a device or a folder."""
     descriptor = open_descriptor(path, os.O_RDONLY)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
@@ -42,7 +42,8 @@ def read_regular(path: str, most_mb: int) -> bytes:
 
 
 def replace_whole(path: str, content: bytes, *, draft: str | None = None, durable: bool = False) -> None:
-    """A reader sees the old file or the new one. Several writers of one path each need a `draft` of their own."""
+    """Replaces a file atomically. A reader sees the old file or the new one. Several writers of one path each need a
+    `draft` of their own."""
     draft = draft or path + ".tmp"
     with contextlib.suppress(FileNotFoundError):
         os.unlink(draft)

@@ -22,18 +22,18 @@ _LAYOUTS = ((2, 0), (2, 7), (2, 9), (2, 11))  # the first release with each defa
 
 
 def release(version: str) -> Release:
-    """(2, 16) from "2.16.0+cu132". Raises ValueError."""
+    """Parses a version: (2, 16) from "2.16.0+cu132". Raises ValueError."""
     return tuple(map(int, version.split(".")[:2]))
 
 
 def flag(environment: Environment, *names: str, default: bool = False) -> bool:
-    """As c10d reads one."""
+    """Reads a boolean variable as c10d does."""
     value = next(filter(None, map(environment.get, names)), None)
     return default if value is None else value.lower() in ("1", "y", "yes", "t", "true")
 
 
 def needed(torch: Release) -> set[str]:
-    """The names that a release needs. It logs a deprecation in every rank for the others, or ignores them."""
+    """The variables that a release needs. It logs a deprecation in every rank for the others, or ignores them."""
     names = {SIZE[0], PREFIX[0]} if torch >= _NEW_NAMES else {PREFIX[1]}
     if torch < ON_BY_DEFAULT:
         names.add(SIZE[1])
@@ -55,12 +55,12 @@ def dump_path(environment: Environment, torch: Release, rank: int) -> str:
 
 
 def prefix_variable(environment: Environment) -> str | None:
-    """The one that is in force on a recent release."""
+    """The variable for the dump prefix that is in force on a recent release."""
     return next(filter(environment.get, PREFIX), None)
 
 
 def default_prefixes(environment: Environment) -> list[str]:
-    """Of every release, the latest first."""
+    """The default dump prefixes of every release, the latest first."""
     return list(dict.fromkeys(_default_prefix(environment, torch) for torch in reversed(_LAYOUTS)))
 
 

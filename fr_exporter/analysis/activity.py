@@ -1,4 +1,4 @@
-"""What each rank is doing, and which of those that ended went first."""
+"""Works out what each rank is doing, and which of the ranks that have ended failed first."""
 
 import math
 
@@ -15,12 +15,14 @@ def activities(world: World, policy: Policy) -> dict[int, Activity]:
 
 
 def stands_still(rank: Rank, policy: Policy) -> bool:
-    """A wait that has used up its own timeout is a stall, however short that timeout is."""
+    """Whether the rank has stalled. A wait that has used up its own timeout is a stall, however short that timeout
+    is."""
     return rank.idle_seconds >= min(policy.stall_after, policy.nearly_timed_out * (rank.timeout or math.inf))
 
 
 def crashed_in_a_wait(rank: Rank, policy: Policy) -> bool:
-    """Other communicators have timeouts of their own. DeepEP's ends in a CUDA error, as a broken GPU does."""
+    """Whether the rank crashed after a long wait, which may then have timed out. Other communicators have timeouts of
+    their own. DeepEP's ends in a CUDA error, as a broken GPU does."""
     crashed = rank.end is not None and rank.end.how is Ending.CRASHED
     return crashed and _ended_in_a_wait(rank, policy.stall_after)
 
@@ -50,7 +52,7 @@ def _activity(rank: Rank, policy: Policy) -> Activity:
 
 
 def _went_first(world: World, policy: Policy) -> set[int]:
-    """Several, where the order cannot be known."""
+    """The ranks that failed first. There are several where their order cannot be known."""
     failed = {n: rank.end for n, rank in world.ranks.items() if rank.end and rank.end.how is not Ending.CLEAN}
     if not failed:
         return set()

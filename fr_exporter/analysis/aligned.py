@@ -1,4 +1,4 @@
-"""Lines up the members of a group, collective by collective. Never by `record_id`, which is each rank's own."""
+"""Lines up the traces of a group's members by sequence number, since `record_id` is each rank's own."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass

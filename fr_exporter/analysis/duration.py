@@ -46,7 +46,7 @@ def _only_a_wrong_result(verdict: Verdict) -> bool:
 
 
 def _moved_at(world: World, verdict: Verdict) -> float:
-    """Of the culprit that has stood still for longest. Only a rank that is being watched can tell."""
+    """When the culprit that has stood still for longest last moved. Only a watched rank can tell."""
     ranks = (world.ranks[culprit.rank] for culprit in verdict.culprits)
     return min((rank.moved_at if rank.sight.watched else -math.inf for rank in ranks), default=-math.inf)
 
@@ -58,7 +58,7 @@ def _last_seen(world: World, verdict: Verdict, now: float) -> float:
 
 
 def _waits(world: World, verdict: Verdict) -> list[tuple[float, float]]:
-    """Since when, and for how long. Ranks can also wait in no collective, as in a gloo receive or the store."""
+    """The start and length of each wait. Ranks can also wait in no collective, as in a gloo receive or the store."""
     waits = [(wait.since, wait.seconds) for wait in verdict.waits]
     if not waits and (standstill := verdict.standstill):
         waits = [(max(rank.seen_at for rank in world.ranks.values()) - standstill.seconds, standstill.seconds)]

@@ -9,7 +9,7 @@ from fr_exporter.model.world import World
 
 
 def first_failure(world: World) -> float | None:
-    """The latest that the first rank to end without a clean exit can have ended."""
+    """The latest time at which the first rank to fail can have ended."""
     ends = (rank.end for rank in world.ranks.values())
     return min((end.latest for end in ends if end and end.how is not Ending.CLEAN), default=None)
 

@@ -39,7 +39,7 @@ class Findings:
         return self.culprits.keys() | self.suspects.keys()
 
     def doubts(self) -> tuple[Doubt, ...]:
-        """One for each reason, in the order in which they were found, which puts the most telling first."""
+        """One doubt for each reason, in the order in which they were found, which puts the most telling first."""
         ranks = defaultdict(list)
         for number, doubt in self.suspects.items():
             ranks[doubt].append(number)

@@ -1,4 +1,4 @@
-"""Ranks that are still starting, beside peers that already have their world.
+"""Moves ranks that are still starting into the world that their peers have already made.
 
 Some backends let a rank out of `init_process_group` before the others have entered it. It then waits in its first
 collective, in a world whose label the late rank cannot know yet.
@@ -27,7 +27,8 @@ def with_latecomers(observations: Sequence[Observation]) -> tuple[Observation, .
 
 
 def _awaits(seen: Observation, starting: Observation) -> bool:
-    """A world is of an earlier attempt if a rank has ended in it, or if it has had a rank of that number before."""
+    """Whether this world waits for the starting ranks. It is of an earlier attempt if a rank has ended in it, or if it
+    has had a rank of that number before."""
     ranks, launch = seen.world.ranks.values(), starting.label.removeprefix(STARTING)
     return (
         (seen.name, seen.namespace, seen.world.size) == (starting.name, starting.namespace, starting.world.size)
@@ -39,6 +40,6 @@ def _awaits(seen: Observation, starting: Observation) -> bool:
 
 
 def _has_had(world: World, numbers: set[int]) -> bool:
-    """As when a lost node's pod is replaced, while the rest still wait for the old one."""
+    """Whether the world has had these ranks before, as when a lost node's pod is replaced while the rest still wait."""
     used = {label for rank in world.ranks.values() for label, p in rank.positions.items() if p.synchronised}
     return not all(map(numbers.isdisjoint, (world.last_known, *(world.groups[label].members or () for label in used))))

@@ -12,7 +12,8 @@ _BARRIER = "barrier"
 
 
 def with_meetings(world: World) -> World:
-    """Only those that a member in sight has not entered. With all inside, a large group takes minutes by right."""
+    """Adds a group for each setup call that some member in sight has not entered. If all have, the call may just be
+    slow."""
     world = _with_barrier(world)
     inside: dict[tuple[Meeting, int], set[int]] = defaultdict(set)
     for number, rank in world.ranks.items():
@@ -50,7 +51,8 @@ def _with_barrier(world: World) -> World:
 
 
 def _entered(rank: Rank, meeting: Meeting, sequence: int) -> int:
-    """A rank that does not count them may have."""
+    """How many calls of the series the rank has entered. A rank whose probe does not count them is assumed to be
+    inside."""
     return min(rank.setup.entered.get(meeting.series, 0), sequence) if rank.setup else sequence
 
 

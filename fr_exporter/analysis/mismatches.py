@@ -16,7 +16,7 @@ from fr_exporter.model.world import World
 
 
 def find_mismatches(world: World, ranks: Collection[Rank], policy: Policy) -> list[Mismatch]:
-    """The first in each group, earliest first: what follows one is its consequence."""
+    """The first mismatch of each group, earliest first. Later ones are consequences."""
     aligned = align(ranks)
     if aligned is None:
         return []
@@ -64,7 +64,7 @@ def _mismatch(
 
 
 def _follows_a_timeout(rank: Rank, trace: Trace, row: int, policy: Policy) -> bool:
-    """A rank that waited out a timeout and then ran its error handling is out of step through no fault of its own."""
+    """Whether the call came after a timeout. Error handling puts a rank out of step through no fault of its own."""
     before = rank.positions.get(trace.labels[trace.group[row - 1]]) if row else None
     timeout = before.timeout if before else None
     return bool(timeout and trace.created[row] - trace.created[row - 1] >= policy.nearly_timed_out * timeout)

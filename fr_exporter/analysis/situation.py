@@ -1,4 +1,4 @@
-"""What every cause needs to know of a world, worked out once."""
+"""Works out once what every cause needs to know of a world."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -30,12 +30,12 @@ class Situation:
     overdue: bool  # some rank has waited for longer than its peers' other calls can excuse
 
     def seen_during(self, wait: Wait, number: int) -> bool:
-        """Evidence against a rank counts only if it was seen well after those that wait for it had stopped."""
+        """Whether the rank was seen well after its waiters stopped. Earlier evidence against it does not count."""
         stopped = wait.since + self.world.ranks[wait.waiters[0]].sight.error
         return self.world.ranks[number].sight.earliest >= stopped + min(self.policy.stall_after, wait.seconds) / 2
 
     def on_its_way(self, number: int) -> bool:
-        """Peers that wait for it are no stall. That a watched rank ran long ago says nothing of now."""
+        """Whether the rank is advancing now, so that waiting for it is no stall."""
         return self.is_current(number) and self.activity[number] in ADVANCING and not self.overdue
 
     def is_current(self, number: int) -> bool:
@@ -91,7 +91,7 @@ def _lost_a_peer(rank: Rank, policy: Policy) -> bool:
 
 
 def _outdated(world: World, failed: list[Wait], now: float, policy: Policy) -> frozenset[int]:
-    """Ranks whose sight is simply older: a peer has finished something that they must have called since."""
+    """The ranks that were seen too long ago: a peer has finished something that they must have called since."""
     older = [r for r in world.ranks.values() if not r.sight.watched or now - r.sight.latest > policy.sight_lag]
     not_really = {(wait.group, number) for wait in failed if wait.awaited for number in wait.waiters}
     furthest: dict[str, int] = defaultdict(int)
@@ -107,7 +107,7 @@ def _outdated(world: World, failed: list[Wait], now: float, policy: Policy) -> f
 
 
 def _only_trails(world: World, wait: Wait) -> bool:
-    """Gloo retires an entry a moment after the call has returned, and a dump can fall in that moment."""
+    """Whether the wait is only gloo's bookkeeping, which retires an entry a moment after the call has returned."""
     if wait.sequence is None or wait.awaited or world.groups[wait.group].on_device:
         return False
     positions = (rank.positions.get(wait.group) for rank in world.members_in_sight(wait.group))

@@ -1,4 +1,4 @@
-"""Doubts that come of what is not seen. Silence is no evidence, so none of them names a culprit."""
+"""Lists suspects among the ranks that are out of sight. Silence is no evidence, so none is a culprit."""
 
 from collections.abc import Iterator
 
@@ -28,7 +28,8 @@ _BEYOND_THE_DUMPS = "every rank with a dump timed out in the same call, so the j
 
 
 def in_a_hang(situation: Situation, found: Findings) -> Iterator[Doubt]:
-    """Ranks out of sight are normal for a sidecar, so there they are suspects only if nobody else is."""
+    """The suspects in a hang. Ranks out of sight are normal for a sidecar, so there they are suspects only if nobody
+    else is."""
     world, unexplained = situation.world, not found.ranks
     waits = {(wait.group, wait.sequence or wait.waiters): wait for wait in situation.waits}.values()
     waits_to_doubt = [wait for wait in waits if wait.unseen or not wait.awaited]
@@ -57,7 +58,7 @@ def in_a_hang(situation: Situation, found: Findings) -> Iterator[Doubt]:
 
 
 def with_no_hang_in_sight(situation: Situation) -> Iterator[Doubt]:
-    """The ranks in sight may be the ones that the missing ranks wait on, unless they are getting on."""
+    """The missing ranks as suspects, unless those in sight advance. The missing ones may be waiting for them."""
     world, doing = situation.world, set(situation.activity.values())
     if len(world.set_aside) > len(world.ranks):
         yield from _each(world, set(world.set_aside))
@@ -83,7 +84,7 @@ def vanished_node(situation: Situation, found: Findings) -> str:
 
 
 def too_little(world: World) -> str:
-    """Why a world in which nothing is amiss cannot be called healthy. Empty where it can."""
+    """Why there is too little data to call the world healthy. Empty if there is enough."""
     if world.coverage is Coverage.UNLOGGED:
         return "the log shows a failure, but no rank that waits for another"
     if world.coverage is Coverage.MISSING and not world.sized and len(world.ranks) == 1:

@@ -1,4 +1,4 @@
-"""Who waits on whom. A rank waits on another only for what that one has not called."""
+"""Works out who waits on whom. A rank waits on another only for a call that the other has not made."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -15,7 +15,8 @@ from fr_exporter.model.world import World
 
 
 def find_waits(world: World, waiters: Collection[Rank]) -> list[Wait]:
-    """Collectives first, and the earliest called first: what a rank missed before all else tells most."""
+    """The waits of these ranks. Collectives come first, earliest first, since the first call that a rank missed tells
+    most."""
 
     def called_at(wait: Wait) -> float:
         pending = world.ranks[wait.waiters[0]].positions[wait.group].pending
@@ -51,7 +52,7 @@ def _collective_waits(world: World, waiters: Collection[Rank]) -> Iterator[Wait]
 
 
 def _may_have_called(world: World, rank: Rank, label: str, sequence: int, furthest: int) -> bool:
-    """A member with no position in the group has not called it, unless some counter of its own could say so."""
+    """Whether a member with no position in the group has some counter that could mean it has made the call."""
     if rank.setup and label.partition(":")[2].isdecimal() and all(group.label != label for group in rank.groups):
         return False  # a probe lists its groups, and all members name a numbered one alike
     members = world.groups[label].members
@@ -60,7 +61,7 @@ def _may_have_called(world: World, rank: Rank, label: str, sequence: int, furthe
 
 
 def _transfer_waits(world: World, waiters: Collection[Rank]) -> Iterator[Wait]:
-    """Matching sends and receives that are both queued wait for a GPU, not for a call: only the surplus counts."""
+    """The waits in sends and receives. A matched pair that is queued waits for a GPU, so only unmatched ones count."""
     for rank in waiters:
         for transfer in rank.transfers:
             sending = transfer.source == rank.rank
@@ -83,7 +84,7 @@ def _has_surplus(world: World, rank: Rank, peer: Rank, transfer: Transfer) -> bo
 
 
 def _calls_made(world: World, rank: Rank, transfer: Transfer) -> int | None:
-    """Of this rank's side of the transfers between the two, where its trace holds them all."""
+    """How many calls this rank has made on its side of the pair. None unless its trace holds them all."""
     trace, members = rank.trace, world.groups[transfer.group].members
     if not trace or not trace.whole or transfer.group not in trace.labels or members is None:
         return None
@@ -94,8 +95,8 @@ def _calls_made(world: World, rank: Rank, transfer: Transfer) -> int | None:
 
 
 def find_failed_waits(world: World, policy: Policy) -> list[Wait]:
-    """Gloo retires an op that timed out like one that finished. So a rank whose last act was to "finish" what a
-    member never called, and that did nothing after it, was waiting for that member."""
+    """The waits that have timed out on gloo. Gloo retires an op that timed out like one that finished. So a rank whose
+    last act was to "finish" what a member never called, and that did nothing after it, was waiting for that member."""
     last_acts: dict[tuple[str, int], list[Rank]] = defaultdict(list)
     for rank in world.ranks.values():
         if rank.trace and not rank.unfinished and (sequence := int(rank.trace.sequence[-1])):
@@ -171,7 +172,7 @@ def _wait(
 
 
 def unseen_members(world: World, wait: Wait) -> set[int]:
-    """The ranks out of sight that this may be waiting on."""
+    """The ranks out of sight that this wait may be for."""
     group = world.groups[wait.group]
     if wait.sequence is None:
         transfers = [t for t in world.ranks[wait.waiters[0]].transfers if t.group == wait.group]

@@ -1,1 +1,1 @@
-"""The command line."""
+"""The command line: one module or package for each command."""

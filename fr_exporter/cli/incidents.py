@@ -1,4 +1,4 @@
-"""`fr-exporter incidents`."""
+"""Runs `fr-exporter incidents`, which lists the incidents in a state directory."""
 
 import argparse
 import json

@@ -41,7 +41,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 def install(directory: Path) -> None:
-    """Safe while jobs run from `directory`, and while another node installs to the same shared folder."""
+    """Writes the probe. It is safe while jobs run from `directory`, or another node installs to the same folder."""
     if (directory / _STARTUP).exists() and b"fr-exporter's probe" not in (directory / _STARTUP).read_bytes():
         raise UsageError(f"{directory / _STARTUP} is not ours; give the probe a folder of its own")
     copies = {directory / _COPY / source.relative_to(_PACKAGE): source for source in _sources()}

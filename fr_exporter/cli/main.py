@@ -45,7 +45,8 @@ def load(name: str) -> ModuleType:
 
 
 def _fill_closed_streams() -> None:
-    """Or our files would take their numbers, and `print` would send errors to stdout. They close again at an exec."""
+    """Opens /dev/null for each closed standard stream, or our own files would take its descriptor. They close at an
+    exec."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115

@@ -1,4 +1,4 @@
-"""Colour and a progress bar where there is a terminal. A pipe gets plain text, and does not pay for loading rich."""
+"""Prints colour and a progress bar on a terminal. A pipe gets plain text, without the cost of loading rich."""
 
 import contextlib
 import io
@@ -43,13 +43,13 @@ def plain(line: Line) -> str:
 
 
 def _printable(text: str) -> str:
-    """The model's texts are clean already. This is the last place to stop an escape sequence that is not."""
+    """Escapes control characters, in case some text has not been cleaned by the model."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 @contextlib.contextmanager
 def progress_bar(what: str) -> Iterator[Callable[[int, int], None] | None]:
-    """On stderr, once the work proves large or slow, and gone when it is done."""
+    """Shows a bar on stderr once the work proves large or slow, and removes it at the end."""
     if not sys.stderr.isatty():
         yield None
         return

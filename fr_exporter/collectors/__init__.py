@@ -1,1 +1,1 @@
-"""One file per metric area, each a function of a snapshot."""
+"""The metrics: one file for each area, each a function of a snapshot."""

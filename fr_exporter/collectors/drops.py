@@ -1,4 +1,4 @@
-"""What the probe gave up on rather than disturb the job."""
+"""Metrics of what the probe dropped rather than disturb the job."""
 
 from collections.abc import Iterator
 

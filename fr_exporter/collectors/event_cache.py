@@ -1,4 +1,4 @@
-"""PyTorch's cache of CUDA events. A rank's sources measure the same requests, so they must never be summed."""
+"""Metrics of PyTorch's CUDA event cache. A rank's sources measure the same requests, so never sum them."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The exporter's own health and usage."""
+"""Metrics of the exporter's own health and usage."""
 
 import contextlib
 import platform
@@ -81,7 +81,7 @@ def collect_job(job: Job) -> Iterator[Sample]:
 
 
 def _children() -> list[int]:
-    """psutil's own `children` reads every process on the host."""
+    """This process's children. psutil's own `children` would read every process on the host."""
     pids: list[int] = []
     for thread in psutil.Process().threads():
         with contextlib.suppress(OSError), open(f"/proc/self/task/{thread.id}/children") as listing:

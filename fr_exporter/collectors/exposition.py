@@ -1,4 +1,4 @@
-"""A snapshot as text or OpenMetrics.
+"""Encodes a snapshot as Prometheus text or OpenMetrics.
 
 prometheus-client encodes everything but the lines of large gauges and counters. It takes 12 µs for one, which is ten
 seconds for a job of 16,384 ranks. A test holds these lines equal to its own, byte for byte.

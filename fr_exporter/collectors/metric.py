@@ -1,4 +1,4 @@
-"""A metric is declared once; the exposition and the reference page both come from the declaration."""
+"""Declares a metric once, for both the exposition and the reference page."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -40,6 +40,7 @@ class Sample(NamedTuple):
 
 
 def relayed(samples: Iterable[Sample], namespace: str) -> Iterator[Sample]:
-    """A hub speaks for jobs of other namespaces than its own, and rules must tell its word from a sidecar's."""
+    """Adds a hub's labels: the job's namespace, and `scope`, by which the rules tell a hub's series from a
+    sidecar's."""
     extra = (("namespace", namespace), ("scope", "job"))
     return (sample._replace(extra=extra) for sample in samples)

@@ -1,4 +1,4 @@
-"""TorchRec's sharding planners."""
+"""Metrics of TorchRec's sharding planners."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Where each rank is in each group, and how far behind."""
+"""Metrics of each rank's position and lag in each group."""
 
 import heapq
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Who each rank is, what it is doing, and what its process uses."""
+"""Metrics of each rank's identity, state and resource use."""
 
 import math
 from collections.abc import Iterator

@@ -85,7 +85,7 @@ def _run(module: ModuleType, snapshot: Snapshot) -> Iterator[Sample]:
 
 
 def family(metric: Metric, own: list[Sample]) -> Family:
-    """Fresh on every scrape, so what is gone disappears."""
+    """Builds a metric family. It is new on every scrape, so series that have gone disappear."""
     result = Family(metric.name.removesuffix("_total"), metric.help, metric.kind)
     for _, values, value, extra in own:
         labels = {name: text for name, text in (*zip(metric.labels, values, strict=True), *extra) if text}

@@ -1,4 +1,4 @@
-"""This exporter's own verdict on each world, from the ranks in its sight."""
+"""Metrics of this exporter's verdict on each world."""
 
 from collections.abc import Iterator
 

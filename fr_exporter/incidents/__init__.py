@@ -1,1 +1,1 @@
-"""Opens, holds, closes and stores incidents; says when one is due to page; notifies and acts."""
+"""Opens, closes and stores incidents, and carries out the notifications and commands that verdicts call for."""

@@ -55,7 +55,7 @@ class Archive:
         return self._writer is None or self._writer.catch_up(seconds)
 
     def evidence(self, id: str) -> str | None:
-        """The story as the page told it."""
+        """The incident's part of the page, as it was rendered at the time."""
         with contextlib.suppress(sqlite3.Error, zlib.error):
             page = self._pages.get(id) or (self._store.evidence(id) if self._store else None)
             return zlib.decompress(page).decode() if page else None

@@ -25,14 +25,14 @@ _WORTH_RETRYING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """urllib would follow one with a GET, and the lost message would count as sent."""
+    """Refuses redirects. urllib would follow one with a GET, and the lost message would count as sent."""
 
     def redirect_request(self, *_: object) -> None:
         return None
 
 
 class Notifier:
-    """What is owed is read from the incidents, so with a state directory it outlasts a restart."""
+    """Sends the messages that incidents still lack, so with a state directory they outlast a restart."""
 
     def __init__(self, url: str, page_url: str, index: IncidentIndex, count: Callable[[str, bool], None]) -> None:
         self._url, self._page_url, self._index, self._count = url, page_url, index, count
@@ -63,7 +63,8 @@ class Notifier:
                         self._retries[id] = (time.monotonic() + pause, pause)
 
     def _tell(self, incident: Incident) -> bool:
-        """False where it is worth another try. An incident that has already ended needs only the one message."""
+        """Posts one message, and returns False if it is worth another try. An incident that has ended needs only
+        one."""
         problem, final = self._post(incident)
         self._count("notify", not problem)
         if problem:

@@ -64,7 +64,7 @@ def _culprit_record(job: Job, culprit: Culprit) -> CulpritRecord:
 
 
 def document(incident: Incident) -> dict[str, Any]:
-    """An item of /api/v1/incidents."""
+    """The incident as an item of /api/v1/incidents."""
     return {
         "id": incident.id,
         "job": incident.job,

@@ -1,4 +1,4 @@
-"""The SQLite file in the state directory. Records are JSON, and evidence is compressed text."""
+"""Reads and writes the SQLite file in the state directory. Records are JSON, and evidence is compressed text."""
 
 import contextlib
 import sqlite3
@@ -26,14 +26,16 @@ DELETE FROM evidence WHERE rowid IN (
 
 
 class Store:
-    """Every method raises sqlite3.Error or OSError. SQLite's journal makes each write whole or nothing."""
+    """The incident store. Every method raises sqlite3.Error or OSError. SQLite's journal makes each write whole or
+    nothing."""
 
     def __init__(self, directory: Path, max_evidence_bytes: int = MAX_EVIDENCE_BYTES) -> None:
         self.directory, self._max_evidence_bytes = directory, max_evidence_bytes
         self.path = directory / NAME
 
     def incidents(self) -> tuple[list[Incident], int]:
-        """With the number of records that cannot be read, such as a later version's. Those stay in the file."""
+        """The stored incidents, and the number that cannot be read, such as a later version's. Those stay in the
+        file."""
         if not self.path.exists():
             return [], 0
         with self._connection("rw") as connection:
@@ -51,7 +53,7 @@ class Store:
         return row[0] if row else None
 
     def write(self, incidents: Collection[Incident], evidence: Mapping[str, bytes], gone: Collection[str]) -> None:
-        """In the order that a nearly full disk calls for: make room, then the records, then what is large."""
+        """Deletes, then writes the records, then the large pages. On a nearly full disk that order saves the most."""
         with self._connection("rwc") as connection:
             connection.executescript(_SCHEMA)
             with connection:
@@ -67,6 +69,7 @@ class Store:
 
     @contextlib.contextmanager
     def _connection(self, mode: str) -> Iterator[sqlite3.Connection]:
-        """A reader asks for "rw" too, so that it can roll back what a killed writer left half done."""
+        """Opens the database. A reader asks for "rw" too, so that it can roll back what a killed writer left half
+        done."""
         with contextlib.closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?mode={mode}", uri=True)) as opened:
             yield opened

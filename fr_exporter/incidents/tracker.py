@@ -87,7 +87,7 @@ class IncidentTracker:
         self._index.put(replace(incident, ended=at, outcome=outcome))
 
     def _note_starts(self, jobs: Iterable[Job]) -> None:
-        """A scheduler takes a while to restart a job, so an incident that has ended may yet turn out so."""
+        """Marks ended incidents as restarted when their job begins again, which a scheduler can take a while to do."""
         before, self._newest = self._newest, {}
         for job in jobs:
             if job.live and job.started_at:
@@ -99,7 +99,7 @@ class IncidentTracker:
                     self._index.put(replace(incident, outcome=Outcome.RESTARTED))
 
     def _was_replaced(self, incident: Incident, end: float) -> bool:
-        """A world that began while this one still stood is another job of the same name, or a helper."""
+        """Whether the job began again after this incident. A world that began during it is a helper or another job."""
         started = self._newest.get(incident.owner, 0.0)
         return started > incident.began + _SLACK and end - _REPLACED_SECONDS < started < end + _RESTART_SECONDS
 
@@ -116,7 +116,7 @@ def _is_the_same(incident: Incident, job: Job, hang: Hang) -> bool:
 
 
 def _has_started(incident: Incident, jobs: dict[WorldKey, Job], missed_for: float) -> bool:
-    """Ranks that are starting show under a label of their own, which they leave for their world's."""
+    """Whether the incident's starting ranks have joined their world, and so left their temporary label."""
     if not incident.world.startswith(STARTING) or missed_for >= _REPLACED_SECONDS:
         return False
     if job := jobs.get(incident.key):
@@ -129,5 +129,5 @@ def _failed_in(incident: Incident, hang: Hang) -> bool:
 
 
 def _ran_anew(incident: Incident, job: Job) -> bool:
-    """A job that is run again with the same rendezvous has the same label."""
+    """Whether the job has been run again since. With the same rendezvous, it has the same label."""
     return job.live and (job.started_at or 0.0) > incident.began + _SLACK

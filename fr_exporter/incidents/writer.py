@@ -94,7 +94,8 @@ class StoreWriter:
                 time.sleep(_RETRY_SECONDS)
 
     def _load(self) -> None:
-        """Two writers would each take the other's open incidents for lost."""
+        """Locks the state directory and loads it, once. Two writers would each take the other's open incidents for
+        lost."""
         if self._loaded:
             return
         self._store.directory.mkdir(parents=True, exist_ok=True)

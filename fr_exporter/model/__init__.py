@@ -1,1 +1,1 @@
-"""The shared vocabulary: trace, position, verdict, snapshot."""
+"""The data types that all layers share: traces, ranks, worlds, verdicts and incidents."""

@@ -9,7 +9,7 @@ from fr_exporter.model.rank import Rank
 
 
 class Origin(NamedTuple):
-    """Of a snapshot that the probe took."""
+    """The job and the moment that a probe's snapshot came from."""
 
     job: str
     world: str

@@ -1,4 +1,4 @@
-"""What the probe's marks on a GPU's queue show."""
+"""The types for what the probe's marks show of a GPU's queue."""
 
 from enum import Enum
 from typing import NamedTuple

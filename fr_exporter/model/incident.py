@@ -17,7 +17,7 @@ class Outcome(Enum):
 
 
 class Step(Enum):
-    """What is done at most once for an incident."""
+    """An action that is taken at most once for an incident."""
 
     REPORT = "report"  # it was found to be worth a notification
     NOTIFY = "notify"
@@ -93,7 +93,7 @@ class Incident:
 
     @property
     def owner(self) -> tuple[str, str]:
-        """The job, across its worlds and attempts."""
+        """The job's name and namespace, which are the same across its worlds and attempts."""
         return self.job, self.namespace
 
     @property
@@ -118,7 +118,7 @@ class Incident:
 
     @property
     def telling(self) -> bool:
-        """Every pod of a hung job sees its own ranks wait. Only one that can say more should speak up."""
+        """Whether it is worth reporting. Every pod of a hung job sees its own ranks wait, so a pod needs a culprit."""
         return bool(self.culprits) or not self.fragment
 
 

@@ -7,7 +7,7 @@ from fr_exporter.model.trace import Frame
 
 @dataclass(frozen=True, slots=True)
 class OutsideStack:
-    """Of a rank that has fallen silent, or of the DataLoader worker that a rank waits on."""
+    """The stack of a rank that has fallen silent, or of the DataLoader worker that a rank waits on."""
 
     pid: int  # as the rank's own container numbers it
     of_worker: bool

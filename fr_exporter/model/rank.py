@@ -169,7 +169,7 @@ class Rank:
 
     @property
     def pending(self) -> dict[str, Pending]:
-        """Unfinished collectives by group. A background thread's wait neither counts nor excuses."""
+        """The unfinished collectives by group, without those of background threads."""
         return {g: p.pending for g, p in self.positions.items() if p.pending and g not in self.background}
 
     @property

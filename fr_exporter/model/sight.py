@@ -1,11 +1,11 @@
-"""When a rank was seen, and what it means that one was not."""
+"""The types for when a rank was seen, and for which ranks a source is meant to cover."""
 
 from enum import Enum
 from typing import NamedTuple
 
 
 class Sight(NamedTuple):
-    """The rank was looked at, at some moment of this interval on the judge's clock."""
+    """The interval, on this exporter's clock, in which a rank was looked at."""
 
     earliest: float
     latest: float
@@ -17,7 +17,7 @@ class Sight(NamedTuple):
 
     @property
     def error(self) -> float:
-        """How far off any time of the rank's can be, once it is put on the judge's clock."""
+        """How far off any of the rank's times can be on this exporter's clock."""
         return (self.latest - self.earliest) / 2
 
 

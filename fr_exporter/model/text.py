@@ -1,4 +1,4 @@
-"""Users' text, made fit for a label, a page or a terminal."""
+"""Makes users' text safe for a label, a page or a terminal."""
 
 import zlib
 

@@ -1,4 +1,4 @@
-"""What one rank's recorder holds, as columns."""
+"""The types for what one rank's Flight Recorder holds, stored as columns."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -73,7 +73,7 @@ class Trace:
 
     @property
     def whole(self) -> bool:
-        """It holds every call that the rank has made."""
+        """Whether it holds every call that the rank has made."""
         return self.from_start and self.gapless
 
     @property

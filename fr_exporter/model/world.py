@@ -25,7 +25,7 @@ class World:
 
     @property
     def is_fragment(self) -> bool:
-        """The rest of its ranks are other exporters' to see."""
+        """Whether this exporter is meant to see only some of its ranks."""
         return self.coverage is Coverage.OUT_OF_SCOPE and len(self.ranks) < self.size
 
     @property

@@ -1,4 +1,4 @@
-"""A line in the log whenever a world's verdict changes."""
+"""Logs a line whenever a world's verdict changes."""
 
 import logging
 

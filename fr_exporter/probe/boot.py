@@ -1,5 +1,7 @@
-"""Wakes the probe when a launcher's rank imports torch, or any program makes a world. Until then there is no thread and
-no file, so launchers, loader workers and unrelated processes carry only an import hook."""
+"""Starts the probe when a launcher's rank imports torch, or when any program makes a world.
+
+Until then there is no thread and no file, so launchers, loader workers and other processes carry only an import hook.
+"""
 
 import contextlib
 import os
@@ -16,7 +18,7 @@ _armed = False
 
 
 def attach() -> None:
-    """Call it at any time, before or after `init_process_group`. A second call changes nothing."""
+    """Attaches the probe, before or after `init_process_group`. A second call changes nothing."""
     global _armed
     with contextlib.suppress(OSError):
         os.unlink(marker_path(stats_directory()))
@@ -30,7 +32,7 @@ def attach() -> None:
 
 
 def start() -> None:
-    """For a script that attaches the probe itself. Before torch is imported, it also switches the recorder on."""
+    """Attaches the probe from a script. If torch has not been imported yet, it also switches the recorder on."""
     if "torch" not in sys.modules:
         with channel.guard("hook"):
             switches.switch_on_with_torch()

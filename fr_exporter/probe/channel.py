@@ -1,4 +1,4 @@
-"""This process's one stats file, and what happens when something cannot be published."""
+"""Publishes to this process's stats file, and counts what cannot be published."""
 
 import contextlib
 import json
@@ -48,7 +48,8 @@ class Channel:
             self.after_renewal()
 
     def publish_sample(self, sample: bytes) -> None:
-        """Puts it beside the stats file. Raises OSError, also where it would take much of the room that is left."""
+        """Writes a sample beside the stats file. Raises OSError, also if it would take much of the room that is
+        left."""
         path = (self._writer or self._open()).path
         room = os.statvfs(os.path.dirname(path))
         if room.f_blocks and len(sample) > room.f_bavail * room.f_frsize * _SAMPLES_SHARE:
@@ -64,7 +65,7 @@ class Channel:
             self.drop(what, error)
 
     def drop(self, what: str, cause: object) -> None:
-        """Raises it again if it is not ours at all."""
+        """Counts a failure of ours as a drop. An error that is the job's own is raised again."""
         if isinstance(cause, Exception) and _from_a_signal_handler(cause):
             raise cause
         with contextlib.suppress(Exception):
@@ -74,7 +75,7 @@ class Channel:
             self.publish("drops", self._drops)
 
     def warn(self, topic: str, message: str, *, harmless: bool = True) -> None:
-        """Once per topic, straight to the descriptor: `warnings` can be set to raise, and `logging` takes locks."""
+        """Warns once for each topic, straight to stderr. `warnings` can be set to raise, and `logging` takes locks."""
         if topic not in self._warned:
             self._warned.add(topic)
             line = f"fr-exporter: {message}" + " (said once; the job is not affected)" * harmless + "\n"
@@ -115,8 +116,8 @@ class Channel:
 
 
 def _from_a_signal_handler(error: Exception) -> bool:
-    """A job's handler runs wherever its main thread is, and may raise to stop the job or to end a wait. It is told
-    from any other call by its argument, which is the frame that it has interrupted."""
+    """Whether a signal handler of the job's raised the error, as one may in order to stop the job or end a wait. A
+    handler is recognised by its argument, which is the frame that it interrupted."""
     place = error.__traceback__
     while place and place.tb_next:
         for value in list(place.tb_next.tb_frame.f_locals.values()):

@@ -1,4 +1,4 @@
-"""Lets a rank say that it will be away for a while."""
+"""Lets a rank declare that it will make no collective for a while."""
 
 import contextlib
 import os
@@ -31,7 +31,7 @@ _GRACE_SECONDS = 2.0  # until the heartbeat has counted the end
 
 @contextlib.contextmanager
 def expected_pause(reason: str, seconds: float) -> Iterator[None]:
-    """Peers that wait for this rank are no desync until the block ends or `seconds` are up."""
+    """Declares slow work. Peers may wait for this rank without a desync until the block ends or `seconds` are up."""
     token = object()
     with channel.guard("pause"), pauses.lock:
         if not 0 <= seconds < 1e9:

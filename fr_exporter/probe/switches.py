@@ -34,7 +34,7 @@ def variables_for_command(environment: Environment, dump_directory: str | None) 
 
 
 def switch_on_with_torch() -> None:
-    """Only the process itself knows its torch, and what its image and ConfigMaps have set."""
+    """Sets the variables when torch is imported. Only the process knows its torch, and what its image has set."""
     when_imported("torch", _switch_on)
 
 

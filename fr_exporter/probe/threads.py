@@ -1,11 +1,11 @@
-"""Threads that the program cannot trip over."""
+"""Threads that `threading` does not list, so that the program never waits for them."""
 
 import _thread
 from collections.abc import Callable
 
 
 class UnlistedThread:
-    """Unknown to `threading`, so a program that joins all its threads does not wait for it."""
+    """A thread that a program which joins all its threads does not wait for."""
 
     def __init__(self, run: Callable[[], None]) -> None:
         self.native_id: int | None = None
@@ -21,7 +21,7 @@ class UnlistedThread:
             raise
 
     def join(self, seconds: float) -> bool:
-        """Whether it has ended, or was never started."""
+        """Waits for the thread, and returns whether it has ended or was never started."""
         if ended := self._running.acquire(timeout=seconds):
             self._running.release()
         return ended

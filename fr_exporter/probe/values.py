@@ -23,7 +23,7 @@ def checked_count(value: Any) -> int:
 
 
 def short_name(value: object) -> str:
-    """Printable and short, so that a full table of names fits its section. Different names stay different."""
+    """A printable name that is short enough for a full table to fit its section. Different names stay different."""
     text = str(value) or "unnamed"
     if not text.isprintable():
         text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

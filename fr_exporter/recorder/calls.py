@@ -1,4 +1,4 @@
-"""From an entry's name, sizes and dtypes to a Call."""
+"""Builds a Call from an entry's name, sizes and dtypes."""
 
 import functools
 import marshal
@@ -32,7 +32,7 @@ _ONE_DTYPE = _EVEN | {"all_gather", "reduce_scatter", "all_to_all", "all_to_all_
 
 @functools.lru_cache(maxsize=1 << 14)
 def call_from_key(key: bytes) -> Call:
-    """From the marshalled fields: our own bytes, and the cheapest hashable form of lists."""
+    """Builds a Call from its marshalled fields. The bytes are our own, and the cheapest hashable form of lists."""
     return call_of(*marshal.loads(key))
 
 

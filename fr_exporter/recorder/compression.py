@@ -33,7 +33,7 @@ def is_compressed(head: bytes) -> bool:
 
 
 def expanded(file: IO[bytes], head: bytes) -> IO[bytes]:
-    """`file` is at its beginning, which is `head`. One that is not compressed comes back as it is."""
+    """The file's decompressed contents, or the file itself if it is not compressed. `head` is its first bytes."""
     return next((opener(file) for magic, opener in _OPENERS.items() if re.match(magic, head)), file)
 
 
@@ -50,7 +50,7 @@ def refusing_damage() -> Iterator[None]:
 
 
 def expand(data: bytes, most: int) -> bytes:
-    """No more than the first `most` bytes."""
+    """Decompresses at most the first `most` bytes."""
     whole = bytearray()
     with refusing_damage(), expanded(io.BytesIO(data), data) as file:
         while piece := file.read(min(most - len(whole), 1 << 24)):

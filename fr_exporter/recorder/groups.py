@@ -1,4 +1,4 @@
-"""Process groups: their members, and a label that every member arrives at by itself."""
+"""Reads process groups' members, and gives each group a label that every member arrives at by itself."""
 
 import functools
 import json
@@ -28,12 +28,13 @@ class Declared(NamedTuple):
 
     @property
     def key(self) -> str:
-        """As the probe names the group."""
+        """The probe's name for the group."""
         return f"{self.backend.name}:{self.name}"
 
 
 def parse_members(text: str) -> Members | None:
-    """Every rank repeats the text of its large groups. Comparing it costs a tenth of hashing it, hence no lru_cache."""
+    """Parses a group's ranks. All ranks repeat the same long text, and comparing it is ten times cheaper than hashing
+    it."""
     known = _parsed.get(key := (len(text), text[:32]))
     if known is None or known[0] != text:
         if len(_parsed) >= _REMEMBERED:
@@ -54,7 +55,7 @@ def compact(ranks: Sequence[int]) -> Members | None:
 
 
 def from_runs(runs: Iterable[Sequence[int]]) -> Members | None:
-    """The probe's form: [first, count, step] for each run."""
+    """Expands the probe's form of members, which is [first, count, step] for each run."""
     spans = [range(first, first + count * step, step) for first, count, step in runs]
     if sum(map(len, spans)) > Limits.ranks:
         raise ValueError(f"a group has over {Limits.ranks} members")
@@ -86,7 +87,7 @@ def _group(declared: Declared, is_member: bool) -> Group:
 
 
 def on_backend(group: Group, backend: Backend) -> Group:
-    """`group` has its bare name for a label."""
+    """Labels a group for a backend. `group` must have its bare name as its label."""
     return group._replace(
         label=clean(f"{backend.name}:{group.label}"), on_device=backend.on_device, dumps_alone=backend.dumps_alone
     )

@@ -1,4 +1,4 @@
-"""Live positions and shared numbers on the backends that PyTorch records through its hook."""
+"""Works out positions for the backends that PyTorch records through its hook."""
 
 from bisect import bisect_right
 from collections.abc import Mapping

@@ -19,7 +19,7 @@ REASONS = ("truncated", "corrupt", "unsafe", "not_a_dump", "malformed", "limit",
 
 @dataclass(frozen=True)
 class Limits:
-    """Each is above what real jobs bring. docs/limits.md lists them with their flags."""
+    """The limits on input, each above what real jobs bring. The manual lists them with their flags."""
 
     dump_mb: int = 512
     archive_mb: int = 16_384

@@ -1,1 +1,1 @@
-"""What happened to one job, folded to a bounded size. The page and the terminal both draw it."""
+"""Puts a verdict into words, tables and pictures of bounded size, for the page, the terminal and the chat."""

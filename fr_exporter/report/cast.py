@@ -1,4 +1,4 @@
-"""Each rank's part in the verdict, and the words for ranks and groups."""
+"""Gives each rank its role in the verdict, and words for what ranks and groups are doing."""
 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
@@ -16,7 +16,7 @@ _PLURALS = {"waits": "wait", "is": "are", "was": "were", "has": "have"}
 
 
 class Role(IntEnum):
-    """In the order in which a reader wants them."""
+    """A rank's role in a verdict, in the order in which a reader wants them."""
 
     CULPRIT = 0
     SUSPECT = 1
@@ -57,7 +57,7 @@ class Cast:
         return number in self.wait_of and (culprit.cause is Cause.DEADLOCK if culprit else number in self.doubts)
 
     def kind(self, label: str) -> str:
-        """What the groups along one dimension of a mesh have in common."""
+        """The kind of a group, which the groups along one dimension of a mesh have in common."""
         return self.world.groups[label].description or label
 
     def group_name(self, label: str) -> str:
@@ -103,7 +103,7 @@ class Cast:
 
 
 def agreeing(text: str, ranks: Sequence[int]) -> str:
-    """What is said of one rank, said of these."""
+    """Makes a phrase about one rank agree in number with these ranks."""
     verb, space, rest = text.partition(" ")
     return text if len(ranks) == 1 else _PLURALS.get(verb, verb) + space + rest
 

@@ -1,4 +1,4 @@
-"""What a rank's positions prove. They show that it made a call, but not always that it has made none since.
+"""Works out which calls a rank has surely made or not made, for the timelines.
 
 Running ranks are read at different moments, and a rank that died or fell silent went on after its last heartbeat.
 """
@@ -30,7 +30,7 @@ class Certainty:
                     self._called_by_all[label] = position.synchronised
 
     def current(self, rank: Rank) -> bool:
-        """What it has not been seen to call or to finish, it has not."""
+        """Whether the rank's positions are current, so that it has made no call beyond them."""
         if rank.rank in self._judged:
             return True
         if not rank.sight.watched:
@@ -39,12 +39,12 @@ class Certainty:
         return heard and rank.idle_seconds >= _STILL_SECONDS
 
     def called(self, rank: Rank, label: str) -> int:
-        """The last collective that it has surely called: a peer cannot have finished one without it."""
+        """The last collective that the rank has surely called, since a peer cannot have finished one without it."""
         own = rank.positions[label].enqueued if label in rank.positions else 0
         return own if self.current(rank) else max(own, self._called_by_all[label])
 
     def state(self, rank: Rank, label: str, sequence: int) -> str:
-        """Finished, unfinished, called (and perhaps finished), missing or unknown."""
+        """A call's state on a rank: finished, unfinished, called (and perhaps finished), missing or unknown."""
         position = rank.positions.get(label)
         if sequence > self.called(rank, label):
             return "missing" if self.current(rank) else "unknown"

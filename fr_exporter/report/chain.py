@@ -1,4 +1,4 @@
-"""Who waits on whom. Ranks that wait in the same way, equally far from the cause, are one node."""
+"""Builds the graph of who waits on whom. Ranks that wait alike, equally far from the cause, are one node."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -109,7 +109,7 @@ def _holds_up(cast: Cast, number: int, wait: Wait, alone: bool) -> bool:
 
 
 def _spread(roots: set[int], links: list[_Link]) -> tuple[dict[int, int], dict[int, _Link]]:
-    """Breadth first from the roots: along direct waits, then also along shared operations for who is left."""
+    """Walks breadth first from the roots, along direct waits and then along shared operations."""
     level, via = dict.fromkeys(roots, 0), {}
     for only_direct in (True, False):
         towards: dict[int, list[int]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""The document of `analyze --json` and /api/v1/jobs."""
+"""Builds the JSON document of `analyze --json` and /api/v1/jobs."""
 
 from typing import Any
 

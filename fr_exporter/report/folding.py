@@ -1,4 +1,4 @@
-"""Ranks as ranges."""
+"""Writes sets of ranks as ranges."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ _SHORTEST_STRIDE = 6
 
 
 def fold(ranks: Sequence[int], limit: int = 40) -> str:
-    """`0-3, 8`, and `5-1021 every 8` for a mesh's stride. Its cost is bounded by `limit` and one sort."""
+    """Writes ranks as `0-3, 8`, or as `5-1021 every 8` for a mesh's stride. `limit` bounds the cost."""
     numbers = ranks if isinstance(ranks, range) else sorted(ranks)
     text, start = "", 0
     while start < len(numbers):

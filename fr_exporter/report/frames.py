@@ -35,13 +35,13 @@ def library_call(frames: tuple[Frame, ...]) -> LibraryCall | None:
 
 
 def below_own_frame(frames: tuple[Frame, ...]) -> str:
-    """To follow the user's line in a sentence."""
+    """The clause that names the library call after the user's line."""
     call = library_call(frames)
     return f", in {call.what}" if call else ""
 
 
 def from_outside(stack: OutsideStack | None) -> str:
-    """A further clause, for a worker's stack or for how to get one."""
+    """The clause that gives a worker's stack, or says how to get one."""
     if stack is None:
         return ""
     if not stack.frames:

@@ -1,4 +1,4 @@
-"""The first two seconds: who, and what to do next."""
+"""Writes a verdict's headline and advice, and orders jobs by urgency."""
 
 from collections.abc import Iterable
 

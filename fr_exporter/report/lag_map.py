@@ -1,4 +1,7 @@
-"""How far each rank is behind in each kind of group. In a large world a column is a range, and shows its worst."""
+"""Builds the map of how far each rank is behind in each kind of group.
+
+In a large world a column is a range of ranks, and shows its worst.
+"""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -15,7 +18,7 @@ _SINGLED_OUT = 4
 
 
 class Cell(NamedTuple):
-    """Ordered by how much it matters."""
+    """A cell of the map. Cells are ordered by how much they matter."""
 
     lag: float  # UNKNOWN for a member that may or may not be behind
     waiting: bool
@@ -34,7 +37,7 @@ class LagMap:
 
 
 def lag_map(cast: Cast) -> LagMap | None:
-    """None where no rank is known to be behind or to wait, as while all run."""
+    """The map, or None if no rank is known to be behind or to wait."""
     ranks, groups = cast.world.ranks, cast.world.groups
     furthest = cast.certainty.furthest
     used = [label for label, sequence in furthest.items() if sequence]

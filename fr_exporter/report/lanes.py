@@ -1,4 +1,4 @@
-"""A timeline: ranks' calls side by side."""
+"""The types of a timeline, which shows ranks' calls side by side."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

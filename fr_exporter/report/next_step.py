@@ -1,4 +1,4 @@
-"""What to do next where there is no culprit: how to get the evidence that is missing."""
+"""Advises what to do when there is no culprit, which is how to get the missing evidence."""
 
 from fr_exporter.model.gap import Gap
 from fr_exporter.model.rank import Ending

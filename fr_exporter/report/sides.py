@@ -1,4 +1,4 @@
-"""A mismatch side by side."""
+"""Builds the table that shows the sides of a mismatch next to each other."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Stacks, grouped by sameness."""
+"""Groups ranks that have the same stack."""
 
 from collections import defaultdict
 from dataclasses import dataclass

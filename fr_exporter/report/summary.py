@@ -1,4 +1,4 @@
-"""The verdict in words: the same sentence in the log, the terminal and the page."""
+"""Writes the verdict as one sentence, which the log, the terminal and the page share."""
 
 from fr_exporter.model.frames import own_frame
 from fr_exporter.model.rank import STARTING, Probe

@@ -1,4 +1,4 @@
-"""Ranks, groups and collectives as rows of text, the most telling first."""
+"""Builds the tables of ranks, groups and collectives, with the most telling rows first."""
 
 import math
 import time
@@ -43,7 +43,7 @@ class Table:
 
 
 def table(title: str, columns: Sequence[str], rows: Iterable[Row], shown: int, total: int, extent: str = "") -> Table:
-    """Without the columns that no row fills."""
+    """A table of these rows, without the columns that none of them fills."""
     rows = list(rows)
     filled = [index for index in range(len(columns)) if any(row.cells[index] for row in rows)]
     rows = [Row(tuple(row.cells[index] for index in filled), row.role) for row in rows]
@@ -64,7 +64,8 @@ def tables(cast: Cast, *, whole: bool = False) -> list[Table]:
 
 
 def _members(cast: Cast, whole: bool) -> Table:
-    """Ranks out of sight are normal for a sidecar, so they are listed only where something is known of them."""
+    """The table of ranks. Those out of sight are listed only if something is known of them, since a sidecar has
+    many."""
     world = cast.world
     known = {*world.ranks, *world.set_aside, *cast.doubts, *([] if cast.focus is None else [cast.focus])}
     numbers = cast.by_interest(known)
@@ -128,7 +129,7 @@ def _span(sequences: list[int]) -> str:
 
 
 def _collectives(cast: Cast, ranks: list[Rank]) -> Table:
-    """Each witness's own calls in its own order, across groups: what a deadlock is read from."""
+    """The table of each witness's calls in its own order, across groups, from which a deadlock can be read."""
     unlike = {(cast.role(r.rank), cast.doing(r.rank), r.rank == cast.focus): r for r in reversed(ranks) if r.trace}
     witnesses = [cast.world.ranks[n] for n in cast.by_interest(rank.rank for rank in unlike.values())[:_WITNESSES]]
     depth = min(MAX_ROWS // max(len(witnesses), 1), 64)

@@ -1,4 +1,4 @@
-"""What is said of a job that has ended is said in the past tense."""
+"""Puts phrases about a job that has ended into the past tense."""
 
 import re
 from collections.abc import Iterable
@@ -10,11 +10,11 @@ _VERBS = re.compile(rf"(?<!\S)(?<!\ba )(?<!\bto )({'|'.join(_PAST)})(?![^\s,;])(
 
 
 def have_ended(verdict: Verdict, ranks: Iterable[int] | None = None) -> bool:
-    """These ranks, or else all in sight. A dump does not say that its rank has."""
+    """Whether these ranks have ended, or else all in sight. A dump does not say that its rank has."""
     ended = [verdict.activity.get(number) in ENDED for number in (verdict.activity if ranks is None else ranks)]
     return bool(ended) and all(ended)
 
 
 def past(text: str, ended: bool = True) -> str:
-    """For our own phrases alone, never for a job's words such as an exception's message."""
+    """Puts a phrase into the past tense. Use it on our own words only, never on an exception's message."""
     return _VERBS.sub(lambda verb: _PAST[verb[0]], text) if ended else text

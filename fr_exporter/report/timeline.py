@@ -1,4 +1,4 @@
-"""The last collectives, rank by rank, around the one at which they part."""
+"""Builds timelines of the last collectives, rank by rank, around the one at which the ranks differ."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -36,7 +36,7 @@ def _partings(cast: Cast) -> list[tuple[str, int]]:
 
 
 def _widest_group(cast: Cast) -> list[tuple[str, None]]:
-    """Not where ranks wait in something else, since its last collective may be hours old and beside the point."""
+    """The largest group, unless ranks wait in something else. Its last collective may then be hours old."""
     ranks = cast.world.ranks
     if not ranks or cast.waits or (cast.verdict.waiting and not cast.over):
         return []
@@ -114,7 +114,7 @@ def _last_sampled(cast: Cast, label: str, members: list[Rank]) -> int:
 
 
 def _order(cast: Cast) -> Timeline | None:
-    """A deadlock shows in no one group. This sets the stray's calls, across groups, beside a peer's."""
+    """The timeline of a deadlock, which sets the culprit's calls across groups beside a peer's."""
     stray = next((c for c in cast.verdict.culprits if c.cause is Cause.DEADLOCK and c.group and c.sequence), None)
     if stray is None:
         return None

@@ -1,4 +1,4 @@
-"""A hang in sends and receives. They have no shared numbers, so each rank's calls are in its own order."""
+"""Builds the timeline of a hang in sends and receives, which have no shared numbers."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -44,7 +44,7 @@ def transfers(cast: Cast) -> Timeline | None:
 
 
 def _lane(cast: Cast, rank: Rank, waits: list[Wait], owed: _Owed | None) -> Lane:
-    """At the parting is the transfer that it waits in, or else the one that a peer waits for."""
+    """One rank's row. It is aligned on the op that the rank waits in, or else the one that a peer waits for."""
     current = cast.certainty.current(rank)
     trace = rank.trace if current else None  # an older sample's last calls are not its last
     rows = _rows(rank, trace) if trace else []
@@ -85,6 +85,6 @@ def _peer(op: str, number: int) -> str:
 
 
 def peer_of(cast: Cast, trace: Trace, row: int) -> int | None:
-    """As a world rank."""
+    """The peer of a send or receive, as a world rank."""
     peer, members = trace.calls[trace.call[row]].peer, cast.world.groups[trace.labels[trace.group[row]]].members or ()
     return members[peer] if peer is not None and peer < len(members) else None

@@ -1,4 +1,4 @@
-"""The bytes of a stats file, as docs/stats-format.md describes them."""
+"""Defines the bytes of a stats file, as docs/stats-format.md describes them."""
 
 import os
 import re
@@ -40,12 +40,12 @@ def slot_offset(section_offset: int, capacity: int, slot: int) -> int:
 
 
 def stats_directory() -> str:
-    """Where writers and the exporter meet."""
+    """The folder in which probes write and the exporter reads."""
     return os.environ.get("FR_EXPORTER_STATS_DIR") or default_stats_directory()
 
 
 def default_stats_directory() -> str:
-    """Per user, since users of one host cannot share a folder."""
+    """The default stats directory. Each user has one, since users of one host cannot share a folder."""
     return f"/dev/shm/fr-exporter-{os.getuid()}"
 
 

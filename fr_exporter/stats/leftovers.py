@@ -53,7 +53,7 @@ def remove_ended(directory: str, prefix: str) -> None:
 
 
 def remove_if_unused(directory: str, *, keep_folder: bool = False) -> None:
-    """With its archive, where it holds nothing else."""
+    """Removes the stats directory and its archive, if it holds nothing else."""
     with contextlib.suppress(OSError):
         names = os.listdir(directory)
         if all(name.startswith(ARCHIVE) for name in names):
@@ -73,7 +73,7 @@ def _relatives(directory: str) -> list[str]:
 
 
 def _processes(directories: Iterable[str]) -> dict[str, list[_File]]:
-    """By the path of a stats file: it, and what lies beside it."""
+    """Each process's files, by the path of its stats file."""
     found = defaultdict(list)
     for directory in directories:
         with contextlib.suppress(OSError), os.scandir(directory) as listing:

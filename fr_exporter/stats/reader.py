@@ -34,7 +34,8 @@ class StatsFile:
 
 
 def read_stats(path: str, previous: StatsFile | None = None) -> StatsFile:
-    """Raises OSError or StatsError. A section that has not changed since `previous` is the same object again."""
+    """Reads a stats file, or raises OSError or StatsError. A section that is unchanged since `previous` is the same
+    object."""
     with open_regular(path) as file:
         fd = file.fileno()
         # The lock comes first: once it is seen gone, what is read after it is the writer's last word.

@@ -37,7 +37,7 @@ class StatsWriter:
         self._fd, self._identity = self._create()
 
     def write(self, section: str, payload: bytes) -> None:
-        """Raises ValueError past the format's limits, and OSError. Either way the last update stands."""
+        """Writes a section. Raises ValueError past the format's limits, or OSError, and the last update then stands."""
         if len(payload) > layout.MAX_CAPACITY:
             raise ValueError(
                 f"{len(payload)} bytes do not fit the {layout.MAX_CAPACITY} of the stats section {section!r}"
@@ -69,13 +69,14 @@ class StatsWriter:
                 os.posix_fallocate(self._fd, 0, self._end + size)
 
     def close(self) -> None:
-        """Takes no lock, because a forked child calls it on a copy whose lock another thread may have held."""
+        """Closes the file without taking the lock, since a forked child may have a copy that another thread held."""
         if self._is_ours(self._fd):
             fd, self._fd = self._fd, -1
             os.close(fd)
 
     def _move(self, name: str, old: _Section | None, payload: bytes) -> None:
-        """The table changes last, so a reader finds either the old place or the new one filled."""
+        """Moves a section to the end. The table changes last, so a reader finds either the old place or the new one
+        filled."""
         row, update = (old.row, old.update) if old else (len(self._sections), 0)
         if row >= layout.MAX_SECTIONS or len(name.encode()) > layout.MAX_NAME:
             raise ValueError(f"the stats file has no row for a section {name!r}")
@@ -110,7 +111,7 @@ class StatsWriter:
             raise
 
     def _renew(self) -> None:
-        """Under the same name, by which the exporter knows these totals for the ones that it has already counted."""
+        """Recreates the file under the same name, by which the exporter knows that it has counted these totals."""
         old = self._fd
         self._fd, self._identity = self._create()
         os.close(old)
@@ -118,7 +119,7 @@ class StatsWriter:
         self.keep_spare(self._spare)
 
     def _is_ours(self, file: int | str) -> bool:
-        """A program can close descriptors wholesale. The number may then be its checkpoint's, and is not touched."""
+        """Whether the descriptor is still our file. A program may close all descriptors, and reuse the number."""
         try:
             return os.path.samestat(os.stat(file), self._identity)
         except OSError:

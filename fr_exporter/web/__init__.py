@@ -1,1 +1,1 @@
-"""The HTTP edge."""
+"""The HTTP server, its routes and the pages."""

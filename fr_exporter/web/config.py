@@ -1,4 +1,4 @@
-"""Prometheus's web configuration file."""
+"""Reads the TLS and password settings in Prometheus's web configuration format."""
 
 import logging
 import os
@@ -45,7 +45,7 @@ class ConfigFile:
     """Follows the file and those it names, since certificates and passwords are replaced under a running server."""
 
     def __init__(self, path: str) -> None:
-        """Raises ConfigError."""
+        """Reads the file. Raises ConfigError."""
         self._path = path
         self.access = read_config(path)
         self._stamps: object = None

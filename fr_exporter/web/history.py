@@ -1,4 +1,4 @@
-"""The pages of the history and of one incident."""
+"""Renders the pages of the incident history and of one incident."""
 
 import time
 from collections import defaultdict
@@ -28,7 +28,7 @@ def incident_page(snapshot: Snapshot, selection: Selection, incident: Incident |
 
 
 def evidence(job: Job, snapshot: Snapshot) -> str:
-    """The job's part of the page as it is now. It is stored as it is, so it needs no job to be shown again."""
+    """Renders a job's part of the page for an incident's record, so that it can be shown again without the job."""
     return template("evidence.html").render(job=job, records=snapshot.records.get(job.name), now=snapshot.taken_at)
 
 
@@ -37,7 +37,7 @@ def _render(name: str, snapshot: Snapshot, selection: Selection, **values: objec
 
 
 def _by_job(incidents: Sequence[Incident]) -> list[list[Incident]]:
-    """The costliest first."""
+    """Groups incidents by job, the costliest job first."""
     jobs = defaultdict(list)
     for incident in incidents:
         jobs[incident.owner].append(incident)

@@ -1,4 +1,4 @@
-"""The routes of the incidents."""
+"""The HTTP routes that list and show incidents."""
 
 import json
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The story's plain text as markup. Each piece is escaped before anything is put around it."""
+"""Turns the report's plain text into markup. Each piece is escaped before anything is put around it."""
 
 import base64
 import gzip
@@ -23,11 +23,11 @@ class Links(NamedTuple):
     size: int
 
     def ranks(self, folded: object) -> Markup:
-        """Of text in which every number is a rank, but for a stride."""
+        """Links every number in the text as a rank, except for a stride."""
         return _replaced(_NUMBER, str(folded), lambda found: self._link(found[0]))
 
     def text(self, sentence: str) -> Markup:
-        """Also sets a command between backticks as code."""
+        """Links the ranks that the text names, and sets a command between backticks as code."""
         return _replaced(_NAMED, sentence, lambda found: _code(found[3]) if found[3] else self.ranks(found[0]))
 
     def _link(self, number: str) -> Markup:
@@ -50,6 +50,6 @@ def _replaced(pattern: re.Pattern[str], text: str, replacement: Callable[[re.Mat
 
 
 def packed(rows: Iterable[Row]) -> str:
-    """Thousands of rows in a few kilobytes, which filter.js unpacks when they are searched."""
+    """Packs thousands of rows into a few kilobytes, which filter.js unpacks when they are searched."""
     document = json.dumps([(row.role.word, *row.cells) for row in rows], separators=(",", ":"))
     return base64.b64encode(gzip.compress(document.encode(), compresslevel=6, mtime=0)).decode()

@@ -1,4 +1,4 @@
-"""Which job and rank a request for the page asks for."""
+"""Parses which job and rank a request for the page asks for."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +9,8 @@ from fr_exporter.model.text import clean
 
 
 class Query(NamedTuple):
-    """The first names are the metrics' labels, so that an alert can link here. The last two are the script's."""
+    """The page's query. The first names are the metrics' labels, so that alerts can link here. The last two are the
+    script's."""
 
     training_job: str = ""
     world: str = ""
@@ -24,7 +25,8 @@ class Query(NamedTuple):
         return cls(*(clean(values.get(name, [""])[0], 4096) for name in cls._fields))
 
     def narrowed(self, jobs: Sequence[Job]) -> "Query":
-        """To the job that is being read, or to its next run, so that no other job takes its place unasked."""
+        """Narrows the query to the job that is being read or its next run, so that no other job takes its place
+        unasked."""
         if not self.reading or self.world:
             return self
         read = Query.parse(self.reading)._replace(rank=self.rank, rows=self.rows)
@@ -34,7 +36,7 @@ class Query(NamedTuple):
         return read if read.choose(jobs) or len(jobs) != 1 else self
 
     def choose(self, jobs: Sequence[Job]) -> Job | None:
-        """The first that matches. Prometheus gives every job a namespace, also where the exporter knows of none."""
+        """The first job that matches. Prometheus gives every job a namespace, also where the exporter knows of none."""
         named = [job for job in jobs if self.training_job in ("", job.name) and self.world in ("", job.label)]
         exact = [job for job in named if job.namespace == self.namespace and (self.world or self.namespace)]
         return next(iter(exact or (job for job in named if not (job.namespace and self.namespace))), None)

@@ -1,4 +1,4 @@
-"""The alerts' runbooks as a page, so that an alert's `runbook_url` opens wherever the exporter does."""
+"""Renders the alerts' runbooks as a page, so that an alert's `runbook_url` opens wherever the exporter does."""
 
 import functools
 import html

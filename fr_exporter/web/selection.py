@@ -1,4 +1,4 @@
-"""Which incidents a request asks for."""
+"""Parses which incidents a request asks for."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from fr_exporter.model.text import clean
 
 
 class Selection(NamedTuple):
-    """The names are the metrics' labels, so that an alert can link here."""
+    """A filter on incidents. The names are the metrics' labels, so that an alert can link here."""
 
     id: str = ""
     training_job: str = ""
@@ -27,7 +27,8 @@ class Selection(NamedTuple):
         return [incident for incident in incidents if self._matches(incident)]
 
     def _matches(self, incident: Incident) -> bool:
-        """Prometheus gives every job a namespace, also where the exporter knows of none."""
+        """Whether the incident matches. Prometheus gives every job a namespace, also where the exporter knows of
+        none."""
         return (
             self.id in ("", incident.id)
             and self.training_job in ("", incident.job)

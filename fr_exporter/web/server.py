@@ -58,7 +58,8 @@ class _Listener(HTTPServer):
         self.clients = {}
 
     def accept_from(self, listening: socket.socket) -> None:
-        """In place of Tornado's own, which spins and logs without end once descriptors have run out."""
+        """Accepts connections in place of Tornado's own loop, which spins and logs without end once descriptors run
+        out."""
         for _ in range(_ACCEPTS_AT_ONCE):
             try:
                 self._take(*listening.accept())
@@ -99,7 +100,7 @@ class _Listener(HTTPServer):
 
 
 def _most_connections() -> int:
-    """Half of the descriptors stay for the feeds."""
+    """The most connections to keep. Half of the descriptors stay free for the feeds."""
     return min(MAX_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
 
 

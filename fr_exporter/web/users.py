@@ -1,4 +1,4 @@
-"""Basic authentication against bcrypt hashes."""
+"""Checks basic authentication against bcrypt hashes."""
 
 import base64
 import hashlib
@@ -14,7 +14,8 @@ class Users:
         self._accepted: set[bytes] = set()
 
     def remembers(self, header: str) -> bool:
-        """bcrypt is slow on purpose, so a scraper pays for it once."""
+        """Whether this header has been accepted before. bcrypt is slow on purpose, so a scraper pays for it only
+        once."""
         return _digest(header) in self._accepted
 
     def accepts(self, header: str) -> bool:

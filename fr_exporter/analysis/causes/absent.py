@@ -1,4 +1,4 @@
-"""Ranks that peers wait on, and that wait in nothing themselves."""
+"""Finds absent ranks: peers wait for them, and they wait in nothing themselves."""
 
 from collections.abc import Iterator
 
@@ -66,7 +66,7 @@ def _called_early(situation: Situation, rank: Rank, wait: Wait) -> bool:
 
 
 def _weigh(situation: Situation, rank: Rank, wait: Wait, what: str) -> Finding | None:
-    """None for a rank that waits itself, is on its way, or is another cause's to weigh."""
+    """Judges one awaited rank. None if it waits itself, is about to arrive, or is left to another cause."""
     number, doing = rank.rank, situation.activity[rank.rank]
     if doing in (Activity.SILENT, Activity.DEAD, Activity.FAILED):
         return None
@@ -106,7 +106,7 @@ def _moved_later(situation: Situation, rank: Rank, wait: Wait) -> bool:
 
 
 def _dumped_too_early(situation: Situation, rank: Rank, wait: Wait) -> bool:
-    """A moment's dump of a rank between two calls shows nothing: it may have gone on, and be waiting elsewhere."""
+    """Whether the dump was written too early to count. The rank may since have gone on, and be waiting elsewhere."""
     half = situation.policy.stall_after / 2
     stood = half <= rank.idle_seconds < float("inf") and rank.seen_at >= wait.since - situation.policy.clock_slack
     early = not stood and rank.seen_at < wait.since + half and not wait.retired
@@ -114,8 +114,8 @@ def _dumped_too_early(situation: Situation, rank: Rank, wait: Wait) -> bool:
 
 
 def _was_about_to_call(world: World, rank: Rank, waits: tuple[Wait, ...]) -> bool:
-    """Its own history says which collective comes next, and every other member is ready in that one. Had the rank
-    called it after its dump, they would not still be there."""
+    """Whether the rank's history predicts the collective that every other member waits in. Had the rank called that
+    after its dump, they would not still be waiting."""
     trace = rank.trace
     if not trace or not trace.gapless or rank.unrecorded_transfers:
         return False

@@ -1,4 +1,4 @@
-"""The rank whose process went first, without a clean exit."""
+"""Finds the dead rank: its process was the first to end, and did not exit cleanly."""
 
 from collections.abc import Iterator
 
@@ -47,5 +47,5 @@ def _harmed_others(situation: Situation, dead: tuple[int, ...]) -> bool:
 
 
 def _failed(rank: Rank) -> bool:
-    """Ranks that finish by `os._exit`, or that Ray kills one by one, vanish with nothing unfinished."""
+    """Whether the rank failed. One that finishes by `os._exit`, or that Ray kills, vanishes with nothing unfinished."""
     return rank.end is not None and (rank.end.how is not Ending.VANISHED or rank.unfinished)

@@ -1,4 +1,4 @@
-"""Cycles of waits, and the rank that left the order that the others keep."""
+"""Finds deadlocks: cycles of waits, and the rank whose order of calls differs from its peers'."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -18,7 +18,7 @@ _CANDIDATES = 8
 
 
 def find(situation: Situation, found: Findings) -> Iterator[Finding]:
-    """A cycle that leads to a rank with evidence or doubt against it already is that rank's doing."""
+    """Skips any cycle that leads to a culprit or suspect, since that rank explains it."""
     among_calls = list(_on_cycles(situation, situation.lasting, found.ranks))
     yield from among_calls
     if not (among_calls or found.ranks):
@@ -53,8 +53,8 @@ def all_are_blocked(world: World, verdict: Verdict, culprit: Culprit) -> bool:
 
 
 def _queue_waits(world: World, waits: Collection[Wait]) -> list[Wait]:
-    """A CPU that runs ahead has called both ops of a wrong order, so no rank waits for a call. But each GPU sits in
-    its oldest op, and waits for the members that have something else first."""
+    """The waits among the GPUs' queues. A CPU that runs ahead has called both ops of a wrong order, so no rank waits
+    for a call. But each GPU sits in its oldest op, and waits for the members that have something else first."""
     narrowed = []
     for wait in waits:
         if wait.sequence and world.groups[wait.group].on_device:
@@ -67,8 +67,8 @@ def _queue_waits(world: World, waits: Collection[Wait]) -> list[Wait]:
 
 
 def _left_the_order(world: World, wait: Wait, cycle: set[int]) -> set[int]:
-    """Compares what each member did since the group's previous collective. Counting who waits where would blame the
-    one rank that dutifully waits for the stray in a smaller group."""
+    """The ranks whose calls since the group's previous collective differ from the majority's. A vote on where ranks
+    wait would instead blame the partner that waits for such a rank in a smaller group."""
     assert wait.sequence
     members = world.members_in_sight(wait.group)
     size = len(world.groups[wait.group].members or ())
@@ -79,7 +79,8 @@ def _left_the_order(world: World, wait: Wait, cycle: set[int]) -> set[int]:
     behind = {rank.rank for rank in members if rank.positions.get(wait.group, (0,))[0] < wait.sequence}
 
     def leaving(usual: Path) -> set[int]:
-        """One that has not called it yet need only be on its way."""
+        """The ranks whose calls differ from `usual`. One that has not reached the collective need only match its
+        start."""
         return {n for n, p in paths.items() if p is not None and p != (usual[: len(p)] if n in behind else usual)}
 
     strays = min((leaving(path) for path, _ in votes.most_common(_CANDIDATES)), key=len)
@@ -112,7 +113,8 @@ def _path(world: World, rank: Rank, label: str, sequence: int) -> Path | None:
 
 
 def _in_the_minority(world: World, waits: list[Wait], cycle: set[int]) -> set[int]:
-    """With no history, a vote still settles it between groups that have the same members."""
+    """The ranks that the majority waits for. This needs no history, but only works between groups with the same
+    members."""
     if len(waits) < 2 or len({world.groups[wait.group].members for wait in waits}) > 1:
         return set()
     largest = max(waits, key=lambda wait: len(wait.waiters))

@@ -1,4 +1,4 @@
-"""Ranks whose GPU has stopped although they called what they should."""
+"""Finds frozen ranks: they made the right calls, and their GPU has not finished what a peer's has."""
 
 from collections.abc import Iterator
 
@@ -58,13 +58,15 @@ def find(situation: Situation, found: Findings) -> Iterator[Finding]:
 
 
 def is_inside_the_call(world: World, verdict: Verdict, culprit: Culprit) -> bool:
-    """A GPU that has not reached a collective may be hung, or only have much work ahead of it."""
+    """Whether the culprit's GPU has reached the collective. A GPU that has not reached a collective may be hung, or
+    only have much work ahead of it."""
     gpu = world.ranks[culprit.rank].gpu
     return not (gpu and gpu.is_behind)
 
 
 def _in_time(world: World, witness: Rank, wait: Wait) -> bool:
-    """An abort marks an op completed, within the witness's own timeout if it called it later than the waiters."""
+    """Whether the witness finished the collective before the waiters' timeout, after which an abort marks it
+    finished."""
     position = world.ranks[wait.waiters[0]].positions[wait.group]
     if not (position.timeout and position.pending and position.pending.called_at):
         return True
@@ -72,8 +74,8 @@ def _in_time(world: World, witness: Rank, wait: Wait) -> bool:
 
 
 def _not_started(wait: Wait, members: list[Rank]) -> set[int]:
-    """With timing on: members that have it first in their queue and have not begun it, while all the others have.
-    One that has other work queued before it may be waiting there. Marks, where there are any, tell more."""
+    """The members whose GPU has the collective first in its queue and has not begun it, while all others have. This
+    needs timing, and is skipped where the probe's marks say more."""
     if all(rank.gpu and rank.gpu.queue is not Queue.UNKNOWN for rank in members):
         return set()
     heads = {rank.rank: rank.positions[wait.group].pending for rank in members}

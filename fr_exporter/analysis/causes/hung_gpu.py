@@ -1,4 +1,4 @@
-"""The GPU that has not reached what its peers' are waiting in, as the probe's marks show."""
+"""Finds a hung GPU from the probe's marks: it has not reached the collective that its peers' GPUs wait in."""
 
 from collections.abc import Iterator
 
@@ -15,8 +15,8 @@ _IN_DOUBT = "its GPU has not reached what others wait in: it is hung, or waits w
 
 
 def find(situation: Situation, found: Findings) -> Iterator[Finding]:
-    """A kernel of DeepEP or symmetric memory that waits for another rank looks like one that hangs. So a GPU is
-    blamed only where there is nobody left for it to wait for: every other rank is seen to wait in something else."""
+    """Blames a GPU only if every other rank is seen to wait in something else. A kernel of DeepEP or symmetric memory
+    that waits for another rank looks just like one that hangs."""
     if found.proven or not situation.waiting:
         return
     world, activity = situation.world, situation.activity
@@ -33,13 +33,14 @@ def find(situation: Situation, found: Findings) -> Iterator[Finding]:
 
 
 def _seen_together(situation: Situation, ranks: list[Rank]) -> bool:
-    """All GPUs may be in one long kernel, and some a moment behind."""
+    """Whether all these GPUs have been in their state for a while. All may be in one long kernel, and some just
+    behind."""
     settled = max(r.seen_at + r.sight.error - r.idle_seconds + r.gpu.since for r in ranks if r.gpu)
     return min(rank.sight.earliest for rank in ranks) - settled >= situation.policy.stall_after / 2
 
 
 def _accuse(situation: Situation, rank: Rank, ready: list[Rank]) -> Culprit | None:
-    """For what a peer is waiting in with it."""
+    """The culprit for a call that a peer waits in with this rank. None if there is no such call."""
     world, number = situation.world, rank.rank
     others = {other.rank for other in ready}
     held = []
@@ -59,7 +60,7 @@ def _accuse(situation: Situation, rank: Rank, ready: list[Rank]) -> Culprit | No
 
 
 def blind_spot(situation: Situation) -> str:
-    """For a stall with no culprit: what the marks leave open."""
+    """Explains, for a stall with no culprit, why the marks cannot name a GPU."""
     world = situation.world
     gpus = [gpu for number in sorted(situation.waiting) if (gpu := world.ranks[number].gpu)]
     if why := next((gpu.blind for gpu in gpus if gpu.blind), None):

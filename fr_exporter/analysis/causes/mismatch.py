@@ -1,4 +1,4 @@
-"""Members that called something other than most of their group did."""
+"""Finds mismatches: members that called something other than most of their group did."""
 
 from collections.abc import Iterator
 
@@ -42,7 +42,8 @@ def all_are_blocked(world: World, verdict: Verdict, culprit: Culprit) -> bool:
 
 
 def _came_right_after(rank: Rank, earlier: tuple[str, int], later: tuple[str, int]) -> bool:
-    """Gloo retires the earlier one if it failed, and the rank's error handling may be what it called next."""
+    """Whether the later call directly follows the earlier one. Gloo retires a failed call, so the later one may be the
+    rank's error handling."""
     assert rank.trace
     row = rank.trace.row(*earlier)
     return row is not None and rank.trace.state[row] == EntryState.FINISHED and rank.trace.row(*later) == row + 1

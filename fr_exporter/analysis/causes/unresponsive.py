@@ -1,4 +1,4 @@
-"""Ranks that peers wait on, and whose probe has stopped publishing."""
+"""Finds unresponsive ranks: peers wait for them, and their probe has stopped publishing."""
 
 from collections.abc import Iterator
 
@@ -28,7 +28,7 @@ def find(situation: Situation, found: Findings) -> Iterator[Finding]:
 
 
 def _others_are_in_question(situation: Situation, found: Findings, silent: set[int]) -> bool:
-    """Some other rank may be the one that holds the job up, if only one that fell silent a moment later."""
+    """Whether any other rank could explain the hang, including one that fell silent a moment later."""
     world = situation.world
     behind = {number for number, rank in world.ranks.items() if rank.gpu and rank.gpu.is_behind}
     unheard = {number for number in world.ranks if not _is_heard(situation, number)}
@@ -42,7 +42,8 @@ def _is_heard(situation: Situation, number: int) -> bool:
 
 
 def _blame_silence(situation: Situation, rank: Rank, wait: Wait, *, alone: bool) -> Finding:
-    """A call that blocks while it holds the GIL silences the probe too, so a rank last seen waiting may still be."""
+    """Judges a silent rank. A call that blocks with the GIL held silences the probe, so the rank may only be
+    waiting."""
     world, what = situation.world, describe(situation.world, wait.group, wait.sequence, wait.op)
     if not situation.seen_during(wait, rank.rank):
         reason = "its probe was silent, but it has not been seen since its peers stopped"

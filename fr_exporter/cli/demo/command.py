@@ -1,4 +1,4 @@
-"""`fr-exporter demo`."""
+"""Runs `fr-exporter demo`: serves the recorded hang, or starts a live job with a fault."""
 
 import argparse
 import contextlib
@@ -48,7 +48,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 def unpack_recording(folder: Path) -> None:
-    """A snapshot's file time says how long the stall had lasted, and installing a package resets it."""
+    """Copies the recording and restores its file times, which say how long the stall had lasted."""
     for source in RECORDING.glob("rank_*.json"):
         (folder / source.name).write_bytes(source.read_bytes())
         taken = json.loads(source.read_bytes())["at"]

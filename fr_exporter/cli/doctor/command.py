@@ -1,4 +1,4 @@
-"""`fr-exporter doctor`. It only reads: run it where the job runs, or where the exporter does."""
+"""Runs `fr-exporter doctor`, which only reads. Run it where the job runs, or where the exporter does."""
 
 import argparse
 import os
@@ -25,7 +25,7 @@ def configure(parser: Parser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    """1 where something is broken; warnings alone give 0."""
+    """Returns 1 if something is broken, and 0 if there are only warnings."""
     roots, polled = serve.roots_from(args), workers.workers_from(args)
     stats_dir = os.path.abspath(args.stats_dir or stats_directory())
     findings = [

@@ -1,4 +1,4 @@
-"""The dump and stats directories, as this user finds them."""
+"""Checks that this user can use the dump and stats directories."""
 
 import os
 import shutil
@@ -17,7 +17,7 @@ _SHOWN = 3
 
 
 def dumps(roots: Sequence[Root], *, chosen: bool) -> Iterator[Finding]:
-    """PyTorch's default folders, which nobody has chosen, need not exist."""
+    """Checks the dump directories. PyTorch's default folders, which nobody has chosen, need not exist."""
     for root in roots:
         what = f"the dump directory {root.path}"
         if not chosen and not os.path.lexists(root.path):

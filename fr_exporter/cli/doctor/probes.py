@@ -1,4 +1,4 @@
-"""What the probes in the stats directory say of themselves."""
+"""Checks what the probes in the stats directory report about themselves."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""What `serve` is given beside its folders."""
+"""Checks the web configuration and the workers that `serve` would be given."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from fr_exporter.web.config import ConfigError, read_config
 
 
 def control_planes(workers: Sequence[Worker]) -> Iterator[Finding]:
-    """Only lists their handlers, which costs a trainer nothing."""
+    """Checks each worker by listing its handlers, which costs a trainer nothing."""
     alike: dict[str, list[Worker]] = defaultdict(list)
     with ThreadPoolExecutor(64) as threads:
         for worker, problem in zip(workers, threads.map(_problem, workers), strict=True):

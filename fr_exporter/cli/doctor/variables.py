@@ -1,4 +1,4 @@
-"""The environment that a job started from here would have."""
+"""Checks the environment that a job started from here would have."""
 
 import difflib
 import os
@@ -20,7 +20,8 @@ _SWITCH_ON = f"set {SIZE[0]}=2000 and {SIZE[1]}=2000, or use `fr-exporter run`"
 
 
 def spelling(environ: Mapping[str, str]) -> Iterator[Finding]:
-    """Only near misses: Kubernetes sets variables of its own for a Service called fr-exporter."""
+    """Reports variables that are nearly ours. Others are left alone, since Kubernetes sets some for a Service of our
+    name."""
     known, errors = set(_OF_THE_PROBE), set()
     for command, arguments in (("serve", []), ("analyze", ["."]), ("run", [])):
         parser = Parser()
@@ -81,7 +82,7 @@ def _ring(environ: Mapping[str, str]) -> Iterator[Finding]:
 
 
 def _torch() -> tuple[str, tuple[int, ...]] | None:
-    """From its metadata: importing it takes seconds, and can touch a GPU."""
+    """The installed release of torch, from its metadata. Importing torch takes seconds, and can touch a GPU."""
     try:
         text = metadata.version("torch")
         return text, torch_settings.release(text)

@@ -1,4 +1,4 @@
-"""One line per event, as logfmt or JSON. Whatever a dump says stays inside its quotes."""
+"""Formats the log as logfmt or JSON, one line for each event. Text from a job stays inside its quotes."""
 
 import json
 import logging

@@ -1,4 +1,4 @@
-"""Flags that are also environment variables, and errors that are one line."""
+"""An argument parser whose flags are also environment variables, and whose errors are one line."""
 
 import argparse
 import math

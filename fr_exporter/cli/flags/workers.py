@@ -1,4 +1,4 @@
-"""--worker, which `serve` and `doctor` share."""
+"""The flag --worker, which `serve` and `doctor` share."""
 
 import argparse
 import os

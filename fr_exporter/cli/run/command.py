@@ -35,7 +35,7 @@ def _add_flags(parser: Parser) -> None:
 
 
 def parse(parser: Parser, arguments: list[str]) -> argparse.Namespace:
-    """Flags that are not ours are `serve`'s. They are only set aside here, since loading `serve` takes a while."""
+    """Parses our own flags, and sets the rest aside for `serve`, whose module is slow to load."""
     if "--" not in arguments or not parser.parse_known_args(arguments)[1]:
         return argparse.Namespace(**vars(parser.parse(arguments)), for_serve=[])
     ours, end = Parser(), arguments.index("--")
@@ -69,7 +69,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _dump_dirs(value: str | None) -> list[str]:
-    """The flag is one folder, whatever its name. The variable is also the exporter's, and may list several."""
+    """The dump directories. The flag is one folder whatever its name, and the variable may list several."""
     if not value:
         return []
     listed = value == os.environ.get("FR_EXPORTER_DUMP_DIR", "").strip()
@@ -77,7 +77,7 @@ def _dump_dirs(value: str | None) -> list[str]:
 
 
 def _settings(args: argparse.Namespace, dump_dirs: list[str]) -> dict[str, str]:
-    """What the probe reads. Paths are absolute, since ranks may change folder."""
+    """The variables that the probe reads. Paths are absolute, since ranks may change folder."""
     settings = {
         "FR_EXPORTER_DUMP_DIR": ",".join(dump_dirs),
         "FR_EXPORTER_STATS_DIR": args.stats_dir and os.path.abspath(args.stats_dir),
@@ -94,7 +94,7 @@ def _serve_flags(args: argparse.Namespace) -> list[str]:
 
 
 def _check(flags: list[str]) -> None:
-    """A misspelt flag must not be found out at the first hang."""
+    """Checks `serve`'s flags now, so that a misspelt one is not found out at the first hang."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # we are about to fork, and the job's variables are copied
     from fr_exporter.cli.serve import command as serve
     from fr_exporter.cli.serve import incident_flags
@@ -105,7 +105,7 @@ def _check(flags: list[str]) -> None:
 
 
 def _make_dump_folder(directory: str | None) -> str | None:
-    """PyTorch does not create it. A folder that cannot be made is no reason to lose a place in the queue."""
+    """Creates the dump folder, which PyTorch does not. If that fails, the job still starts."""
     if not directory:
         return None
     try:
@@ -117,7 +117,7 @@ def _make_dump_folder(directory: str | None) -> str | None:
 
 
 def _become(command: list[str], environment: dict[str, str]) -> int:
-    """No process of ours stays between the job and its parent, so signals, streams and the exit status are its own."""
+    """Replaces this process with the job, so that signals, streams and the exit status are the job's own."""
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:

@@ -1,5 +1,4 @@
-"""What the exporter of `run --serve` does for the job that it was started with: it writes the verdict to the job's
-log, and with --end-hang it ends the job."""
+"""Writes verdicts to the log of `run --serve`'s own job, and with --end-hang ends that job."""
 
 import contextlib
 import logging
@@ -70,12 +69,12 @@ class OwnJob:
                 _tell(incident, job, "")
 
     def _works_on(self) -> bool:
-        """Ending the command ends all its worlds, such as the other replicas, or the other runs of a sweep."""
+        """Whether another world of this command still works, such as a replica or another run of a sweep."""
         living = (job for job in self._manager.snapshot.jobs if job.live and not job.world.ended_at)
         return any((job.verdict.state is State.HEALTHY or job.verdict.spared) and self.is_ours(job) for job in living)
 
     def is_ours(self, job: Job) -> bool:
-        """Other jobs of the same user can publish in the same stats directory."""
+        """Whether the world belongs to our command. Other jobs of the same user can share the stats directory."""
         if job.key not in self._worlds:
             ours = {(socket.gethostname(), pid) for pid in self._pids()}
             probes = (rank.probe for rank in job.world.ranks.values() if rank.probe)
@@ -92,8 +91,8 @@ class OwnJob:
         return []
 
     def _end(self, incident: Incident, job: Job) -> None:
-        """A scheduler ends this process as soon as the job's has gone, so the verdict must come first, and nothing of
-        the job's may speak after it. Hence SIGKILL, which also leaves no handler the chance to exit with success."""
+        """Writes the verdict, and then kills the job. The order matters, since a scheduler ends this process with the
+        job's. SIGKILL keeps the job from logging after the verdict, or exiting with success."""
         self._ended = True
         try:
             # A container's first process inherits orphans, and so counts this exporter among its children.
@@ -141,7 +140,7 @@ def _write(lines: Iterable[str]) -> None:
 
 
 def _signal(processes: Iterable[psutil.Process], number: int) -> bool:
-    """psutil refuses a pid that has been used again."""
+    """Signals each process, and returns whether all were reached. psutil refuses a pid that has been reused."""
     reached_all = True
     for process in processes:
         try:

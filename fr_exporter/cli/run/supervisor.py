@@ -22,8 +22,8 @@ _POLL_SECONDS = 0.25
 def serve_beside_this_process(
     flags: list[str], environment: Mapping[str, str], *, only_this_job: bool, end_hang: bool
 ) -> dict[str, str]:
-    """Returns at once, with what to add to the job's environment. The keeper is a grandchild in its own session, out
-    of reach of the job's `wait` and Ctrl-C."""
+    """Starts the exporter, and returns what to add to the job's environment. Its supervisor is a grandchild in its own
+    session, out of reach of the job's `wait` and Ctrl-C."""
     settings = {"FR_EXPORTER_LINGER": environment.get("FR_EXPORTER_LINGER") or _LINGER_SECONDS}
     if only_this_job:  # PyTorch's own folder also has earlier runs' files and, on a shared home, other nodes' jobs'
         settings |= {"FR_EXPORTER_SINCE": str(time.time()), "FR_EXPORTER_LOCAL_RANKS_ONLY": "true"}
@@ -62,7 +62,7 @@ def _release_streams() -> None:
 
 
 def _keep(command: list[str], environment: Mapping[str, str], job: psutil.Process) -> None:
-    """Restarts an exporter that stops, ever more slowly: the previous job's may hold the port for a little longer."""
+    """Runs the exporter, and restarts it with a growing delay. The previous job's exporter may still hold the port."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     pause = 2.0
     while _alive(job):

@@ -1,4 +1,4 @@
-"""`fr-exporter serve`."""
+"""Runs `fr-exporter serve`: starts the monitor, the incident manager and the HTTP server."""
 
 import argparse
 import logging
@@ -112,7 +112,8 @@ def serve(
     options: IncidentSettings | None = None,
     policy: Policy | None = None,
 ) -> int:
-    """Until SIGINT, or SIGTERM and `linger` seconds more: a dying job writes its dumps after the signal."""
+    """Serves until SIGINT, or for `linger` seconds after SIGTERM, since a dying job writes its dumps after the
+    signal."""
     logs.set_up(args.log_level, args.log_format)
     host, port = _address(args.web_listen_address)
     try:

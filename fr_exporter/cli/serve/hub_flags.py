@@ -1,4 +1,4 @@
-"""--sidecars, which makes `serve` a hub. Its code is loaded only then, since a sidecar has no memory to spare."""
+"""The flag --sidecars, which makes `serve` a hub. The hub's code loads only then, to save a sidecar's memory."""
 
 import argparse
 

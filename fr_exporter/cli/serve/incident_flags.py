@@ -66,7 +66,7 @@ def incident_settings_from(args: argparse.Namespace) -> IncidentSettings:
 
 
 class WithIncidents:
-    """The monitor as the routes see it: each snapshot with the history."""
+    """The monitor's snapshots with the incident history added, for the HTTP routes."""
 
     def __init__(self, monitor: Monitor, options: IncidentSettings) -> None:
         self._monitor = monitor
@@ -104,7 +104,7 @@ def _fraction(text: str) -> float:
 
 
 def _url(flag: str, text: str) -> str:
-    """The error never quotes it, since a webhook's URL is its password."""
+    """Checks a URL. The error never quotes it, since a webhook's URL is its password."""
     text = text.strip()
     try:
         url = urlsplit(text)

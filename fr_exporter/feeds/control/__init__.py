@@ -1,1 +1,1 @@
-"""PyTorch's control plane, polled."""
+"""The feed that polls PyTorch's control plane."""

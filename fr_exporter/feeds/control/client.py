@@ -1,4 +1,4 @@
-"""One request to a worker's control plane: to the address given and no other, bounded in size and time.
+"""Makes one request to a worker's control plane, bounded in size and time.
 
 http.client follows no redirect and reads no proxy variable, which is why it is used and not urllib.
 """
@@ -17,7 +17,7 @@ UNIX = "unix:"
 
 
 class _Socket(socket.socket):
-    """A socket's own timeout starts again with each byte that arrives."""
+    """A socket with a deadline for the whole request. Its own timeout would restart with each byte that arrives."""
 
     deadline = 0.0
 
@@ -29,7 +29,7 @@ class _Socket(socket.socket):
 
 
 def ask(address: str, handler: str, most_mb: int) -> bytes:
-    """With no handler, lists them. Raises Refused."""
+    """Calls a handler, or lists the handlers if none is given. Raises Refused."""
     deadline = time.monotonic() + TIMEOUT_SECONDS
     connection = http.client.HTTPConnection("worker")
     try:

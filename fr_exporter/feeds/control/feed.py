@@ -1,4 +1,4 @@
-"""The workers given by --worker. Each is asked on a thread of its own, so a slow one holds up no other."""
+"""Polls the workers given by --worker, each on its own thread so that a slow one holds up no other."""
 
 import logging
 import time

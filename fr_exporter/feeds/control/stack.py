@@ -1,4 +1,4 @@
-"""Where a polled rank is, from the control plane's `dump_traceback` and `wait_counter_values`."""
+"""Reads a polled rank's stack and waits from `dump_traceback` and `wait_counter_values`."""
 
 import json
 import re
@@ -25,7 +25,7 @@ UNREADABLE = Whereabouts((), gaps=frozenset({Gap.STACK_UNREADABLE}))
 
 
 def whereabouts(traceback: bytes, counters: bytes) -> Whereabouts:
-    """Nothing says which thread trains, so a wait in any of them counts."""
+    """The main thread's stack and the rank's wait. Nothing says which thread trains, so a wait in any counts."""
     threads = [frames for text in traceback.decode(errors="replace").split("\n\n") if (frames := _frames(text))]
     if not threads:
         return UNREADABLE
@@ -45,7 +45,7 @@ def _frames(text: str) -> tuple[Frame, ...]:
 
 
 def _in_the_store(counters: bytes) -> bool:
-    """A call into C++ has no frame, but the store counts those that are inside it."""
+    """Whether a thread waits in the store. Such a call has no Python frame, but the store counts them."""
     try:
         return any(_STORE_WAIT.search(name) and own["active_count"] for name, own in json.loads(counters).items())
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):

@@ -1,4 +1,4 @@
-"""Follows one worker of PyTorch's control plane, asking as little of it as will do."""
+"""Polls one worker of PyTorch's control plane, with as few requests as possible."""
 
 import json
 import time
@@ -53,14 +53,15 @@ def _readable(handlers: list[str]) -> list[Backend]:
 
 
 def _request(backend: Backend, *, entries: bool) -> str:
-    """Only a recorder that queries events can be asked for its counters alone."""
+    """The request for a backend's recorder. Only one that queries events can be asked for its counters alone."""
     if backend.hooked:
         return f"{backend.handler}?backend={backend.name}"
     return backend.handler + "?includecollectives=false" * (backend.queries_events and not entries)
 
 
 class Followed:
-    """`visit` runs on one thread at a time. Others read `sighting`, `problem` and `due`, and set `wants_stack`."""
+    """Polls one worker. `visit` runs on one thread at a time. Others read `sighting`, `problem` and `due`, and set
+    `wants_stack`."""
 
     def __init__(self, worker: Worker, decoder: Decoder, stall_after: float, most_mb: int) -> None:
         self.worker, self._decoder, self._stall_after = worker, decoder, stall_after
@@ -119,7 +120,7 @@ class Followed:
         return any(group.label.partition(":")[2] in names for group in on_gloo)
 
     def _read(self, backend: Backend, *, entries: bool) -> Dump:
-        """The same object for as long as the answer is the same."""
+        """Fetches and decodes a recorder. An unchanged answer gives the same object."""
         request = _request(backend, entries=entries)
         try:
             answer = ask(self.worker.address, request, self._most_mb)

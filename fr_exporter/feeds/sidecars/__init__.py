@@ -1,1 +1,1 @@
-"""The feed of a hub: the ranks that other exporters see."""
+"""The hub's feed, which polls other exporters for their ranks."""

@@ -1,4 +1,4 @@
-"""How the hub gets into sidecars that have a web configuration: a file in Prometheus's HTTP client format."""
+"""Reads the TLS and password settings with which the hub calls sidecars, in Prometheus's HTTP client format."""
 
 import base64
 import ssl
@@ -21,7 +21,7 @@ class Access:
 
 
 def read_access(path: str) -> Access:
-    """Raises ValueError. A `tls_config` section, even an empty one, turns HTTPS on."""
+    """Reads the file, or raises ValueError. A `tls_config` section, even an empty one, turns HTTPS on."""
     top = section(config_file.read_yaml(path), "the file", ("tls_config", "basic_auth"))
     tls = section(top.get("tls_config"), "tls_config", _TLS_KEYS)
     user = section(top.get("basic_auth"), "basic_auth", ("username", "username_file", "password", "password_file"))

@@ -115,7 +115,7 @@ def _gaps(names: Iterable[str | None]) -> frozenset[Gap]:
 
 @functools.lru_cache(maxsize=1 << 16)
 def _group(sent: schema.Group) -> Group:
-    """The same object for every pod that has a member."""
+    """Converts a group. Every pod that has a member of it gets the same object."""
     return Group(sent[0], clean(sent[1]), _members(sent[2] or ()) or None, *sent[3:])
 
 
@@ -135,7 +135,7 @@ def _position(sent: schema.Position, offset: float) -> Position:
 
 
 def _probe(sent: schema.Probe, target: Target, offset: float) -> Probe:
-    """What discovery knows of a pod outranks the pod's own word."""
+    """Converts a probe's facts. The pod and node from discovery outrank the pod's own word."""
     end, outside = None, sent.outside
     if sent.end:
         how, earliest, latest, detail = sent.end

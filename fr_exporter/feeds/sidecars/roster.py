@@ -1,4 +1,4 @@
-"""Keeps the list of sidecars, and the way into them, up to date. Nothing here can hold up a poll."""
+"""Keeps the list of sidecars and their credentials up to date, on threads that cannot hold up a poll."""
 
 import logging
 import threading
@@ -14,7 +14,7 @@ _ACCESS_SECONDS = 30.0
 
 
 class Roster:
-    """A source that fails keeps its last list, and a configuration that turns bad its last good form."""
+    """The sidecars to poll. A source that fails keeps its last list, and a bad configuration its last good form."""
 
     def __init__(self, sources: Sequence[Source], config_file: str | None) -> None:
         """Raises ValueError where the file is bad to begin with."""
@@ -35,7 +35,7 @@ class Roster:
 
     @property
     def complete(self) -> bool:
-        """Every source has been asked once."""
+        """Whether every source has been asked once."""
         return all(source.name in self._lists for source in self.sources)
 
     def targets(self) -> list[Target]:

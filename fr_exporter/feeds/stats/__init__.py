@@ -1,1 +1,1 @@
-"""The stats directory, where probes publish."""
+"""The feed that reads the stats directory, where probes publish."""

@@ -1,4 +1,4 @@
-"""What one stats file has recorded."""
+"""Reads the totals that one process has recorded in its stats file."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from fr_exporter.stats.reader import Section
 
 
 class Account:
-    """A section that turns malformed keeps its last good value."""
+    """One process's totals. A section that turns malformed keeps its last good value."""
 
     def __init__(self, writer: Writer) -> None:
         self.writer = writer

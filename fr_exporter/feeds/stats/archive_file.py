@@ -1,4 +1,4 @@
-"""The archive's place in the stats directory, which several exporters may share."""
+"""Reads and replaces the archive of totals in the stats directory, which several exporters may share."""
 
 import contextlib
 import fcntl
@@ -21,7 +21,7 @@ class ArchiveFile:
         self._document = b""  # of `archive`
 
     def refresh(self) -> None:
-        """Raises OSError where there is a file that cannot be read: it must then not be replaced."""
+        """Rereads the archive. Raises OSError if it exists and is unreadable, and it must then not be replaced."""
         try:
             with open_regular(self.path) as file:
                 status = os.fstat(file.fileno())
@@ -40,7 +40,7 @@ class ArchiveFile:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Raises BlockingIOError while another exporter has it: waiting on a stopped one would stop this one."""
+        """Locks the archive. Raises BlockingIOError if another exporter has it, since that one may be stopped."""
         fd = open_descriptor(self.path + ".lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -50,7 +50,7 @@ class ArchiveFile:
             os.close(fd)
 
     def replace(self, archive: Archive) -> None:
-        """Call it under `locked`."""
+        """Writes the archive anew. Call it under `locked`."""
         document = encode_archive(archive)
         replace_whole(self.path, document, draft=self.path + ".new", durable=True)
         self.archive, self._document, self.problem = archive, document, None

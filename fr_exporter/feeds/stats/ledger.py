@@ -24,7 +24,7 @@ _NOTHING = Records()
 
 
 class Ledger:
-    """A file's totals count either from the file or from the archive. One rename of the archive moves them."""
+    """Each job's totals. A process counts either from its file or from the archive, and one rename moves it."""
 
     def __init__(self, directory: str) -> None:
         self.problems: Mapping[str, str] = {}  # by path, as of the last update
@@ -126,8 +126,8 @@ class Ledger:
             self._write(Archive(jobs, folded, old.folded_ever + len(ended)), ended)
 
     def _write(self, archive: Archive, ended: Mapping[str, Account]) -> None:
-        """On a full tmpfs only the ended files can make room. As few go first as will do, since until the archive is
-        written their totals are in memory alone."""
+        """Writes the archive. On a full tmpfs it first deletes as few ended files as will make room, since their totals
+        are then in memory alone."""
         spare = list(ended)
         while True:
             try:
@@ -189,5 +189,6 @@ def _ranks(accounts: Iterable[Account]) -> set[object]:
 
 
 def _for_ranks(records: Records, ranks: set[object]) -> Records:
-    """A rank's series go with its last file, or each restart would leave a world of them behind."""
+    """Leaves out the series of ranks that have no file any longer, or each restart would leave a world of them
+    behind."""
     return replace(records, event_caches={key: c for key, c in records.event_caches.items() if key[:2] in ranks})

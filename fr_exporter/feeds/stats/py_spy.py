@@ -33,7 +33,7 @@ class Subject(NamedTuple):
 
 
 class Outside:
-    """Follows one rank."""
+    """Reads the stack of one rank or of its worker."""
 
     def __init__(self) -> None:
         self.stack: OutsideStack | None = None
@@ -42,7 +42,7 @@ class Outside:
         self._asked_at = -_REREAD_SECONDS
 
     def follow(self, subject: Subject | None, clock: float) -> None:
-        """Never blocks."""
+        """Starts or collects a reading. Never blocks."""
         if subject != self._subject:
             if self._reading:
                 self._reading.cancel()
@@ -94,7 +94,7 @@ def _visible_pid(subject: Subject) -> int | None:
 
 
 def _frames(threads: list[dict[str, Any]], training: str) -> tuple[Frame, ...]:
-    """Of the thread that holds the GIL, which is what keeps the others still; else of the one that does the work."""
+    """The stack of the thread that holds the GIL, or else of the one that does the work."""
 
     def interest(thread: dict[str, Any]) -> tuple[bool, ...]:
         names = {frame["name"] for frame in thread["frames"]}

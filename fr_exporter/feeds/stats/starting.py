@@ -1,4 +1,4 @@
-"""Which of the processes that have a launcher's variables, and no world yet, are ranks worth showing."""
+"""Picks the starting ranks among the processes that have a launcher's variables and no world yet."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from fr_exporter.feeds.stats.tracked import Tracked
 
 
 def without_false_starts(usable: Sequence[Tracked], now: float, stall_after: float) -> list[Tracked]:
-    """A launcher can have them too, and so can a helper that ran before the training. A quick start never shows."""
+    """Leaves out launchers and helpers that have a rank's variables, and ranks that have been starting only briefly."""
     parents = {(t.process.host, t.process.parent) for t in usable if t.identity}
     living = [(t, t.identity) for t in usable if t.identity and t.gone_since is None]
     starting = {
@@ -21,7 +21,7 @@ def without_false_starts(usable: Sequence[Tracked], now: float, stall_after: flo
 
 
 def _may_have_launched(first: Tracked, second: Tracked) -> bool:
-    """Through a shell or a second launcher, as DeepSpeed's does, so that it is not the parent."""
+    """Whether `first` may have started `second` through a shell or another launcher, as DeepSpeed's does."""
     assert first.identity
     assert second.identity
     together = (first.process.host, first.process.job) == (second.process.host, second.process.job)

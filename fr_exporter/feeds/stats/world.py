@@ -1,4 +1,4 @@
-"""One world seen through its ranks' probes."""
+"""Builds one world from its ranks' stats files."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace

@@ -1,1 +1,1 @@
-"""What runs beside a rank: its heartbeat, samples, stack and evidence."""
+"""The probe's threads in a rank: its heartbeat, samples, stack and snapshots."""

@@ -1,4 +1,4 @@
-"""When a sample of the recorder's entries is affordable. One holds the GIL while it copies the whole ring."""
+"""Decides when a sample of the recorder's entries is affordable. One holds the GIL while it copies the ring."""
 
 import math
 
@@ -22,7 +22,8 @@ class Budget:
         return _FIXED_SECONDS + entries * self._per_entry
 
     def next_instant(self, entries: int, wall: float) -> float:
-        """A multiple of a power of two on the wall clock, so that every rank pauses at once and not in turn."""
+        """The time of the next sample. It is a multiple of a power of two, so that all ranks pause at once and not in
+        turn."""
         period = 2.0 ** math.ceil(math.log2(max(self.cost(entries) / SHARE, _SHORTEST_PERIOD)))
         return (wall // period + 1) * period
 

@@ -1,4 +1,4 @@
-"""The latest reading of one world's groups and counters, and whether its recorders can be read at all."""
+"""Reads one world's groups and counters, and finds out whether its recorders can be read at all."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -15,7 +15,8 @@ _OFF = f"the Flight Recorder is off: set {SIZE[0]}={DEFAULT_ENTRIES} before torc
 
 
 class Counters:
-    """One thread reads. Each attribute is replaced and never changed, so that the sampler's can look at any time."""
+    """One world's counters. One thread reads them, and replaces each attribute whole so that the sampler can look any
+    time."""
 
     def __init__(self, recorders: Recorders, groups: Groups, channel: Channel, earlier: Status) -> None:
         """`earlier` has the counters that the process's earlier worlds left in the recorders."""
@@ -71,7 +72,7 @@ class Counters:
         return _without(status, self.callers.background)
 
     def read(self, groups: bool = True) -> bool:
-        """False where there is no new reading."""
+        """Reads the counters. Returns False if there is no new reading."""
         if self.state == "unavailable":
             return False
         try:

@@ -35,7 +35,7 @@ class Evidence:
         return self._written is not None
 
     def stalled(self, sample: dict[str, Any], context: dict[str, Any], idle: float) -> None:
-        """The file's time says how long the stall has lasted, as a dump's does."""
+        """Writes or touches the snapshot. Its file's time says how long the stall has lasted, as a dump's does."""
         written = self._written if self._written and self._written[0] == sample["progress"] else None
         if written is None and (idle < self._delay or time.monotonic() < self._not_before):
             return
@@ -57,7 +57,7 @@ class Evidence:
             self.resolve()
 
     def resolve(self) -> None:
-        """The job went on, so the snapshot no longer shows its state. The new name is not read as a dump's."""
+        """Renames the snapshot once the job has resumed, so that it is no longer read as a dump."""
         if self._written:
             self._written = None
             with contextlib.suppress(FileNotFoundError):

@@ -8,7 +8,7 @@ from fr_exporter.stats.layout import TIMING_FOLDER
 
 
 def describe_failure(error: BaseException | None) -> dict[str, Any]:
-    """Empty for a clean exit."""
+    """The fields that describe an exception. Empty for a clean exit."""
     status: int | None = None if isinstance(error, KeyboardInterrupt) else 1  # Python then ends itself with SIGINT
     if isinstance(error, SystemExit):
         status = error.code % 256 if isinstance(error.code, int) else int(error.code is not None)

@@ -1,5 +1,4 @@
-"""Reads the marks. It has a thread of its own, since a CUDA call can block, and the heartbeat only looks at what that
-thread has found."""
+"""Polls the GPU for the marks that it has reached, on its own thread since a CUDA call can block."""
 
 import math
 import os
@@ -74,7 +73,7 @@ class GpuWatch:
         self._may_record = True
 
     def begin(self, *, in_use: bool) -> None:
-        """On the thread that made the world, or that attached the probe to it."""
+        """Hooks the world's groups. Call it on the thread that made the world, or that attached the probe to it."""
         if self.on and self.marks.can_hook:
             if in_use and others_are_calling():
                 self.marks.fail(RuntimeError("another thread was in torch.distributed when the probe was attached"))
@@ -104,7 +103,7 @@ class GpuWatch:
         }
 
     def reading(self, progress: int) -> dict[str, Any] | None:
-        """For a rank that stands still. None for one that has no GPU."""
+        """The GPU's state for a rank that stands still. None if the rank has no GPU."""
         if not self._started:
             return None
         if self.marks.device_error:
@@ -220,7 +219,7 @@ class GpuWatch:
             self._publish_at = (time.time() // _PUBLISH_SECONDS + 1) * _PUBLISH_SECONDS
 
     def _read_stream(self, runtime: cuda.Runtime, progress: int) -> None:
-        """A busy stream may be hung or hard at work. Whether it gets past an event of ours tells which."""
+        """Tells whether a busy default stream is hung or working, by whether it gets past an event of ours."""
         now, known = time.monotonic(), self._stream if self._stream and self._stream.progress == progress else None
         if known and known.event and not runtime.reached(known.event):
             if now - known.marked_at >= _WORKING_SECONDS:

@@ -1,5 +1,7 @@
-"""What one rank publishes of one world, a few times a second. It touches only counters and the stats file, and has no
-thread of its own: `tick` is called by the session, or by a test."""
+"""Publishes one rank's counters and stack a few times a second.
+
+It touches only counters and the stats file, and has no thread of its own: the session or a test calls `tick`.
+"""
 
 import threading
 import time
@@ -65,7 +67,7 @@ class Heartbeat:
         self._announced = False  # the exporter knows of this world
 
     def tick(self) -> None:
-        """Never raises."""
+        """Reads and publishes once. Never raises."""
         self._keep_time()
         due = self._awake - self._read_at >= min(self._read_cost / _READ_SHARE, _LONGEST_READ_GAP)
         with self._channel.guard("probe"):
@@ -80,7 +82,7 @@ class Heartbeat:
         self.publish()
 
     def finish(self) -> None:
-        """The last counters. The groups may be gone by now."""
+        """Publishes the last counters. The groups may be gone by now."""
         self._keep_time()
         with self._channel.guard("probe"):
             self._read(groups=False)
@@ -98,13 +100,14 @@ class Heartbeat:
             self.identity = self.identity | fields
 
     def set_busy(self, busy: bool) -> None:
-        """A sample holds the GIL, and the silence must not be taken for the rank's."""
+        """Publishes whether a sample is being taken. That holds the GIL, and the silence must not be taken for the
+        rank's."""
         self._busy = busy
         self.publish()
 
     def _keep_time(self) -> None:
-        """A stopped process does not wait. Of a long gap only the time counts in which it was seen to run, as a call
-        does that computes while it holds the GIL."""
+        """Advances the time that the process has been awake. A long gap counts only as far as the process used the CPU
+        in it, so that a stopped process does not seem to wait."""
         before, self._ticked = self._ticked, (self._clock.steady(), self._clock.process_cpu())
         gap, ran = self._ticked[0] - before[0], self._ticked[1] - before[1]
         self._awake += gap if gap < TICK_SECONDS + _LATE_SECONDS else min(gap, max(ran, TICK_SECONDS))
@@ -162,7 +165,8 @@ class Heartbeat:
                 self.stack = stack
 
     def publish(self) -> None:
-        """A rank that falls silent is blamed for it. So where the facts do not fit, a pulse without them says why."""
+        """Publishes the heartbeat. If the facts do not fit, it publishes the reason instead, since a silent rank is
+        blamed."""
         with self._channel.guard("probe"), self._lock:
             counters = self.counters
             try:

@@ -1,4 +1,4 @@
-"""Whether a thread that calls no collective stays at one place."""
+"""Tracks whether a thread that makes no collective stays at the same few lines."""
 
 from collections import deque
 

@@ -78,7 +78,8 @@ class Sampler:
 
     @property
     def _has_new_groups(self) -> bool:
-        """Whose callers it is time to look at. A job that keeps making groups cannot afford it each time."""
+        """Whether it is time to sample for a new group's callers. A job that keeps making groups cannot afford each
+        one."""
         if self._groups_in_use() <= self._looked_at:
             return False
         entries = self._entries(self._harmless)
@@ -97,7 +98,8 @@ class Sampler:
 
     @property
     def _periodic(self) -> bool:
-        """Where a sample queries the events of unfinished works, they may without the cache be destroyed."""
+        """Whether to sample while the job runs. Without the event cache, a sample could query events that have been
+        freed."""
         counters = self._counters
         if self._entries(counters.backends) > MOST_ENTRIES_WHILE_RUNNING:
             return False

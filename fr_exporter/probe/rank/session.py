@@ -1,4 +1,4 @@
-"""The threads of one rank in one world: the heartbeat's, and one each for samples and the GPU, which can block."""
+"""Runs the probe's threads for one rank in one world: the heartbeat, the sampler and the GPU watch."""
 
 import sys
 import threading
@@ -43,7 +43,8 @@ class Session:
             thread.start()
 
     def end(self, at: float, failure: dict[str, Any]) -> None:
-        """The end goes first: the launcher's SIGTERM may be milliseconds away."""
+        """Publishes the end first, since the launcher's SIGTERM may be milliseconds away, and then stops the
+        threads."""
         self.ending.publish(at, failure)
         if not self._stop.is_set():
             self._stop.set()

@@ -17,8 +17,8 @@ _in_the_slot = False
 
 
 def mark_on_arrival() -> None:
-    """Only where SIGTERM would end the process at once anyway, as it still does: faulthandler writes the stack from C
-    and then raises the signal again. `signal.getsignal` shows no change, and a handler set later replaces this one."""
+    """Arms the mark, but only if SIGTERM would end the process anyway. faulthandler writes the stack from C and raises
+    the signal again. `signal.getsignal` shows no change, and a handler that is set later replaces this one."""
     global _marker, _in_the_slot
     if _marker is not None or channel.path is None or os.getpid() == 1 or not _ends_the_process():
         return
@@ -33,7 +33,7 @@ def mark_on_arrival() -> None:
 
 
 def _stepping_aside(function: Callable[..., Any], unregister: Callable[[int], object]) -> Callable[..., Any]:
-    """faulthandler has one slot for a signal. A program that wants it must find it as if we had never been there."""
+    """Wraps a faulthandler function so that it first frees SIGTERM's one slot for the program."""
 
     @functools.wraps(function)
     def wrapper(signum: int, *args: Any, **kwargs: Any) -> Any:
@@ -51,7 +51,7 @@ def _stepping_aside(function: Callable[..., Any], unregister: Callable[[int], ob
 
 
 def _ends_the_process() -> bool:
-    """By the kernel's record, which also shows the handlers of C libraries."""
+    """Whether SIGTERM has its default action. It asks the kernel, which also knows the handlers of C libraries."""
     with open("/proc/self/status", "rb") as status:
         masks = [int(line.split()[1], 16) for line in status if line.startswith((b"SigCgt:", b"SigIgn:"))]
     return len(masks) == 2 and not any(mask >> (signal.SIGTERM - 1) & 1 for mask in masks)

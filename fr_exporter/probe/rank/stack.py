@@ -1,4 +1,4 @@
-"""Where a thread is now, which no dump tells. Reads no file: the source may be on a file server that hangs."""
+"""Reads a thread's Python stack. It opens no file, since the source may be on a file server that hangs."""
 
 import contextlib
 import dis
@@ -89,13 +89,14 @@ def published(stack: Stack) -> list[dict[str, Any]]:
 
 
 def is_standard(code: CodeType) -> bool:
-    """Installed packages can lie below the standard library's folder."""
+    """Whether the file is in Python's standard library. Installed packages can lie below that folder."""
     return code.co_filename.startswith(_STANDARD_LIBRARY) and not is_installed(code.co_filename)
 
 
 @functools.lru_cache(maxsize=64)
 def _names_on_line(code: CodeType, line: int) -> tuple[str, ...]:
-    """`store.get(key)` gives "store", ".get" and "key". A call into C++ has no frame of its own."""
+    """The names that a line loads. `store.get(key)` gives "store", ".get" and "key". A call into C++ has no frame of
+    its own."""
     spans = [range(start, end) for start, end, number in code.co_lines() if number == line]
     names = []
     for instruction in dis.get_instructions(code):

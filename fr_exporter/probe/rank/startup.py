@@ -56,7 +56,7 @@ _startup: _Startup | None = None
 
 
 def begin() -> None:
-    """Does nothing in a process that no launcher has made a rank."""
+    """Starts reporting, unless no launcher has made this process a rank."""
     global _startup
     for names in _LAUNCHERS:
         rank, size, local = (os.environ.get(name, "") for name in names)
@@ -81,7 +81,7 @@ def begin() -> None:
 
 
 def joined(rank: int, size: int) -> dict[str, str]:
-    """What the identity of a world says of its launch, if it is the world that the launcher meant."""
+    """Stops reporting, and returns the launch's id if this is the world that the launcher meant."""
     _stop()
     same = _startup and (_startup.facts["rank"], _startup.facts["size"]) == (rank, size)
     return {"launch": _startup.facts["launch"]} if _startup and same else {}

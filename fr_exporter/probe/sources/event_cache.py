@@ -1,4 +1,4 @@
-"""This process's figures for PyTorch's CUDA event cache, from each source that it has."""
+"""Publishes this process's figures for PyTorch's CUDA event cache, from each source that it has."""
 
 import os
 import re

@@ -66,5 +66,5 @@ class _Counter:
         return totals[0], totals[1], totals[2]
 
     def _start_afresh(self) -> None:
-        """A forked child cannot use its parent's CUDA context, so it gets no thread."""
+        """Resets the counter in a forked child, which cannot use its parent's CUDA context and so gets no thread."""
         self._lock, self._inherited = threading.Lock(), self._read()

@@ -68,7 +68,7 @@ class Estimate:
         return works * events, self._hits, peak * events
 
     def _distrust(self, group: int) -> None:
-        """With both p2p and collectives, a group's counters jump between two counts and their gap is no depth."""
+        """Marks a group's counters as unusable. With both p2p and collectives they jump between two counts."""
         if group not in self._mixed:
             self._mixed.add(group)
             self._counter_peak = 0  # it may have come from such a gap

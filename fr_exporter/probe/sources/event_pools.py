@@ -14,7 +14,7 @@ _KEPT = 1000 // _EVENTS_A_CALL
 
 @dataclass
 class _Pool:
-    """Counts in calls."""
+    """One group's pool of events, counted in calls."""
 
     calls: int = 0
     misses: int = 0

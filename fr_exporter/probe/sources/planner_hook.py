@@ -70,7 +70,7 @@ def _recorded(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _run(plan: Callable[..., Any], planner: object, args: Any, kwargs: Any) -> Any:
-    """Outside the wrapper, because cloudpickle copies a script's class with the globals that its methods use."""
+    """Runs and records a plan. It is outside the wrapper, since cloudpickle copies the globals that a method uses."""
     key = (threading.get_ident(), id(planner))
     if key in _planning:
         return plan(planner, *args, **kwargs)

@@ -1,4 +1,4 @@
-"""This process's totals of sharding plans."""
+"""Keeps and publishes this process's totals of sharding plans."""
 
 import json
 import os
@@ -26,7 +26,7 @@ def record_plan(planner: str, seconds: float, technique: str = "none", failure: 
 
 
 def _name(value: object) -> str:
-    """TorchRec's reasons and techniques are enums."""
+    """The name of a reason or technique, which TorchRec gives as an enum."""
     return short_name(getattr(value, "value", value))
 
 

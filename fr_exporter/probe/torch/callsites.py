@@ -17,7 +17,8 @@ _GRAPH_CLASSES = {"torch.cuda.graphs": "CUDAGraph", "torch.accelerator.graphs": 
 
 
 def watch_groups(c10d: ModuleType, current: Current) -> None:
-    """Wraps only what callers look up as they run, since users import the public functions by name."""
+    """Wraps the making and destroying of groups. It wraps inner functions, since users import the public ones by
+    name."""
 
     def new_group(ranks: Any = None, *args: Any, use_local_synchronization: bool = False, **kwargs: Any) -> After:
         session = None if isinstance(ranks, Iterator) else current()  # reading it would leave nothing for torch
@@ -44,7 +45,8 @@ def watch_groups(c10d: ModuleType, current: Current) -> None:
 
 
 def watch_graphs(current: Current) -> None:
-    """torch's own hooks for graphs are newer than graphs, and run only once a capture is live."""
+    """Wraps graph captures and replays. torch's own hooks are newer than graphs, and run only once a capture is
+    live."""
 
     def begin(graph: Any, *args: Any, **kwargs: Any) -> After:
         captures.begin(graph)

@@ -1,4 +1,4 @@
-"""Which GPU is this rank's, and questions to it from a thread of the probe's own.
+"""Finds this rank's GPU, and queries it from a thread of the probe's own.
 
 torch's `Event.query` keeps the GIL, so a driver that blocks would silence the whole process. And a query from another
 thread breaks a graph's capture, unless that thread has relaxed its capture mode, which torch cannot do. So these go
@@ -62,7 +62,8 @@ def is_capturing() -> bool:
 
 
 def device_in_use(local_rank: int | None) -> int | None:
-    """The current device is per thread, so go by which have a context. A stray one on the first GPU is common."""
+    """The device that has a context, since the current device is per thread. A stray context on the first GPU is
+    common."""
     torch = sys.modules["torch"]
     used = [index for index in range(torch.cuda.device_count()) if torch._C._cuda_hasPrimaryContext(index)]
     return used[0] if len(used) == 1 else local_rank if local_rank in used else None
@@ -107,14 +108,14 @@ class Runtime:
         return not beside_a_capture and not self._call("cudaStreamQuery", handle)
 
     def mark_the_end(self) -> int:
-        """An event behind all that the default stream holds."""
+        """Records an event behind all that the default stream holds, and returns it."""
         if not self._event:
             self._call("cudaEventCreateWithFlags", ctypes.byref(self._event), _UNTIMED)
         self._call("cudaEventRecord", self._event, None)
         return self._event.value or 0
 
     def _call(self, name: str, *arguments: object) -> bool:
-        """False for "not ready"."""
+        """Calls the CUDA runtime. Returns False for "not ready", and raises for any other error."""
         code = getattr(self._library, name)(*arguments)
         if code not in (0, _NOT_READY):
             raise CudaError(name, code)

@@ -1,4 +1,4 @@
-"""This process's process groups, from the private tables of `distributed_c10d`."""
+"""Reads this process's process groups from the private tables of `distributed_c10d`."""
 
 import contextlib
 import functools
@@ -49,20 +49,20 @@ class Groups:
         return str(self._c10d._world.pg_names.get(group, ""))
 
     def store(self, group: Any) -> Any:
-        """A shrunk group becomes the default before the tables know it."""
+        """The group's store. A shrunk group becomes the default before the tables know it."""
         known = self._c10d._world.pg_map.get(group)
         return known[1] if known else getattr(group, "get_group_store", lambda: None)()
 
     def watch_creation(self) -> None:
-        """Wraps only what callers look up as they run, since users import `split_group` itself by name."""
+        """Wraps the making of groups. It wraps inner functions, since users import `split_group` itself by name."""
         self._wrap(self._c10d, "_new_process_group_helper", self._creation)
         self._wrap(getattr(self._c10d, "ProcessGroup", None), "split_group", self._creation)
         self._wrap(self._c10d, "_maybe_attach_flight_recorder", self._hooking)
 
     @property
     def creating(self) -> bool:
-        """A read of the counters walks the recorder's maps without its lock, and a new group writes to them. True
-        only briefly: a rank that waits in `new_group` must still be seen."""
+        """Whether a group is being made just now, which writes to maps that a read of the counters walks without a
+        lock. It is true only briefly, since a rank that waits in `new_group` must still be seen."""
         since = self._creating_since
         return since is not None and time.monotonic() - since < _CREATION_SECONDS
 
@@ -72,11 +72,11 @@ class Groups:
         return [row for row in rows if self._can_hook or not row.hooked]
 
     def forget(self) -> None:
-        """A new world uses the old one's names again, and perhaps its addresses."""
+        """Drops what is known of the groups. A new world reuses the old one's names, and perhaps its addresses."""
         self._parts, self._bases, self._unplaced = {}, {}, set()
 
     def reconfigured(self, group: Any) -> None:
-        """It has other members now. If it is the default group, ranks have other numbers, and a new world begins."""
+        """Notes that a group has new members. For the default group, ranks are renumbered and a new world begins."""
         names = list(self._c10d._world.pg_names.items())
         if group is self.default():
             self._parts, self._bases = {}, {}
@@ -116,14 +116,15 @@ class Groups:
         return backends.find(name, name not in getattr(self._c10d, "_FR_SELF_RECORDING_BACKENDS", (name,)))
 
     def members(self, group: Any) -> list[int]:
-        """After a shrink or a reconfiguration, the table still has the default group's ranks of before."""
+        """The group's members. After a shrink or a reconfiguration, torch's table still has the default group's old
+        ones."""
         if group is self.default():
             return list(range(group.size()))
         table = self._c10d._world.pg_group_ranks.get(group, {})
         return sorted(table, key=table.__getitem__)
 
     def runs_on_cuda(self, group: Any) -> bool:
-        """Gloo takes CUDA tensors too, even in a build without CUDA."""
+        """Whether the group has a CUDA backend. Gloo does not count, though it takes CUDA tensors."""
         kinds = (_backend_of(group, device)[1] for device in group._device_types if device.type == "cuda")
         return any(kind not in backends.SILENT and self._find(kind).on_device for kind in kinds)
 
@@ -181,7 +182,8 @@ class Groups:
 
     @contextlib.contextmanager
     def _hooking(self) -> Iterator[None]:
-        """A hook's `pg_id` is its place among all that the process has made, and torch tells it nowhere."""
+        """Tracks the id of each hook that is made. A hook's `pg_id` is its place among all that the process has made,
+        and torch tells it nowhere."""
         before = len(self._hooks)
         with self._creation():
             yield
@@ -204,7 +206,7 @@ def _sequence_number(group: Any, device: Any) -> int:
 
 
 def _is_numbered(group: Any, device: Any) -> bool:
-    """Asked once, since an exception out of C++ is dear."""
+    """Whether the backend keeps a sequence number. It is asked once, since an exception from C++ is slow."""
     try:
         return _sequence_number(group, device) >= 0
     except (RuntimeError, AttributeError):

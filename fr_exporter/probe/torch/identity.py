@@ -1,4 +1,4 @@
-"""Who this rank is."""
+"""Describes a rank: its number, its world, its GPU and its dump path."""
 
 import os
 import sys
@@ -12,7 +12,7 @@ from fr_exporter.probe.torch.cuda import uuid_of
 
 
 def describe(group: Any, epoch: int) -> dict[str, Any]:
-    """Call it on the thread that made the world."""
+    """The rank's identity. Call it on the thread that made the world."""
     torch = sys.modules["torch"]
     rank, size = int(group.rank()), int(group.size())
     local = os.environ.get("LOCAL_RANK") or os.environ.get("SLURM_LOCALID") or ""
@@ -34,7 +34,7 @@ def describe(group: Any, epoch: int) -> dict[str, Any]:
 
 
 def _gpu_uuid(torch: Any, group: Any, local_rank: int | None) -> str:
-    """Only where CUDA is already initialised and the device is beyond doubt. The current one is per thread."""
+    """The GPU's UUID, if CUDA is initialised and the device is beyond doubt. The current device is per thread."""
     cuda = getattr(torch, "cuda", None)
     if cuda is None or not cuda.is_initialized():
         return ""

@@ -1,4 +1,4 @@
-"""A label for a world that all its ranks share, and that no other world or attempt has.
+"""Agrees on a label that all ranks of a world share, and that no other world or attempt has.
 
 Nothing in the environment will do: only the agent whose worker failed raises torchrun's restart count, the store and
 its port outlive an attempt, and each rank may spell the store's host its own way. So the ranks agree through the store.
@@ -37,7 +37,7 @@ class Label(NamedTuple):
 
 
 def derived(*facts: object) -> Label:
-    """From facts that all ranks of the world hold alike."""
+    """A label from facts that all ranks of the world have alike."""
     world = hashlib.blake2s(repr(facts).encode(), digest_size=4).hexdigest()
     return Label(world, os.environ.get("TORCHELASTIC_RESTART_COUNT", ""))
 
@@ -58,7 +58,7 @@ class Agreement:
         self._thread = UnlistedThread(self._run)
 
     def reach(self) -> Label:
-        """The guess, where the store has not answered in time."""
+        """The agreed label, or a guess if the store has not answered in time."""
         if self._store is not None:
             self._thread.start()
             self._answered.wait(_PATIENCE_SECONDS)
@@ -94,7 +94,8 @@ class Agreement:
         return found
 
     def _look_again(self) -> None:
-        """A rank that died before it signed takes the old label in the next attempt, until a peer replaces it."""
+        """Rereads the label. A rank that died before it signed takes the old one in the next attempt, until a peer
+        replaces it."""
         with contextlib.suppress(RuntimeError):  # the store goes when the job ends
             for seconds in _LOOKS_AGAIN:
                 if self._stop.wait(seconds):
@@ -103,12 +104,12 @@ class Agreement:
                     self._take(found)
 
     def _swap(self, old: Label | None, new: Label) -> Label:
-        """What the store holds afterwards. Unlike `get`, this never waits."""
+        """Compares and sets, and returns what the store then holds. Unlike `get`, this never waits."""
         held = self._store.compare_set(self._key, " ".join(old or ()), " ".join(new))
         return Label(*held.decode().split(" ", 1))
 
     def _sign(self, label: Label) -> bool:
-        """False where this rank has signed for it before."""
+        """Claims the label for this rank. False if this rank has claimed it before."""
         return bool(self._store.add(f"{self._key}/{label.world}/{self._rank}", 1) == 1)
 
     def _take(self, label: Label) -> None:
@@ -123,7 +124,7 @@ def _innermost(store: Any) -> Any:
 
 
 def _guess(store: Any, kind: tuple[int, bool]) -> Label:
-    """For a world of one rank, and for a store that cannot be asked, such as MPI's."""
+    """A label for a world of one rank, or for a store that cannot be asked, such as MPI's."""
     place: object = (os.environ.get("MASTER_ADDR"), os.environ.get("MASTER_PORT"))
     place = (store.host, str(store.port)) if hasattr(store, "port") else getattr(store, "path", place)
     if kind[0] == 1:

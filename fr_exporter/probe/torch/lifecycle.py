@@ -52,7 +52,7 @@ class _State:
         self.exited = False
 
     def reset(self) -> None:
-        """A forked child has no heartbeat thread, and is no rank unless it makes a world of its own."""
+        """Resets the state in a forked child, which has no heartbeat thread and is no rank unless it makes a world."""
         _State.__init__(self)
 
 
@@ -154,7 +154,7 @@ def _leave(failing: bool) -> None:
 
 
 def _left_over(torch: _Torch) -> Status:
-    """The recorders outlive a world, and keep its counters."""
+    """The counters that earlier worlds have left in the recorders."""
     if _state.epoch:
         with channel.guard("probe"):
             recorders = torch.recorders
@@ -186,7 +186,8 @@ def _publish_failure(session: Session, failure: dict[str, Any]) -> None:
 
 
 def _exit() -> None:
-    """Also stops the threads: one that wakes inside torch while the interpreter finalises would abort the process."""
+    """Publishes the end and stops the threads. One that woke inside torch while Python finalises would abort the
+    process."""
     with channel.guard("probe"), _state.lock:
         if _state.session is None or _state.exited:
             return

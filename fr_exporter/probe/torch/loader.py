@@ -7,7 +7,7 @@ _DEPTH = 12  # from the wait on the queue up to the DataLoader
 
 
 def awaited_worker(frame: FrameType | None) -> int | None:
-    """Its pid, given the thread's innermost frame."""
+    """The worker's pid, given the thread's innermost frame."""
     if not getattr(sys, "_is_gil_enabled", lambda: True)():  # then another thread's locals change as they are read
         return None
     for _ in range(_DEPTH):

@@ -33,7 +33,7 @@ _INSIDE_A_CALL = ("/distributed_c10d.py", "/torch/_ops.py", "/fr_exporter/probe/
 
 
 class Lane:
-    """One group's collectives, numbered alike on every member."""
+    """Counts one group's collectives, in the same way on every member."""
 
     def __init__(self, name: str, mixed: bool = False) -> None:
         self.name = name
@@ -82,7 +82,7 @@ class Marks:
         self.can_hook = bool(names)
 
     def attach(self, group: Any, name: str) -> None:
-        """Only where no thread can be calling the group: torch walks its hooks without a lock."""
+        """Hooks a group. No thread may be calling it, since torch walks its hooks without a lock."""
         if self.can_hook and not self.problem and group not in self._hooked and self._groups.runs_on_cuda(group):
             hide_from_compiler(self._before_call)
             hide_from_compiler(self._leave_if_outside)
@@ -90,7 +90,8 @@ class Marks:
             group.register_pre_hook(_HOOK_ID, functools.partial(self._before_call, lane))
 
     def detach(self, only: Any = None) -> None:
-        """Never from inside the hook. A group that another living thread has called keeps a hook that does nothing."""
+        """Unhooks groups, never from inside the hook. A group that another living thread has called keeps an idle
+        hook."""
         if self._hooked and not others_are_calling():
             others = stacks().keys()
             for group, lane in list(self._hooked.items()):
@@ -107,7 +108,7 @@ class Marks:
             lane.background = lane.name in names
 
     def put(self, places: tuple[tuple[Lane, int], ...], ends: bool = False, lane: Lane | None = None) -> bool:
-        """Whether it has left a mark on the current stream."""
+        """Records a mark on the current stream, and returns whether it did."""
         if lane and lane.background:
             return False
         if self.device is None or self.problem or self.allowance.resting or len(self.unread) >= self.MOST_HELD:
@@ -207,8 +208,8 @@ class Marks:
         self.put(((lane, lane.count),), lane=lane)
 
     def _leave_soon(self, now: float) -> None:
-        """A hook cannot remove itself. A profile function gets this thread's attention once the call has returned.
-        Not in a backward pass, whose thread may run no Python but this hook, and would keep that function for good."""
+        """Uses `sys.setprofile` to unregister the hook after the collective returns. It does not in a backward pass,
+        whose thread may run no other Python and would keep the profile function for good."""
         if now >= self._retry_at and sys.getprofile() is None and self._torch._C._current_graph_task_id() < 0:
             self._retry_at, self._retry_after = now + self._retry_after, 2 * self._retry_after
             sys.setprofile(self._leave_if_outside)

@@ -44,6 +44,6 @@ class Meetings:
         return self.publish
 
     def publish(self, inside: dict[str, Any] | None = None) -> None:
-        """At once, since the call may keep the GIL from the heartbeat."""
+        """Publishes at once, since the call may keep the GIL from the heartbeat."""
         self.changes += 1
         channel.publish("setup", {"epoch": self._epoch, "entered": self._entered, "inside": inside})

@@ -39,10 +39,10 @@ class Recorders:
         return status, recording
 
     def entries(self, backend: Backend) -> bytes:
-        """Holds the GIL while it copies the whole ring."""
+        """The recorder's entries, pickled. It holds the GIL while it copies the whole ring."""
         return bytes(self._dump(backend, True))
 
     def _dump(self, backend: Backend, entries: bool) -> Any:
-        """Never with frames: the first such dump imports 800 modules."""
+        """Dumps a recorder without stack frames, since the first dump with them imports 800 modules."""
         binding = getattr(self._torch._C._distributed_c10d, backend.binding)
         return binding(entries, False, False, backend.name) if backend.hooked else binding(entries, False, False)

@@ -28,7 +28,7 @@ class Replays:
         self._before = self._numbers()
 
     def end_capture(self, graph: Any) -> None:
-        """A captured collective raises its group's number, on every backend, and with or without a hook."""
+        """Notes which groups the graph holds. A captured collective raises its group's number on every backend."""
         before, self._before = self._before, None
         if before is not None and (keys := [key for key, n in self._numbers().items() if n > before.get(key, 0)]):
             self.lanes = {key: Lane(f"graph:{key}") for key in keys} | self.lanes

@@ -1,4 +1,4 @@
-"""Stands beside the job's own calls into torch."""
+"""Wraps the job's calls into torch, so that the probe's code can neither fail them nor be compiled."""
 
 import contextlib
 import functools
@@ -12,7 +12,8 @@ After = Callable[[], None] | None
 
 
 def hide_from_compiler(function: Callable[..., Any], *, callees: bool = True) -> None:
-    """torch.compile takes up every frame that is entered below a compiled function, even from C++."""
+    """Makes torch.compile skip a function. It traces every frame that is entered below a compiled one, even from
+    C++."""
     frames = getattr(getattr(sys.modules["torch"]._C, "_dynamo", None), "eval_frame", None)
     if frames and hasattr(frames, "set_code_exec_strategy"):
         skip = frames._FrameAction.SKIP
@@ -21,8 +22,8 @@ def hide_from_compiler(function: Callable[..., Any], *, callees: bool = True) ->
 
 
 def around(owner: Any, name: str, before: Callable[..., After]) -> None:
-    """`before` gets the call's arguments, and may return what to do once it has returned or raised. Neither can make
-    the call fail."""
+    """Wraps a method. `before` gets the arguments, and may return a function to run afterwards. Neither can fail the
+    call."""
     if not callable(original := getattr(owner, name, None)):
         return
 

@@ -58,8 +58,7 @@ def _in_snapshots(dumps: list[Dump]) -> Backend:
 
 
 def _least_size(dumps: list[Dump], set_aside: Collection[int]) -> int:
-    """A job that never used its default group, or that runs on gloo, states no size. Its other groups may show more
-    ranks than its files do."""
+    """The least size that the dumps prove, for gloo or a job that never used its default group."""
     members = {group.members for dump in dumps for group in dump.rank.groups if group.members}
     highest = (own[-1] if isinstance(own, range) else max(own) for own in members)
     return max([1 + max([*set_aside, *highest], default=-1), *(dump.size for dump in dumps)])
@@ -86,7 +85,7 @@ def merge_groups(ranks: Iterable[Rank], size: int) -> dict[str, Group]:
 
 
 def place_at_zero(world: World, complete: Collection[int]) -> World:
-    """A member that has called nothing is at 0, even if its own dump has never heard of the group."""
+    """Gives position 0 to members that have called nothing, even if their own dump has never heard of the group."""
     added: dict[int, dict[str, Position]] = defaultdict(dict)
     for label, group in world.groups.items():
         members = world.members_in_sight(label) if group.comparable else []
@@ -100,7 +99,7 @@ def place_at_zero(world: World, complete: Collection[int]) -> World:
 
 
 def _has_twin(world: World, rank: Rank, group: Group) -> bool:
-    """After split_group the rank may know this group by another name."""
+    """Whether the rank may know this group by another name, as after `split_group`."""
     return group.label not in {own.label for own in rank.groups} and any(
         own.members == group.members
         and not all(own.label in peer.positions for peer in world.members_in_sight(own.label))
@@ -109,7 +108,7 @@ def _has_twin(world: World, rank: Rank, group: Group) -> bool:
 
 
 def _left_over(dumps: list[Dump]) -> set[int]:
-    """Ranks whose file ends before the newest dump begins."""
+    """The ranks whose file is from an earlier attempt: it ends before the newest dump begins."""
     traced = [dump for dump in dumps if dump.rank.trace]
     if not traced:
         return set()
@@ -133,7 +132,7 @@ def _shares_a_group(dump: Dump, other: Dump) -> bool:
 
 
 def written_by(dump: Dump, backend: Backend) -> Dump:
-    """For a dump that has no entry to name its recorder, and was read as the older NCCL's."""
+    """Relabels a dump that has no entry to name its recorder, and so was read as the older NCCL backend's."""
     if dump.recorder.name or backend == NCCL:
         return dump
     groups = {g.label: on_backend(g._replace(label=g.label.partition(":")[2]), backend) for g in dump.rank.groups}
@@ -152,7 +151,7 @@ def _from_one(position: Position) -> Position:
 
 
 def _round_up(size: int, groups: Mapping[str, Group], seen: list[int]) -> int:
-    """Gloo states no size, so a missing last rank shows only as a mesh that does not divide the world."""
+    """Rounds the size up to a whole mesh. Gloo states no size, so this is the only sign of a missing last rank."""
     subgroups = [group.members for group in groups.values() if group.inferred and group.members]
     widest = max((len(members) for members in subgroups if len(members) < size), default=1)
     in_a_mesh = len(subgroups) > 1 and set(seen) <= {rank for members in subgroups for rank in members}
@@ -160,7 +159,7 @@ def _round_up(size: int, groups: Mapping[str, Group], seen: list[int]) -> int:
 
 
 def _correct(dump: Dump, with_p2p: frozenset[str], incomparable: set[str]) -> Rank:
-    """Counters alone cannot place a rank in a group where any member is seen to send or receive."""
+    """Drops positions that rest on counters alone, in groups where any member is seen to send or receive."""
     rank = dump.rank
     dropped = (dump.counted & with_p2p) | (incomparable & rank.positions.keys())
     if not dropped:

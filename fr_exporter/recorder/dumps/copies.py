@@ -1,4 +1,4 @@
-"""Mends what becomes of dumps on their way to us: two files of one rank, and file times that were lost."""
+"""Handles what copying does to dumps: two files of one rank, and file times that were lost."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -12,7 +12,8 @@ _TIMES_LOST = "The files' times are earlier than their entries, so nothing shows
 
 
 def better_of(earlier: Dump | None, later: Dump) -> Dump:
-    """Of the same call, the probe's snapshot knows more than PyTorch's dump, except where it was made from."""
+    """Merges two files of one rank. The probe's snapshot knows more than PyTorch's dump, except where a call came
+    from."""
     if earlier is None or bool(earlier.origin) == bool(later.origin):
         return later
     snapshot, dump = (earlier, later) if earlier.origin else (later, earlier)

@@ -16,14 +16,14 @@ _LARGEST = 1 << 63
 
 
 class Status(NamedTuple):
-    """Raw counters of one group, which follow sends and receives too. -1 until the first update."""
+    """The raw counters of one group, which count sends and receives too. They are -1 until the first update."""
 
     enqueued: int
     started: int
     completed: int
 
     def from_one(self) -> "Status":
-        """A hook numbers a group's calls from 0."""
+        """The same counters from 1. A hook numbers a group's calls from 0."""
         return Status(self.enqueued + 1, -1, self.completed + 1)
 
 
@@ -37,7 +37,7 @@ class Document:
 
 
 def read_document(raw: object, limits: Limits, backend: Backend | None = None) -> Document:
-    """Unless told which recorder wrote it, it goes by what the document holds."""
+    """Normalises a decoded dump. Unless told which recorder wrote it, it goes by the contents."""
     if isinstance(raw, list) and raw and isinstance(raw[0], dict) and "seq_id" in raw[0]:
         raw = {"entries": raw, "version": "1.0"}  # torch 2.2
     if not isinstance(raw, dict) or not (raw.keys() & {"pg_config", "pg_status"} or _has_entries(raw)):
@@ -61,7 +61,8 @@ def read_document(raw: object, limits: Limits, backend: Backend | None = None) -
 
 
 def _by_torchcomms(raw: dict[Any, Any]) -> bool:
-    """It names its entries as NCCL does. But it keeps no counters, and retires what is still `scheduled`."""
+    """Whether torchcomms wrote it. It names entries as NCCL does, but keeps no counters and retires `scheduled`
+    ones."""
     entries, config = raw.get("entries"), raw.get("pg_config")
     if raw.get("pg_status") != {} or not entries or not config or "" in config:
         return False
@@ -109,7 +110,7 @@ def _status(counters: dict[str, Any]) -> Status:
 
 
 def whole(value: Any) -> int:
-    """Native JSON has counters as strings."""
+    """A counter as an integer. PyTorch's own JSON has them as strings."""
     number = int(value)
     if not -_LARGEST < number < _LARGEST:
         raise ValueError("a counter does not fit 64 bits")

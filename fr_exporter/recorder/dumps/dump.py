@@ -28,6 +28,6 @@ def _is_the_scripts(own: Mapping[str, Any]) -> bool:
 
 
 def frame(function: str, file: str, line: int, standard: object = None) -> Frame:
-    """A probe says which frames are in the standard library. Otherwise the path must tell."""
+    """Builds a Frame. A probe says whether it is in the standard library, and otherwise the path must tell."""
     standard = _STANDARD_LIBRARY.search(file) if standard is None else standard
     return Frame(clean(function), clean(file, 256), line, bool(standard))

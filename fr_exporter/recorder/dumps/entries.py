@@ -97,13 +97,13 @@ def add_entries(
 
 
 def _has_gaps(ring: Ring, rows: list[int]) -> bool:
-    """The other half of a mixed group has taken some numbers."""
+    """Whether the group's sequence numbers have gaps, which the other half of a mixed group has taken."""
     first = 1 if ring.entries[0].get("record_id") == 0 else ring.sequences[rows[0]]
     return ring.sequences[rows[-1]] - first >= len(rows)
 
 
 def _may_have_arrived(ring: Ring, row: int) -> bool:
-    """On the host a send or receive finishes only once it is waited for. A whole trace lets the sides be counted."""
+    """Whether a send or receive on the CPU may be over, although it only shows as finished once it is waited for."""
     return row != len(ring.entries) - 1 and ring.entries[0].get("record_id") != 0
 
 
@@ -131,7 +131,8 @@ def _among(ring: Ring, ids: list[int]) -> Any:
 
 
 def _background(ring: Ring, rows: Mapping[int, list[int]], training_thread: str) -> set[int]:
-    """Groups that no training thread uses: not the probe's choice, the busiest, the first, nor autograd's."""
+    """The groups that no training thread uses. Those threads are the probe's choice, the busiest, the first and
+    autograd's."""
     threads = ring.threads
     if not threads or not ring.gapless:
         return set()

@@ -1,5 +1,8 @@
-"""PyTorch's own dump of a mixed group has only the device's half, numbered in one sequence with the host's. The host's
-calls leave gaps, and where a checkpoint's thread makes them, they fall at other places on each rank."""
+"""Renumbers the collectives of a mixed group in PyTorch's own dumps.
+
+Such a dump has only the device's half, numbered in one sequence with the CPU's. The CPU's calls leave gaps, and where a
+checkpoint's thread makes them, they fall at other places on each rank.
+"""
 
 from collections import defaultdict
 from dataclasses import replace

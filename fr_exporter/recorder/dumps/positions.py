@@ -1,4 +1,4 @@
-"""From one group's entries and counters to its position."""
+"""Works out a group's position from its entries and counters."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ class Reading(NamedTuple):
 
 
 def position_from_counters(counters: Status, *, all_finished: bool) -> Position:
-    """For a group with no entry. Holds only if it has no sends and receives, which the caller has to find out."""
+    """The position of a group with no entries. The caller must make sure that it has no sends or receives."""
     enqueued, confirmed = max(counters.enqueued, 0), max(counters.completed, 0)
     completed = enqueued if all_finished else min(confirmed, enqueued)
     pending = Pending(completed + 1) if completed < enqueued else None
@@ -88,19 +88,19 @@ def read_group(ring: Ring, rows: list[int], last: int, counters: Status | None) 
 
 
 def _unrecorded_calls(ring: Ring, row: int) -> int:
-    """A hook's `op_id` counts the calls that a graph captured too, and those of a mixed group's other half."""
+    """How many calls left no entry. A hook's `op_id` also counts captured calls, and a mixed group's other half."""
     entry = ring.entries[row]
     return int(entry.get("op_id", 0) + 1 - entry["collective_seq_id"] - entry.get("p2p_seq_id", 0))
 
 
 def _completion_time(ring: Ring, row: int) -> float:
-    """On an unretired entry the "discovered" time is only the time of the dump."""
+    """When an entry finished. For one that is not retired, the "discovered" time is only the time of the dump."""
     entry = ring.entries[row]
     return int(entry.get("time_discovered_completed_ns") or 0) / 1e9 if entry.get("retired") else 0.0
 
 
 def _aborted(ring: Ring, row: int, watchdog: bool) -> bool:
-    """An abort marks a hung op completed, after its timeout. With no watchdog, every entry is discovered late."""
+    """Whether an abort marked the op completed, after its timeout. With no watchdog, every entry is discovered late."""
     entry, timeout = ring.entries[row], ring.timeout(row)
     discovered = int(entry.get("time_discovered_completed_ns") or 0) / 1e9
     return timeout is not None and (watchdog or bool(entry.get("retired"))) and discovered - ring.created[row] > timeout
@@ -109,8 +109,8 @@ def _aborted(ring: Ring, row: int, watchdog: bool) -> bool:
 def _captured(
     ring: Ring, unfinished: list[int], finished: int | None, confirmed: int, pure: Status | None
 ) -> list[int]:
-    """A queue runs in order, so what a finished collective has passed was never on it. Nor was what the watchdog
-    has not been handed, unless it is the one call that the rank is still inside."""
+    """The unfinished rows that a CUDA graph captured. A finished collective has passed them, or the watchdog never got
+    them, and they are not the one call that the rank is still inside."""
     sequence, p2p = ring.sequences, ring.is_p2p
     passed = [row for row in unfinished if not p2p[row] and sequence[row] <= confirmed]
     # A send runs on a queue of its own, but cannot have been unfinished for longer than its timeout unnoticed.
@@ -121,7 +121,7 @@ def _captured(
 
 
 def _skips_numbers(ring: Ring, rows: list[int]) -> bool:
-    """Capturing a graph raises the counter and may leave no entry."""
+    """Whether sequence numbers are missing, as when a graph's capture raised the counter and left no entry."""
     if not rows:
         return False
     return ring.sequences[rows[-1]] - ring.sequences[rows[0]] > len(rows) - 1

@@ -1,4 +1,4 @@
-"""From one recorder's document to a rank: its groups, then its entries, then its counters."""
+"""Builds a rank from one recorder's document: its groups, then its entries, then its counters."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -26,8 +26,8 @@ def read_dump(
     training_thread: str = "",
     mixed: Collection[int] = (),
 ) -> Dump:
-    """The last three are what a probe knows better than the recorder. `mixed` has the ids of the groups whose other
-    half is in use too."""
+    """Builds a Dump. The last three arguments are a probe's, and `mixed` has the groups whose other half is in use
+    too."""
     backend = document.backend
     ring = read_ring(document.entries, document.status, backend) if document.entries else None
     check_groups(len(ring.last) if ring else 0, limits)
@@ -68,13 +68,14 @@ def read_dump(
 
 
 def _world_size(document: Document) -> int:
-    """For gloo a lower bound: its one `pg_config` entry is overwritten by each new group."""
+    """The world's size. For gloo it is a lower bound, since each new group overwrites the one `pg_config` entry."""
     members = document.config.get(DEFAULT if document.backend.states_members else "", ("", None))[1]
     return 0 if members is None else 1 + (members[-1] if isinstance(members, range) else max(members))
 
 
 def _distrust_legacy(groups: dict[str, Group], links: Mapping[int, str], ring: Ring | None) -> dict[str, Group]:
-    """Before format 2, sends and receives share the collectives' counter, and torch 2.2 names no members."""
+    """Marks groups of old formats as not comparable. Before format 2, sends share the collectives' counter, and torch
+    2.2 names no members."""
     mixed = {links.get(pg_id) for pg_id in set(ring.pg_id[ring.p2p].tolist())} if ring else set()
     return {
         name: group._replace(comparable=False)

@@ -1,4 +1,4 @@
-"""A recorder's entries as columns, with batches resolved. This is the hot path of reading a dump."""
+"""Turns a recorder's entries into columns, with batches resolved. This is the hot path of reading a dump."""
 
 import itertools
 import marshal
@@ -77,7 +77,7 @@ class Ring:
         return milliseconds / 1000 if milliseconds and 0 < milliseconds < 1e15 else None
 
     def numbers(self, key: str) -> NDArray[np.float64]:
-        """NaN where an entry has none."""
+        """One field of all entries, with NaN where an entry has none."""
         column = np.array([entry.get(key) for entry in shapes_of(self.entries)], np.float64)
         if column.ndim != 1:
             raise TypeError(f"`{key}` is not a number")
@@ -92,7 +92,7 @@ class Ring:
 
 
 def read_ring(entries: Sequence[Entry], status: Mapping[int, Status], backend: Backend) -> Ring:
-    """`entries` is not empty."""
+    """Reads the entries, of which there must be at least one."""
     try:
         ring = _columns(entries, backend)
     except KeyError:
@@ -150,7 +150,8 @@ def _calls(arguments: list[tuple[Any, ...]]) -> tuple[list[Call], NDArray[np.int
 
 
 def _ends_in_a_blind_batch(ring: Ring) -> bool:
-    """A dump does not name its release. But the true end of its last call is noticed only once a second."""
+    """Whether the last batch was recorded as finished at once, as by torch 2.15. A true end is noticed once a
+    second."""
     noticed = int(ring.entries[-1].get("time_discovered_completed_ns") or 0) / 1e9
     return bool(ring.p2p[-1] and abs(noticed - ring.created[-1]) < _AT_ONCE_SECONDS)
 
@@ -196,7 +197,7 @@ def _finish_unclosed_batches(ring: Ring, status: Mapping[int, Status]) -> None:
     sizes = Counter(key for key, kept in zip(batch, ring.keep.tolist(), strict=True) if kept and key[2])
 
     def overtaken(row: int) -> bool:
-        """By a later op of its group. The counters may be a collective's or a send's: either will do."""
+        """Whether a later op of the entry's group has finished. The counters may be a collective's or a send's."""
         counters = status.get(pg_id[row])
         if not p2p[row] or counters is None or counters.completed <= 0:
             return False

@@ -1,5 +1,7 @@
-"""torchcomms' recorder has one counter for all of a process's communicators, and never learns that a call finished.
-So all it can show is that one member of a communicator has made a call that another has not."""
+"""Reads torchcomms' recorder, which has one counter for all communicators and never sees a call finish.
+
+So all it can show is that one member of a communicator has made a call that another has not.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -23,7 +25,7 @@ _BATCH = "batch_op_issue"  # of sends and receives
 
 
 def read_torchcomms(document: Document, number: int, seen_at: float) -> Dump:
-    """The trace has the process's counter, until `match_up` has seen the other ranks."""
+    """Builds a Dump whose trace has the process's counter, until `match_up` has seen the other ranks."""
     assert document.entries
     ring = read_ring(document.entries, {}, TORCHCOMMS)
     groups = {name: _group(name, *stated) for name, stated in document.config.items()}
@@ -47,7 +49,7 @@ def read_torchcomms(document: Document, number: int, seen_at: float) -> Dump:
 
 
 def _group(name: str, description: str, members: range | tuple[int, ...] | None) -> Group:
-    """It lists a communicator's members as 0 to n - 1, whoever they are."""
+    """A communicator as a group. torchcomms lists its members as 0 to n - 1, whoever they are."""
     suffix = f"@{members[0]}" if members and members != range(len(members)) else ""
     return Group(
         clean(f"{TORCHCOMMS.name}:{name}{suffix}"), clean(description, 64).removeprefix("undefined"), members, True
@@ -109,8 +111,9 @@ def _comparable_part(trace: Trace, groups: dict[str, Group]) -> Trace:
 
 
 def _in_step(members: Sequence[Rank], label: str) -> bool:
-    """Once a ring has wrapped, a communicator's own count is lost. The process's counter will do where the members
-    gave the same calls the same numbers, at more nearly the same times than if their last calls were the same one."""
+    """Whether the members' process counters can stand for the communicator's. Once a ring has wrapped, a communicator's
+    own count is lost. The process's counter will do where the members gave the same calls the same numbers, at more
+    nearly the same times than if their last calls were the same one."""
     traces = [rank.trace for rank in members if rank.trace]
     first, ours = traces[0], traces[0].rows(label)
     for trace in traces[1:]:
@@ -128,7 +131,7 @@ def _in_step(members: Sequence[Rank], label: str) -> bool:
 
 
 def _positions(members: Sequence[Rank], label: str) -> dict[int, Position]:
-    """A call that some member has not made cannot have finished."""
+    """Each member's position. A call that some member has not made cannot have finished."""
     traces = {rank.rank: (rank.trace, rank.trace.rows(label)) for rank in members if rank.trace}
     last = {number: int(trace.sequence[rows[-1]]) if len(rows) else 0 for number, (trace, rows) in traces.items()}
     least, positions = min(last.values()), {}

@@ -12,7 +12,7 @@ _SOURCE = re.compile(r"[\s,]*(file:[^,]*|(?:k8s:)?(?:\[[^\]]*\]|[^:])*:?[^,]*)")
 
 
 def parse_source(text: str) -> Source:
-    """Raises ValueError. Asks nobody anything: that is left to `targets`."""
+    """Parses one value of --sidecars, without contacting anything. Raises ValueError."""
     try:
         if text.startswith("dns+"):
             return dns.parse(text)

@@ -1,4 +1,4 @@
-"""`dns+NAME:PORT`: every address of a name, such as that of a headless Service."""
+"""Discovers sidecars by `dns+NAME:PORT`: every address of a name, such as that of a headless Service."""
 
 import socket
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class Dns:
     interval: float = 5.0
 
     def targets(self) -> list[Target]:
-        """The resolver's own timeouts bound the call."""
+        """Resolves the name. The resolver's own timeouts bound the call."""
         try:
             found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
         except OSError as error:

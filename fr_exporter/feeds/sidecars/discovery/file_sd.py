@@ -1,4 +1,4 @@
-"""`file:PATH`: a file in the format of Prometheus's file-based discovery."""
+"""Discovers sidecars by `file:PATH`, a file in the format of Prometheus's file-based discovery."""
 
 import os
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""`HOST:PORT`, and Slurm's host lists, such as `login,gpu[001-064,070]:19870`."""
+"""Parses `HOST:PORT`, and Slurm's host lists such as `login,gpu[001-064,070]:19870`."""
 
 import itertools
 import re

@@ -1,4 +1,4 @@
-"""`k8s:SELECTOR[@NAMESPACE,...]:PORT`: pods by label."""
+"""Discovers sidecars by `k8s:SELECTOR[@NAMESPACE,...]:PORT`, which selects pods by label."""
 
 import logging
 import random
@@ -70,7 +70,7 @@ class _Backoff:
 
 
 class _Watch:
-    """Its thread ends within a minute, and only `targets` starts the next, so there is nothing to close."""
+    """One watch request. Its thread ends within a minute and only `targets` starts the next, so it needs no closing."""
 
     def __init__(self, api: Api, namespace: str, selector: str, port: int, backoff: _Backoff) -> None:
         self._api, self._namespace, self._selector, self._port = api, namespace, selector, port
@@ -121,7 +121,8 @@ class _Watch:
 
 
 def _running(pod: Pod) -> bool:
-    """Whatever its readiness, and while it is being deleted: a lingering sidecar holds the job's last verdict."""
+    """Whether to poll the pod. That includes one that is unready or being deleted, whose sidecar has the last
+    verdict."""
     status = pod.status
     if status.phase == "Pending":  # which it stays for as long as any one container has not started
         return bool(status.ip) and any(container.started for container in status.container_statuses)

@@ -86,7 +86,7 @@ class Api:
         return cls(host, int(os.environ.get("KUBERNETES_SERVICE_PORT", "443")), _ACCOUNT)
 
     def pages(self, namespace: str, selector: str) -> Iterator[Page]:
-        """Raises DiscoveryError. An empty namespace means all of them."""
+        """Lists pods page by page, in all namespaces if none is given. Raises DiscoveryError."""
         deadline = time.monotonic() + _LIST_SECONDS
         query = {"labelSelector": selector, "limit": str(self.page_size)}
         while time.monotonic() < deadline:

@@ -1,4 +1,4 @@
-"""What every kind of source gives."""
+"""The interface that every kind of discovery implements."""
 
 import ipaddress
 import re
@@ -31,14 +31,14 @@ class Target:
 class Source(Protocol):
     @property
     def name(self) -> str:
-        """As the user wrote it."""
+        """The source as the user wrote it."""
 
     @property
     def interval(self) -> float:
         """Seconds to leave between calls of `targets`."""
 
     def targets(self) -> list[Target]:
-        """Blocks for a bounded time. Raises DiscoveryError."""
+        """The sidecars that the source lists now. Blocks for a bounded time, and raises DiscoveryError."""
 
 
 def split_port(text: str) -> tuple[str, int]:
