@@ -29,6 +29,8 @@ def train(home: Path, collectives: int) -> None:
     groups, tensor = [dist.new_group(), dist.new_group()], torch.ones(4, device="cuda")
     gpu = lifecycle._state.session.gpu
     gpu.marks.detach(groups[0])
+    attach = gpu.marks.attach  # a hook that comes back must still leave that group out
+    gpu.marks.attach = lambda group, name: None if group is groups[0] else attach(group, name)
     steps = []
     for step in range(STEPS):
         began, reader, spent = time.monotonic(), gpu.looking, [0.0, 0.0]

@@ -12,6 +12,7 @@ from fr_exporter.probe.rank import sampler
 from fr_exporter.probe.torch import callsites
 from fr_exporter.probe.torch.captures import captures
 from fr_exporter.probe.torch.groups import Part
+from fr_exporter.probe.torch.replays import Replays
 from tests.probe.test_heartbeat import NCCL2, Rank
 
 
@@ -56,6 +57,9 @@ class Graph:
     def capture_end(self):
         pass
 
+    def replay(self):
+        pass
+
 
 @pytest.fixture
 def older(rank):
@@ -88,12 +92,28 @@ def test_never_means_no_sample_of_a_stall_either(rank, monkeypatch):
     assert samples_in_a_stall(rank, sampler.Sampler(rank.heartbeat)) == 0
 
 
-@pytest.mark.parametrize(("module", "name"), [("cuda", "CUDAGraph"), ("accelerator", "Graph")])
-def test_a_stall_is_sampled_only_once_the_capture_has_ended(older, monkeypatch, module, name):
+@pytest.fixture(params=[("cuda", "CUDAGraph"), ("accelerator", "Graph")], ids=str)
+def graph_class(request, monkeypatch):
+    module, name = request.param
     graph_class = type(name, (Graph,), {})
     for other in ("torch", "torch.cuda", *callsites._GRAPH_CLASSES):
         monkeypatch.setitem(sys.modules, other, types.SimpleNamespace(_C=None, is_initialized=bool))
     monkeypatch.setitem(sys.modules, f"torch.{module}.graphs", types.SimpleNamespace(**{name: graph_class}))
+    return graph_class
+
+
+def test_the_replays_of_a_graph_that_holds_a_collective_are_counted(older, graph_class):
+    replays, graph = Replays(older, None), graph_class()
+    callsites.watch_graphs(lambda: types.SimpleNamespace(gpu=types.SimpleNamespace(replays=replays, on=False)))
+    graph.capture_begin()
+    older.number += 1
+    graph.capture_end()
+    for _ in range(3):
+        graph.replay()
+    assert {key: lane.count for key, lane in replays.lanes.items()} == {"nccl:0": 3}
+
+
+def test_a_stall_is_sampled_only_once_the_capture_has_ended(older, graph_class):
     callsites.watch_graphs(lambda: None)
     sampling, graph = sampler.Sampler(older.heartbeat), graph_class()
     with pytest.raises(RuntimeError):
