@@ -101,11 +101,13 @@ RULES = [
     alert(
         "WeightSyncFailed",
         f"""
-        time() - max by ({JOB}, instance) (
-            last_over_time(fr_weight_sync_last_failure_timestamp_seconds[15m])
+        time() - max by ({JOB}, instance, actor) (
+            last_over_time(fr_weight_sync_actor_last_failure_timestamp_seconds[15m])
+            == ignoring (actor) group_left last_over_time(fr_weight_sync_last_failure_timestamp_seconds[15m])
+            or ignoring (actor) last_over_time(fr_weight_sync_last_failure_timestamp_seconds[15m])
         ) < 900
         """,
-        "A weight sync of {{ $labels.training_job }} failed.",
+        "A weight sync of {{ $labels.training_job }} failed{{ with $labels.actor }} at actor {{ . }}{{ end }}.",
         exporter_url=_PAGE,
     ),
 ]

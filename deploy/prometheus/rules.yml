@@ -681,13 +681,15 @@ groups:
       runbook: docs/alerts.md#weightsyncstopped
   - alert: WeightSyncFailed
     expr: |-
-      time() - max by (namespace, training_job, instance) (
-        last_over_time(fr_weight_sync_last_failure_timestamp_seconds[15m])
+      time() - max by (namespace, training_job, instance, actor) (
+        last_over_time(fr_weight_sync_actor_last_failure_timestamp_seconds[15m])
+        == ignoring (actor) group_left last_over_time(fr_weight_sync_last_failure_timestamp_seconds[15m])
+        or ignoring (actor) last_over_time(fr_weight_sync_last_failure_timestamp_seconds[15m])
       ) < 900
     labels:
       severity: warning
     annotations:
-      summary: A weight sync of {{ $labels.training_job }} failed.
+      summary: A weight sync of {{ $labels.training_job }} failed{{ with $labels.actor }} at actor {{ . }}{{ end }}.
       exporter_url: http://{{ $labels.instance }}/
       runbook: docs/alerts.md#weightsyncfailed
   - alert: ExporterDown

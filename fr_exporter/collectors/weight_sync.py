@@ -23,6 +23,10 @@ LAST_DURATION = Metric("fr_weight_sync_last_duration_seconds", "gauge", JOB, "Du
 LAST_SUCCESS = Metric(
     "fr_weight_sync_last_success_timestamp_seconds", "gauge", JOB, "When the latest successful weight sync ended."
 )
+LAST_SIZE = Metric("fr_weight_sync_last_size_bytes", "gauge", JOB, "Size of the latest sync, if the job gave it.")
+LAST_BANDWIDTH = Metric(
+    "fr_weight_sync_last_bandwidth_bytes_per_second", "gauge", JOB, "That size divided by the sync's duration."
+)
 SLOWEST = Metric(
     "fr_weight_sync_slowest_actor_seconds", "gauge", _ACTOR, "The latest sync's slowest actor, and its time."
 )
@@ -34,6 +38,12 @@ LAST_FAILURE = Metric(
     "gauge",
     JOB,
     "When a weight sync last failed. Unlike increase(), it shows a failure from before the first scrape.",
+)
+ACTOR_FAILURE = Metric(
+    "fr_weight_sync_actor_last_failure_timestamp_seconds",
+    "gauge",
+    _ACTOR,
+    "The same, for at most 8 actors that raised an error or timed out in the latest failed sync.",
 )
 ACTOR_SYNCS = Metric("fr_weight_sync_actor_syncs_total", "counter", _ACTOR, "Successful syncs that timed this actor.")
 ACTOR_SECONDS = Metric("fr_weight_sync_actor_seconds_total", "counter", _ACTOR, "This actor's time in those syncs.")
@@ -75,10 +85,15 @@ def collect(snapshot: Snapshot) -> Iterator[Sample]:
 def _ended(job: str, syncs: WeightSyncs) -> Iterator[Sample]:
     if syncs.failures.count:
         yield LAST_FAILURE((job,), syncs.failures.last_at)
+        yield from (ACTOR_FAILURE((job, actor), syncs.failures.last_at) for actor in syncs.failed_actors)
     if last := syncs.last:
         yield DURATION((job,), syncs.duration)
         yield LAST_SUCCESS((job,), last.at)
         yield LAST_DURATION((job,), last.seconds)
+        if last.size_bytes is not None:
+            yield LAST_SIZE((job,), last.size_bytes)
+        if last.bytes_per_second is not None:
+            yield LAST_BANDWIDTH((job,), last.bytes_per_second)
         for stat, seconds in last.stats.items():
             yield LAST((job, stat), seconds)
         if last.slowest_actor and "max" in last.stats:

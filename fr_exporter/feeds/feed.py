@@ -1,12 +1,12 @@
 """What each kind of input hands to the monitor."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import Group, Rank
-from fr_exporter.model.records import Records
+from fr_exporter.model.records import Records, SyncStatus
 from fr_exporter.model.sight import Coverage
 from fr_exporter.model.snapshot import Skipped, Unreadable, Watched
 from fr_exporter.model.world import World
@@ -19,6 +19,7 @@ DEFAULT_NAME = "default"  # of a job or a world that nothing names
 class View:
     observations: tuple[Observation, ...] = ()
     records: Mapping[str, Records] = field(default_factory=dict)
+    syncs: tuple[SyncStatus, ...] = ()
     unreadable: tuple[Unreadable, ...] = ()
     skipped: tuple[Skipped, ...] = ()
     watched: tuple[Watched, ...] = ()
@@ -39,6 +40,18 @@ class Feed(Protocol):
         """Returns when it is time to poll again."""
 
     def close(self) -> None: ...
+
+
+def with_awaited_actors(observations: Iterable[Observation], syncs: Iterable[SyncStatus]) -> list[Observation]:
+    """Each world gets the actors that its job's oldest weight sync waits for."""
+    running = [((own.job, own.namespace), own.running) for own in syncs if own.running]
+    awaited = {job: sync.awaited for job, sync in sorted(running, key=lambda item: -item[1].since) if sync.awaited}
+    return [
+        replace(seen, world=replace(seen.world, awaited_actors=actors))
+        if (actors := awaited.get((seen.name, seen.namespace)))
+        else seen
+        for seen in observations
+    ]
 
 
 def world_of_probes(ranks: Iterable[Rank], size: int, coverage: Coverage) -> World:

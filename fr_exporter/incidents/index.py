@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fr_exporter.model.incident import Account, Incident, Loss, Outcome, Step, WorldKey
 from fr_exporter.model.snapshot import Job
-from fr_exporter.model.verdict import Cause
+from fr_exporter.model.verdict import Cause, Kind
 
 _CAUSES = (*(cause.value for cause in Cause), "unknown")
 _KEEP_ACCOUNTS_SECONDS = 3600.0  # after the job has gone
@@ -42,7 +42,8 @@ class IncidentIndex:
 
     def open(self, *, slowdowns: bool = False) -> list[Incident]:
         """The hangs, or else the slowdowns."""
-        return [own for own in self.incidents() if own.ended is None and bool(own.slowdown) == slowdowns]
+        of_worlds = (own for own in self.incidents() if own.kind is not Kind.WEIGHT_SYNC)
+        return [own for own in of_worlds if own.ended is None and bool(own.slowdown) == slowdowns]
 
     def pauses(self, owner: tuple[str, str]) -> dict[str, float]:
         """The lines at which this job has stood still and then resumed, each with its longest time."""

@@ -13,6 +13,7 @@ from fr_exporter.incidents.archive import KEEP_DAYS, Archive, Render
 from fr_exporter.incidents.hook import Hook
 from fr_exporter.incidents.notifier import Notifier
 from fr_exporter.incidents.slowdowns import follow_slowdowns
+from fr_exporter.incidents.stuck_syncs import follow_stuck_syncs
 from fr_exporter.incidents.tracker import IncidentTracker
 from fr_exporter.model.incident import History, Incident, Offender, Step
 from fr_exporter.model.snapshot import Job, Snapshot
@@ -86,6 +87,9 @@ class IncidentManager:
     def update(self, snapshot: Snapshot) -> None:
         shown = self._tracker.update(snapshot)
         slowed = follow_slowdowns(self._index, snapshot)  # they are recorded, and never acted on
+        for stuck in follow_stuck_syncs(self._index, snapshot):
+            if self._notifier:
+                self._index.mark(stuck.id, Step.REPORT)
         self._publish(snapshot, shown)
         self.archive.keep(shown | slowed, snapshot)
         for id, job in shown.items():

@@ -38,6 +38,11 @@ class LastSync:
     seconds: float
     stats: Mapping[str, float]  # empty where only the whole was timed
     slowest_actor: str | None
+    size_bytes: int | None = None
+
+    @property
+    def bytes_per_second(self) -> float | None:
+        return self.size_bytes / self.seconds if self.size_bytes is not None and self.seconds >= 1e-9 else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +50,17 @@ class RunningSync:
     since: float
     awaited: tuple[str, ...]  # the first few, where there are many
     awaited_count: int
+
+
+@dataclass(frozen=True, slots=True)
+class SyncStatus:
+    """What tells whether a job's weight sync is stuck. A sync may be a driver's, so it belongs to no world."""
+
+    job: str
+    namespace: str
+    running: RunningSync | None  # the oldest
+    last_at: float = 0.0  # when the latest successful one ended
+    last_seconds: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +73,7 @@ class WeightSyncs:
     actors: Mapping[str, Actor]
     failures: Failures
     last: LastSync | None
+    failed_actors: tuple[str, ...] = ()  # of the latest failure, where they are known
 
     def __add__(self, other: "WeightSyncs") -> "WeightSyncs":
         return WeightSyncs(
@@ -66,6 +83,7 @@ class WeightSyncs:
             summed([*self.actors.items(), *other.actors.items()]),
             self.failures + other.failures,
             max(filter(None, (self.last, other.last)), key=lambda last: last.at, default=None),
+            max(self, other, key=lambda syncs: syncs.failures.last_at).failed_actors,
         )
 
 
@@ -106,6 +124,16 @@ class Records:
     event_cache_enabled: Mapping[tuple[str | None, int | None], bool] = field(default_factory=dict)
     drops: Mapping[str, int] = field(default_factory=dict)
     syncing_processes: int = field(default=0, metadata={"archived": False})  # living, and have ended a weight sync
+
+
+def sync_statuses(records: Mapping[str, Records]) -> tuple[SyncStatus, ...]:
+    statuses = []
+    for job, own in records.items():
+        if own.running_syncs or own.weight_syncs:
+            last = own.weight_syncs.last if own.weight_syncs else None
+            times = (last.at, last.seconds) if last else ()
+            statuses.append(SyncStatus(job, "", next(iter(own.running_syncs), None), *times))
+    return tuple(statuses)
 
 
 def summed(items: Iterable[tuple[_K, _V]], combine: Callable[[_V, _V], _V] = add) -> dict[_K, _V]:

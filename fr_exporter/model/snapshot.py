@@ -6,7 +6,7 @@ from functools import cached_property
 
 from fr_exporter.model.incident import History
 from fr_exporter.model.observation import Observation
-from fr_exporter.model.records import Records
+from fr_exporter.model.records import Records, SyncStatus
 from fr_exporter.model.speed import Speed
 from fr_exporter.model.timings import Timings
 from fr_exporter.model.verdict import State, Verdict
@@ -83,6 +83,8 @@ class Snapshot:
     jobs: tuple[Job, ...] = ()
     observations: tuple[Observation, ...] = ()  # of the ranks and dumps that this exporter sees itself, for a hub
     records: Mapping[str, Records] = field(default_factory=dict)  # by training job
+    syncs: tuple[SyncStatus, ...] = ()  # in a hub, its sidecars' too
+    stuck_syncs: tuple[SyncStatus, ...] = ()
     unreadable: tuple[Unreadable, ...] = ()
     skipped: tuple[Skipped, ...] = ()
     watched: tuple[Watched, ...] = ()

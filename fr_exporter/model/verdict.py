@@ -57,6 +57,7 @@ class Kind(Enum):
     EXCEPTION = "exception"
     WRONG_RESULT = "wrong_result"  # a mismatch that every member finished, which holds nobody up
     SLOWDOWN = "slowdown"  # of an incident alone; it is never a verdict's
+    WEIGHT_SYNC = "weight_sync"  # likewise: a stuck one, for which no world waits
 
 
 class Reason(Enum):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fr_exporter.analysis import Policy
+from fr_exporter.analysis.stuck_syncs import stuck_syncs
 from fr_exporter.feeds.control.feed import ControlFeed
 from fr_exporter.feeds.decoding.pool import Pool
 from fr_exporter.feeds.dumps.feed import DumpFeed
@@ -16,6 +17,7 @@ from fr_exporter.feeds.stats.feed import LiveFeed
 from fr_exporter.model.snapshot import Snapshot
 from fr_exporter.monitor.snapshots import snapshot_of
 from fr_exporter.monitor.speed import SpeedLog
+from fr_exporter.monitor.sync_log import SyncLog
 from fr_exporter.monitor.verdict_log import VerdictLog, log_verdict
 from fr_exporter.monitor.worlds import FeedResult, FeedTracker, PauseSource
 
@@ -45,7 +47,8 @@ class Monitor:
         self._threads.append(threading.Thread(target=self._keep_time, daemon=True))
         self._lock = threading.Lock()
         self._stopping = threading.Event()
-        self.listeners: list[Callable[[Snapshot], None]] = [VerdictLog().note, SpeedLog().note]  # none may block
+        # None of them may block.
+        self.listeners: list[Callable[[Snapshot], None]] = [VerdictLog().note, SpeedLog().note, SyncLog().note]
         self.snapshot = Snapshot(training_job=settings.training_job, pod=settings.pod, node=settings.node)
 
     def start(self) -> None:
@@ -116,7 +119,9 @@ class Monitor:
                 if name in judged
             ]
             polled_at = {name: now - age for name, age in ages.items()}
-            snapshot = replace(snapshot_of(feeds, self._settings, now), polled_at=polled_at)
+            snapshot = snapshot_of(feeds, self._settings, now)
+            stuck = stuck_syncs(snapshot.syncs, self._policy, now)
+            snapshot = replace(snapshot, polled_at=polled_at, stuck_syncs=stuck)
             for listener in self.listeners:  # first, so that a verdict that is served is already in the log
                 try:
                     listener(snapshot)

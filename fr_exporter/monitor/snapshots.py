@@ -25,6 +25,7 @@ def snapshot_of(feeds: Sequence[FeedResult], settings: Settings, now: float) -> 
             s for view in views for s in view.observations if s.source in ("probe", "control_plane", "dumps")
         ),
         records={name: records for view in views for name, records in view.records.items()},
+        syncs=tuple(status for view in views for status in view.syncs),
         unreadable=tuple(file for view in views for file in view.unreadable),
         skipped=tuple(file for view in views for file in view.skipped),
         watched=tuple(place for view in views for place in view.watched),

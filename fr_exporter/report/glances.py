@@ -58,8 +58,10 @@ def _weight_sync(records: Records, now: float) -> Iterator[Glance]:
         spread = [_seconds(last.stats[stat]) for stat in ("min", "median", "max") if stat in last.stats]
         facts += [Fact("min, median, max", ", ".join(spread))] if spread else []
         facts += [Fact("slowest actor", last.slowest_actor)] if last.slowest_actor else []
+        facts += [Fact("bandwidth", f"{last.bytes_per_second / 1e9:.3g} GB/s")] if last.bytes_per_second else []
     if syncs and syncs.failures.count:
-        facts.append(Fact("failed", f"{syncs.failures.count:,}", worrying=True))
+        actors = ", ".join(syncs.failed_actors[:_SHOWN])
+        facts.append(Fact("failed", f"{syncs.failures.count:,}" + (actors and f", last at {actors}"), worrying=True))
     if last:
         yield Glance(
             "Weight sync", _seconds(last.seconds), f"the last, {duration(max(now - last.at, 0))} ago", tuple(facts)

@@ -17,6 +17,7 @@ KINDS = {
     Kind.EXCEPTION: "exception",
     Kind.WRONG_RESULT: "wrong result",
     Kind.SLOWDOWN: "slowdown",
+    Kind.WEIGHT_SYNC: "stuck weight sync",
 }
 _OUTCOMES = {Outcome.RESUMED: "resumed", Outcome.ENDED: "ended", Outcome.RESTARTED: "was restarted"}
 # Slack and Mattermost both read <!channel> even inside a code span, and only Slack decodes &lt; there.
@@ -37,9 +38,17 @@ def course(incident: Incident) -> str:
     """Completes "the job ..."."""
     if incident.slowdown:
         return f"{'has been' if incident.outcome is None else 'was'} slow for {duration(incident.seconds)}"
+    if incident.kind is Kind.WEIGHT_SYNC:
+        verb = {None: "has waited", Outcome.RESUMED: "resumed after waiting"}.get(incident.outcome, "waited in vain")
+        return f"{verb} {duration(incident.seconds)} for a weight sync"
     if incident.outcome is None:
         return f"has stood still for {duration(incident.seconds)}"
     return f"{_OUTCOMES[incident.outcome]} after {duration(incident.seconds)}"
+
+
+def loss(incident: Incident) -> str:
+    """Follows `course`. An incident with no ranks has no known loss."""
+    return f", with {gpu_time(incident.gpu_seconds_lost)} lost" if incident.size else ""
 
 
 def who(incident: Incident) -> str:
@@ -76,8 +85,7 @@ def actions(incident: Incident) -> list[str]:
 def chat_message(incident: Incident, link: str) -> str:
     """Whatever came from the job is in a code span, where neither chat sees markup, mentions or links."""
     lines = [
-        f"Job {_code(job_name(incident))} {course(incident)} ({KINDS[incident.kind]}), "
-        f"with {gpu_time(incident.gpu_seconds_lost)} lost.",
+        f"Job {_code(job_name(incident))} {course(incident)} ({KINDS[incident.kind]}){loss(incident)}.",
         _code(incident.summary),
     ]
     if found := nodes(incident):

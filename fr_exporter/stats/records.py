@@ -4,6 +4,9 @@ BOUNDS = (
     *(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 5.0, 7.5),
     *(10.0, 15.0, 20.0, 30.0, 45.0, 60.0, 120.0, 300.0, 600.0, 1800.0),
 )
+# Weight syncs have these as well. They are optional in the formats, where each divides a bucket of BOUNDS.
+FINER_BOUNDS = (12.5, 17.5, 25.0, 37.5, 52.5, 75.0, 90.0, 105.0, 150.0, 180.0, 210.0, 250.0)
+SYNC_BOUNDS = tuple(sorted(BOUNDS + FINER_BOUNDS))
 STEP_BOUNDS = (
     *(0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 5.0, 7.5),
     *(10.0, 15.0, 20.0, 30.0, 60.0, 120.0, 300.0),
@@ -23,4 +26,5 @@ ACTOR_ROW_SIZE = 4  # syncs, their seconds, the latest one's seconds, when that 
 
 MAX_ACTORS = 256
 MAX_AWAITED = 32
+MAX_FAILED_ACTORS = 8
 OTHER = "other"  # the name of whatever is past a limit

@@ -9,13 +9,14 @@ import msgspec
 from fr_exporter.model.dump import DumpSet
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import Ending, Rank
+from fr_exporter.model.records import SyncStatus
 from fr_exporter.view import schema, steps
 from fr_exporter.view.encode import dump_detail, encode_detail
 
 _WANT = re.compile(r"(?:^|&)(want|dumps)=([0-9]{1,10})\.([0-9]{1,10})\.([0-9]{1,10})")
 
 
-def answer(observations: Collection[Observation], query: str, now: float) -> bytes:
+def answer(observations: Collection[Observation], query: str, now: float, syncs: Collection[SyncStatus] = ()) -> bytes:
     wants: dict[str, dict[int, schema.Want]] = {"want": {}, "dumps": {}}
     for kind, *numbers in _WANT.findall(query):
         wants[kind][int(numbers[0])] = schema.Want(*map(int, numbers))
@@ -25,7 +26,14 @@ def answer(observations: Collection[Observation], query: str, now: float) -> byt
     dumped = (seen for seen in observations if seen.key not in living and seen.world.size <= schema.MOST_RANKS)
     dumps = [_dump_part(seen, seen.dumps, wants["dumps"]) for seen in dumped if seen.dumps]
     parts = [_part(seen, wants["want"], steps.cursors(query)) for seen in live]
-    return schema.encode(schema.Reply(schema.VERSION, now, parts, dumps))
+    return schema.encode(schema.Reply(schema.VERSION, now, parts, dumps, list(map(_sync, syncs))))
+
+
+def _sync(status: SyncStatus) -> schema.Sync:
+    sent = schema.Sync(status.job, status.last_at, status.last_seconds)
+    if running := status.running:
+        sent.since, sent.awaited, sent.awaited_count = running.since, running.awaited, running.awaited_count
+    return sent
 
 
 def _dump_part(seen: Observation, found: DumpSet, wants: Mapping[int, schema.Want]) -> schema.DumpPart:
@@ -42,7 +50,7 @@ def _part(seen: Observation, wants: Mapping[int, schema.Want], cursors: Mapping[
     ranks = seen.world.ranks.values()
     pulses = [_pulse(rank) for rank in ranks]
     part = schema.Part(seen.name, seen.label, seen.world.size, pulses, seen.attempt, seen.started_at, seen.samples)
-    part.awaited_actors, part.has_steps = seen.world.awaited_actors, bool(seen.steps)
+    part.has_steps = bool(seen.steps)
     if (cursor := cursors.get(schema.world_id(seen.name, seen.label))) and (
         encoded := steps.encode_steps(seen.steps, cursor)
     ):

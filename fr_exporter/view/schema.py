@@ -145,7 +145,6 @@ class Part(Struct, omit_defaults=True):
     samples: int = 0
     stamp: int = 0  # the checksum of its detail, where that was wanted
     detail: msgspec.Raw = msgspec.Raw()  # left out where the hub has it
-    awaited_actors: tuple[str, ...] = ()  # of a weight sync that is under way
     has_steps: bool = False
     steps: msgspec.Raw = msgspec.Raw()  # where they were asked for; see steps.py
 
@@ -184,6 +183,17 @@ class DumpPart(Struct, omit_defaults=True):
     detail: DumpDetail | None = None  # where the query has `dumps=ID.0.ROWS`
 
 
+class Sync(Struct, omit_defaults=True):
+    """One job's weight syncs: its latest success, and the oldest that is in progress."""
+
+    job: str
+    last_at: Time
+    last_seconds: Time
+    since: Time | None = None
+    awaited: tuple[str, ...] = ()
+    awaited_count: int = 0
+
+
 class Head(Struct):
     version: int
 
@@ -192,6 +202,7 @@ class Reply(Head):
     clock: Time  # the sidecar's, as it answered. The hub goes by each time's distance from this one
     parts: list[Part]
     dumps: list[DumpPart] = []
+    syncs: list[Sync] = []
 
 
 class Want(NamedTuple):

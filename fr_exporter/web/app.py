@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 from prometheus_client.exposition import choose_encoder, gzip_accepted
 
 from fr_exporter.collectors.exposition import expose
+from fr_exporter.model.records import sync_statuses
 from fr_exporter.model.snapshot import Snapshot
 from fr_exporter.report.document import report
 from fr_exporter.web.query import Query
@@ -92,10 +93,11 @@ class App:
     def _view(self, request: Request) -> Response:
         from fr_exporter.view.answer import answer
 
-        observations = self._source.snapshot.observations
-        if not (observations or self._source.ready):  # an empty list would say that the ranks have gone
+        snapshot = self._source.snapshot
+        if not (snapshot.observations or self._source.ready):  # an empty list would say that the ranks have gone
             return _check(False, "still reading the inputs for the first time")
-        return Response(answer(observations, request.query, time.time()), "application/vnd.msgpack")
+        body = answer(snapshot.observations, request.query, time.time(), sync_statuses(snapshot.records))
+        return Response(body, "application/vnd.msgpack")
 
     def _jobs(self, _: Request) -> Response:
         return Response(json.dumps(report(self._source.snapshot)).encode(), "application/json")

@@ -71,3 +71,24 @@ def test_a_nccl_rank_has_five_event_cache_series_and_its_job_two():
 def test_no_requests_give_no_ratio_and_no_rank_gives_empty_labels():
     found = series(event_cache, Records(event_caches={(None, None, "reported"): EventCache(0, 0)}))
     assert found == {("requests_total", "", "", "reported"): 0, ("hits_total", "", "", "reported"): 0}
+
+
+def test_a_size_gives_the_bandwidth_of_that_sync_alone_and_a_bad_one_loses_nothing_else(tmp_path):
+    with recording(tmp_path):
+        probe.record_weight_sync(4.0, size_bytes=10**9)
+        found = series(weight_sync, recorded(tmp_path))
+        assert (found["last_size_bytes",], found["last_bandwidth_bytes_per_second",]) == (1e9, 2.5e8)
+        probe.record_weight_sync(5.0, size_bytes="large")
+        found = series(weight_sync, recorded(tmp_path))
+        assert (found["last_duration_seconds",], found.get(("last_size_bytes",))) == (5.0, None)
+        assert recorded(tmp_path).drops == {"weight_sync": 1}
+
+
+def test_the_latest_failure_names_its_actors(tmp_path):
+    with recording(tmp_path):
+        probe.record_weight_sync(0, failed=True, failed_actors=["a"])
+        probe.record_weight_sync(0, failed=True, failed_actors="engine-1")
+        probe.record_weight_sync(1.0)
+    found = series(weight_sync, recorded(tmp_path))
+    named = {key[1]: at for key, at in found.items() if key[0] == "actor_last_failure_timestamp_seconds"}
+    assert named == {"engine-1": found["last_failure_timestamp_seconds",]}

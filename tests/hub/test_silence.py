@@ -9,6 +9,7 @@ import pytest
 from fr_exporter.collectors.registry import SUCCESS, samples
 from fr_exporter.feeds.sidecars.link import Unanswered
 from fr_exporter.model.rank import End, Ending
+from fr_exporter.model.records import RunningSync, SyncStatus
 from fr_exporter.model.snapshot import Snapshot
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import State
@@ -210,3 +211,11 @@ def test_a_job_that_hangs_is_kept_beyond_the_limit_on_jobs():
         own = deal(ranks_at(NOW + 20, hung=team == "a"), 4, HALVES, team)
         pods += [replace(pod, started_at=started_at) for pod in own]
     assert [job.namespace for job in TestHub(pods, most=1).poll(NOW + 20)] == ["c", "a"]
+
+
+@pytest.mark.parametrize("drivers_pod", [0, 2])
+def test_the_hub_names_the_actor_that_a_sync_awaits_in_any_pod_of_the_job(drivers_pod):
+    pods = deal(ranks_at(NOW + 30, hung=True), 4, [*HALVES, [], []])
+    pods[drivers_pod].syncs = (SyncStatus("llama", "", RunningSync(NOW, ("engine-1",), 1)),)
+    pods[3].syncs = (SyncStatus("another", "", RunningSync(NOW - 5, ("engine-9",), 1)),)
+    assert "a weight sync is waiting for engine-1;" in summary(TestHub(pods).job(NOW + 30))

@@ -200,3 +200,65 @@ def test_a_blocking_wait_for_asyncio_futures_fails_at_once_with_the_remedy(stats
     with pytest.raises(TypeError, match=r"await sync\.gather"):
         asyncio.run(main())
     assert (recorded(stats).weight_syncs.failures.count, awaited(stats)) == (1, [])
+
+
+def future(error=None):
+    done = Future()
+    done.set_exception(error) if error else done.set_result(None)
+    return done
+
+
+def raises_in_wait(sync):
+    sync.wait({"fine": future(), "unfinished": Future(), "bad": future(OSError())})
+
+
+def times_out(sync):
+    sync.wait({"fine": future(), "bad": Future()}, timeout=0.01)
+
+
+def raises_in_its_part(sync):
+    sync.watch({"unfinished": Future()})
+    with sync.actor("bad"):
+        raise OSError
+
+
+def raises_in_the_callers_own_wait(sync):
+    sync.watch({"bad": future(OSError())})["bad"].result()
+
+
+def times_out_in_asyncio(sync):
+    asyncio.run(asyncio.wait_for(sync.gather({"fine": future(), "bad": asyncio.sleep(60)}), 0.05))
+
+
+def fails_by_itself_after_a_retry(sync):
+    with contextlib.suppress(OSError):
+        sync.wait({"retried": future(OSError())})
+    sync.wait({"retried": future()})
+    sync.watch({"unfinished": Future()})
+    raise OSError
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        raises_in_wait,
+        times_out,
+        raises_in_its_part,
+        raises_in_the_callers_own_wait,
+        times_out_in_asyncio,
+        fails_by_itself_after_a_retry,
+    ],
+)
+def test_a_failure_names_the_actor_at_fault_and_no_other(stats, body):
+    with pytest.raises((OSError, asyncio.TimeoutError)), probe.weight_sync() as sync:
+        body(sync)
+    assert recorded(stats).weight_syncs.failed_actors == (() if body is fails_by_itself_after_a_retry else ("bad",))
+
+
+def test_a_size_may_be_given_before_or_inside_the_block(stats):
+    with probe.weight_sync(size_bytes=5):
+        pass
+    assert recorded(stats).weight_syncs.last.size_bytes == 5
+    with probe.weight_sync() as sync:
+        sync.size_bytes = 7e9
+    assert recorded(stats).weight_syncs.last.size_bytes == 7 * 10**9

@@ -206,6 +206,13 @@ def test_one_sync_after_another_is_not_stuck():
 
 
 @batched
+def test_a_failed_sync_names_the_actors_of_the_latest_failure_alone():
+    failed = series("fr_weight_sync_last_failure_timestamp_seconds", "_ _ 110 110 110 290x5")
+    actor = series("fr_weight_sync_actor_last_failure_timestamp_seconds", "_ _ 110 110 110 stale", actor="engine-1")
+    yield expect(failed | actor, {3: [alert("WeightSyncFailed", actor="engine-1")], 6: [alert("WeightSyncFailed")]})
+
+
+@batched
 def test_a_first_failure_is_reported_even_if_it_ends_the_pod_and_an_old_one_is_not():
     for name, labels, fired in [
         ("fr_weight_sync_last_failure_timestamp_seconds", {}, alert("WeightSyncFailed")),

@@ -55,6 +55,7 @@ class Pod:
     down: str | Refused = ""
     queries: list = field(default_factory=list)
     dumped: tuple = ()  # the observations of its dump feed
+    syncs: tuple = ()
 
     def observation(self):
         world = world_of_probes([on_another_clock(r, self.ahead) for r in self.ranks], self.size, Coverage.OUT_OF_SCOPE)
@@ -65,7 +66,8 @@ class Pod:
         self.queries.append(query)
         if self.down:
             raise self.down if isinstance(self.down, Refused) else Refused("io_error", self.down)
-        return answer([*self.dumped, *([self.observation()] if self.ranks else [])], query, now + self.ahead)
+        observations = [*self.dumped, *([self.observation()] if self.ranks else [])]
+        return answer(observations, query, now + self.ahead, self.syncs)
 
 
 def deal(ranks, size, shares, namespace=""):

@@ -73,6 +73,7 @@ class SidecarFeed:
         return View(
             observations=tuple(kept),
             unreadable=tuple(problems),
+            syncs=hub.syncs(),
             watched=(
                 *(Watched("discovery", clean(name, 512), works) for name, works in sources),
                 *(Watched("sidecar", address, not link.problem) for address, link in hub.links.items()),

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from fr_exporter.feeds.feed import with_awaited_actors
 from fr_exporter.feeds.sidecars.discovery import Target
 from fr_exporter.feeds.sidecars.dumps import RelayedDumps
 from fr_exporter.feeds.sidecars.joined import Joined
 from fr_exporter.feeds.sidecars.link import Key, Link, Share
 from fr_exporter.model.observation import Observation
+from fr_exporter.model.records import SyncStatus
 
 
 class Hub:
@@ -53,7 +55,11 @@ class Hub:
 
     def observations(self, now: float) -> list[Observation]:
         strangers = [link for link in self.links.values() if link.problem and not link.shares]
-        return [world.observe(now, strangers) for world in self._worlds.values()] + self._dumps.observations()
+        live = [world.observe(now, strangers) for world in self._worlds.values()]
+        return with_awaited_actors(live, self.syncs()) + self._dumps.observations()
+
+    def syncs(self) -> tuple[SyncStatus, ...]:
+        return tuple(status for link in self.links.values() if not link.problem for status in link.syncs)
 
     def within_limit(self, observations: list[Observation], most: int) -> list[Observation]:
         """The newest, and beyond the limit every world in which ranks stand still or have failed."""

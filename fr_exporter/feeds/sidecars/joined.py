@@ -90,8 +90,6 @@ class Joined:
         world = world_of_probes((self._ended | ranks).values(), self._size, Coverage.UNREACHABLE)
         if self.troubled or len(world.ranks) < world.size:
             world = replace(world, sidecars={number: link.target.address for number, (link, _) in self._homes.items()})
-        if awaited := tuple(clean(actor) for share in self._shares for actor in share.part.awaited_actors[:_NAMED]):
-            world = replace(world, awaited_actors=awaited)
         sampled = self._sampled(usable, now) if self._sampling else None
         name, label, namespace = self._key
         return Observation(

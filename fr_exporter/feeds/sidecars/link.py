@@ -11,6 +11,7 @@ from fr_exporter.feeds.sidecars.detail import read_detail, read_dumps
 from fr_exporter.feeds.sidecars.discovery import Target
 from fr_exporter.model.dump import Dump
 from fr_exporter.model.rank import Probe, Rank
+from fr_exporter.model.records import RunningSync, SyncStatus
 from fr_exporter.model.sight import Sight
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.refusal import Refused
@@ -18,6 +19,7 @@ from fr_exporter.view import schema
 
 Key = tuple[str, str, str]  # training job, world, namespace
 _MOST_WORLDS = 256
+_MOST_ACTORS = 32
 
 
 class Unanswered(Refused):
@@ -72,6 +74,7 @@ class Link:
         self.target = target
         self.shares: dict[Key, Share] = {}
         self.dumps: dict[Key, tuple[schema.DumpPart, DumpShard | None]] = {}  # as listed, and if they came with it
+        self.syncs: tuple[SyncStatus, ...] = ()
         self.problem: Refused | None = None  # of the last request
         self.listed = True  # by discovery
         self._offsets = (-math.inf, math.inf)  # between which lies our clock less the sidecar's
@@ -98,13 +101,18 @@ class Link:
         except (msgspec.MsgspecError, ValueError, TypeError, RecursionError) as error:
             raise Refused("malformed", clean(f"gives an answer that cannot be read: {error}", 200)) from None
         self._offsets, self.dumps, self.problem = offsets, dumps, None
+        self.syncs = tuple(self._sync(sent, _offset(offsets)) for sent in reply.syncs[:_MOST_WORLDS])
+
+    def _sync(self, sent: schema.Sync, offset: float) -> SyncStatus:
+        awaited = tuple(map(clean, sent.awaited[:_MOST_ACTORS]))
+        running = None if sent.since is None else RunningSync(sent.since + offset, awaited, sent.awaited_count)
+        return SyncStatus(clean(sent.job), self.target.namespace, running, sent.last_at + offset, sent.last_seconds)
 
     def _share(self, key: Key, part: schema.Part, offsets: tuple[float, float]) -> Share:
         numbers = {pulse.rank for pulse in part.pulses}
         if not numbers or max(numbers) >= part.size:
             raise ValueError("a world has no ranks, or more than its size")
-        # Where the clocks may agree they are taken to: time servers do better than one round trip.
-        offset = min(max(0.0, offsets[0]), offsets[1])
+        offset = _offset(offsets)
         known = self.shares.get(key)
         detail: Mapping[int, Rank] | None = None
         if part.detail:
@@ -125,6 +133,11 @@ def _shard(part: schema.DumpPart) -> tuple[schema.DumpPart, DumpShard | None]:
         return part, None
     unreadable = {number: clean(why) for number, why in sent.unreadable}
     return part, DumpShard(read_dumps(sent), unreadable, sent.given_size, sent.written)
+
+
+def _offset(offsets: tuple[float, float]) -> float:
+    """Where the clocks may agree they are taken to: time servers do better than one round trip."""
+    return min(max(0.0, offsets[0]), offsets[1])
 
 
 def _narrowed(known: tuple[float, float], new: tuple[float, float]) -> tuple[float, float]:

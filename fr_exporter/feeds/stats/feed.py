@@ -4,19 +4,17 @@ import logging
 import os
 import time
 from collections import Counter, defaultdict
-from dataclasses import replace
 
 from fr_exporter.feeds.decoding.decoder import Decoder
 from fr_exporter.feeds.decoding.pool import Pool
 from fr_exporter.feeds.dumps.scan import is_below
-from fr_exporter.feeds.feed import DEFAULT_NAME, View
+from fr_exporter.feeds.feed import DEFAULT_NAME, View, with_awaited_actors
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.feeds.stats.ledger import Ledger
 from fr_exporter.feeds.stats.starting import without_false_starts
 from fr_exporter.feeds.stats.tracked import Tracked
 from fr_exporter.feeds.stats.world import LiveWorld
-from fr_exporter.model.observation import Observation
-from fr_exporter.model.records import Records
+from fr_exporter.model.records import sync_statuses
 from fr_exporter.model.snapshot import Unreadable, Watched
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.live.records import Writer
@@ -75,7 +73,7 @@ class LiveFeed:
         self.dump_paths = frozenset(t.identity.dump_path for t in usable if t.identity and t.identity.dump_path)
 
         records = self._ledger.update([self._writer(t) for t in self._tracked.values() if t.file], now)
-        observations = [_with_awaited_actors(seen, records.get(seen.name)) for seen in observations]
+        syncs = sync_statuses(records)
         problems |= {path: ("malformed", detail) for path, detail in self._ledger.problems.items()}
         if clock - self._retired_at >= _RETIRE_SECONDS:
             self._retired_at = clock
@@ -84,8 +82,9 @@ class LiveFeed:
         if not self._tracked and os.path.exists(marker := marker_path(self._directory)):
             watched.append(Watched("probe", clean(marker, 512), False))
         return View(
-            observations=tuple(observations),
+            observations=tuple(with_awaited_actors(observations, syncs)),
             records=records,
+            syncs=syncs,
             unreadable=self._report(problems),
             watched=tuple(watched),
             starting=sum(tracked.starting and tracked.gone_since is None for tracked in usable),
@@ -180,12 +179,6 @@ class LiveFeed:
             p: Unreadable(clean(p, 512), reason, clean(detail, 300)) for p, (reason, detail) in problems.items()
         }
         return tuple(self._problems.values())
-
-
-def _with_awaited_actors(seen: Observation, records: Records | None) -> Observation:
-    """The sync may be a driver's, which is no rank."""
-    awaited = tuple(actor for sync in records.running_syncs[:1] for actor in sync.awaited) if records else ()
-    return replace(seen, world=replace(seen.world, awaited_actors=awaited)) if awaited else seen
 
 
 def _written_since(path: str, since: float) -> bool:

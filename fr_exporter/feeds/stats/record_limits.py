@@ -50,7 +50,8 @@ class RecordLimits:
         last = syncs.last
         if last and last.slowest_actor:
             last = replace(last, slowest_actor=self._named_actor(last.slowest_actor))
-        return replace(syncs, actors=dict(latest), last=last)
+        failed = tuple(dict.fromkeys(map(self._named_actor, syncs.failed_actors)))
+        return replace(syncs, actors=dict(latest), last=last, failed_actors=failed)
 
     def _running(self, syncs: tuple[RunningSync, ...]) -> tuple[RunningSync, ...]:
         limited, room = [], MAX_AWAITED

@@ -5,7 +5,7 @@ import inspect
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
@@ -22,6 +22,7 @@ class _Sync:
     refs: object
     engines: Any
     actor_seconds: Any = None
+    failed_actors: list[str] = field(default_factory=list)
 
 
 _current = threading.local()  # it syncs in a thread of its own, while others use the same function to wait
@@ -51,7 +52,7 @@ def _recorded(original: Callable[..., Any]) -> Callable[..., Any]:
             running.begin(sync)
             result = original(*args, **kwargs)
         except BaseException:
-            record_weight_sync(time.perf_counter() - began, failed=True)
+            record_weight_sync(time.perf_counter() - began, failed=True, failed_actors=sync.failed_actors.copy())
             raise
         else:
             with channel.guard("weight_sync"):
@@ -99,5 +100,8 @@ def _show_awaited(sync: _Sync, refs: Any, broadcast: bool) -> None:
         future.add_done_callback(functools.partial(_arrived, sync, actor))
 
 
-def _arrived(sync: _Sync, actor: str, _: object) -> None:
+def _arrived(sync: _Sync, actor: str, future: Any) -> None:
+    with channel.guard("weight_sync"):
+        if not future.cancelled() and future.exception():
+            sync.failed_actors.append(actor)
     running.arrived(sync, actor)

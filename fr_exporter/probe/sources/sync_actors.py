@@ -9,6 +9,25 @@ from fr_exporter.probe.channel import channel
 from fr_exporter.probe.sources.sync_running import running
 
 
+class Faults:
+    """The actors of one sync whose latest part did not succeed. No exception is kept: its frames hold tensors."""
+
+    def __init__(self) -> None:
+        self._raised: dict[str, bool] = {}  # False for one that was cancelled, or not waited for to its end
+
+    def note(self, actor: str, *, raised: bool) -> None:
+        self._raised[actor] = raised or self._raised.get(actor, False)
+
+    def clear(self, actor: str) -> None:
+        self._raised.pop(actor, None)
+
+    def behind(self, error: type[BaseException]) -> list[str]:
+        """Who made the sync fail. One that is merely unfinished did so only if the sync timed out."""
+        actors = self._raised.copy()
+        timed_out = any(kind.__name__ == "TimeoutError" for kind in error.__mro__)  # Python 3.10 has three of them
+        return [actor for actor, raised in actors.items() if raised] or (list(actors) if timed_out else [])
+
+
 class Watch:
     """One actor's future. No future says when it finished, so that is known only by being there."""
 
@@ -24,6 +43,15 @@ class Watch:
         self.ended = time.perf_counter()
         self.release()
 
+    def note_outcome(self, faults: Faults) -> None:
+        with channel.guard("weight_sync"):
+            if not self.future.done() or self.future.cancelled():
+                faults.note(self.actor, raised=False)
+            elif self.future.exception():
+                faults.note(self.actor, raised=True)
+            else:
+                faults.clear(self.actor)
+
     def release(self) -> None:
         with contextlib.suppress(IndexError):
             running.arrived(self._sync, self._awaited.pop())
@@ -32,22 +60,26 @@ class Watch:
 class Part(contextlib.ContextDecorator):
     """For `with` and `async with`."""
 
-    def __init__(self, sync: object, actor: str, spans: list[tuple[str, float]]) -> None:
-        self._sync, self._actor, self._spans = sync, actor, spans
+    def __init__(self, sync: object, actor: str, spans: list[tuple[str, float]], faults: Faults) -> None:
+        self._sync, self._actor, self._spans, self._faults = sync, actor, spans, faults
 
     def __enter__(self) -> None:
         running.wait_for(self._sync, [self._actor])
         self._began = time.perf_counter()
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None:
+            self._faults.clear(self._actor)
+        else:
+            self._faults.note(self._actor, raised=issubclass(kind, Exception))
         self._spans.append((self._actor, time.perf_counter() - self._began))
         running.arrived(self._sync, self._actor)
 
     async def __aenter__(self) -> None:
         self.__enter__()
 
-    async def __aexit__(self, *_: object) -> None:
-        self.__exit__()
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.__exit__(kind)
 
 
 def any_done(items: list[Any]) -> bool:

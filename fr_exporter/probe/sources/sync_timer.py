@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from fr_exporter.probe.channel import channel
-from fr_exporter.probe.sources.sync_actors import Part, Watch, any_done
+from fr_exporter.probe.sources.sync_actors import Faults, Part, Watch, any_done
 from fr_exporter.probe.sources.sync_running import running
 from fr_exporter.probe.sources.sync_totals import record_weight_sync, statistics
 from fr_exporter.probe.values import short_name
@@ -26,15 +26,17 @@ _MOMENT_SECONDS = 0.05  # a future that ended unseen within so short a stretch i
 class WeightSync:
     """One sync: `with probe.weight_sync() as sync`. An exception that leaves the block makes it a failed one."""
 
-    def __init__(self) -> None:
+    def __init__(self, size_bytes: int | None = None) -> None:
+        self.size_bytes = size_bytes  # may also be set inside the block
         self.figures: dict[str, float] = {}  # under open-instruct's keys, once the block has ended without an error
         self._began = self._looked_at = 0.0
         self._spans: list[tuple[str, float]] = []  # appending is atomic, so threads need no lock
         self._watched: dict[int, Watch] = {}  # by the id of what the caller holds
         self._untimed = False
+        self._faults = Faults()
 
     def __enter__(self) -> "WeightSync":
-        WeightSync.__init__(self)
+        WeightSync.__init__(self, self.size_bytes)
         running.begin(self)
         self._began = self._looked_at = time.perf_counter()
         return self
@@ -42,14 +44,17 @@ class WeightSync:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         seconds = time.perf_counter() - self._began
         try:
-            self._settle(list(self._watched.values()))
+            self._settle(list(self._watched.values()), check=kind is not None)
             actors: dict[str, float] = {}
             for name, span in [] if self._untimed else self._spans.copy():
                 actors[name] = actors.get(name, 0.0) + span
             if kind is None:
                 self.figures = _figures(seconds, list(actors.values()))
             if running.has(self):
-                record_weight_sync(seconds, actors, failed=kind is not None)
+                at_fault = self._faults.behind(kind) if kind else ()
+                record_weight_sync(
+                    seconds, actors, failed=bool(kind), failed_actors=at_fault, size_bytes=self.size_bytes
+                )
         finally:
             running.end(self)
 
@@ -61,7 +66,7 @@ class WeightSync:
 
     def actor(self, name: object) -> Part:
         """Times one actor's part, in any thread or asyncio task. An actor's parts of one sync add up."""
-        return Part(self, _actor_name(name), self._spans)
+        return Part(self, _actor_name(name), self._spans, self._faults)
 
     def watch(self, futures: _Held) -> _Held:
         """Starts to time futures that have just been made, where other work comes before the wait. Returns them."""
@@ -130,18 +135,21 @@ class WeightSync:
             watch.future.add_done_callback(watch.finish)
         return watches
 
-    def _settle(self, watches: list[Watch]) -> None:
+    def _settle(self, watches: list[Watch], check: bool = True) -> None:
+        """Asking an asyncio future for its exception silences asyncio's warning about it, so that is optional."""
         self._looked_at = time.perf_counter()
         for watch in watches:
             self._watched.pop(id(watch.item), None)
             watch.release()
+            if check:
+                watch.note_outcome(self._faults)
             if watch.ended is not None:
                 self._spans.append((watch.actor, watch.ended - watch.began))
 
 
-def weight_sync() -> WeightSync:
+def weight_sync(*, size_bytes: int | None = None) -> WeightSync:
     """A context manager, also for `async with`, that times one weight sync and shows it as in progress meanwhile."""
-    return WeightSync()
+    return WeightSync(size_bytes)
 
 
 def _named(futures: Futures) -> list[tuple[str, Any]]:

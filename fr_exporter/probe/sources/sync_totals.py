@@ -9,31 +9,45 @@ import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
+from itertools import islice
 from operator import add
 from typing import Any
 
 from fr_exporter.probe.channel import channel
-from fr_exporter.probe.values import MAX_SECONDS, checked_seconds, short_name
+from fr_exporter.probe.values import MAX_SECONDS, checked_count, checked_seconds, short_name
 from fr_exporter.stats import records as wire
 
 _quote = json.JSONEncoder(ensure_ascii=False).encode
+_BOUNDS, _FINER_BOUNDS = (*wire.SYNC_BOUNDS, math.inf), frozenset(wire.FINER_BOUNDS)
+_NOBODY = ()
 _NO_STATS = (math.nan,) * len(wire.STATS)
 
 
 def record_weight_sync(
-    seconds: float, actor_seconds: Iterable[float] | Mapping[Any, float] | None = None, *, failed: bool = False
+    seconds: float,
+    actor_seconds: Iterable[float] | Mapping[Any, float] | None = None,
+    *,
+    failed: bool = False,
+    failed_actors: Iterable[object] = _NOBODY,
+    size_bytes: int | None = None,
 ) -> None:
     """Records one sync: the whole, then each actor's time by name or by position. A failed sync is only counted."""
+    size, at_fault = None, []
+    if size_bytes is not None or failed_actors is not _NOBODY:
+        with channel.guard("weight_sync"):  # a bad detail must not lose the sync
+            names = [failed_actors] if isinstance(failed_actors, str | int) else failed_actors
+            at_fault = [short_name(name) for name in islice(names, wire.MAX_FAILED_ACTORS)]
+            size = None if size_bytes is None else checked_count(size_bytes)
     try:
-        if failed:
-            _totals.add_failure()
+        if failed or at_fault:
+            _totals.add_failure(at_fault)
         elif isinstance(actor_seconds, Mapping):
-            _totals.add(checked_seconds(seconds), list(actor_seconds), list(map(float, actor_seconds.values())))
+            _totals.add(checked_seconds(seconds), list(actor_seconds), list(map(float, actor_seconds.values())), size)
         elif isinstance(actor_seconds, str | bytes):
             raise TypeError("the actors' times are text")
         else:
             times = [] if actor_seconds is None else list(map(float, actor_seconds))
-            _totals.add(checked_seconds(seconds), range(len(times)), times)
+            _totals.add(checked_seconds(seconds), range(len(times)), times, size)
     except Exception as error:
         channel.drop("weight_sync", error)
 
@@ -59,45 +73,52 @@ def _pairwise_sum(values: list[float]) -> float:
     return reduce(add, values[whole:], ((a + b) + (c + d)) + ((e + f) + (g + h)))
 
 
+_Finer = dict[tuple[int, float], int]  # by where a histogram starts and one of FINER_BOUNDS: that bucket's count
+
+
 class _Totals:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._numbers = [0.0] * wire.ACTOR_ROWS  # as the section holds them
         self._rows: dict[str, int] = {}  # where each actor's numbers start
         self._actors_json = "[]"
-        self._slowest_json = "null"
+        self._last_json = '"slowest":null'  # what the head says of the latest successful sync
+        self._failed_json = "[]"
+        self._finer: _Finer = {}
         self._last_actors: Sequence[object] = ()  # most syncs have the actors of the one before, in the same order
         self._last_rows: list[int | None] = []
 
     def reset(self) -> None:
         _Totals.__init__(self)
 
-    def add(self, seconds: float, actors: Sequence[object], times: list[float]) -> None:
+    def add(self, seconds: float, actors: Sequence[object], times: list[float], size: int | None) -> None:
         ordered = sorted(times)
         stats = statistics(times, ordered) if times else _NO_STATS
         slowest = _quote(short_name(actors[times.index(ordered[-1])])) if times else "null"
+        last_json = f'"slowest":{slowest}' + ("" if size is None else f',"bytes":{size}')
         with self._lock:
             if actors != self._last_actors:
                 self._admit(actors)
             # A copy, so that an exception from a signal handler cannot leave half a sync in the totals.
-            numbers, now = self._numbers.copy(), time.time()
+            numbers, finer, now = self._numbers.copy(), self._finer.copy(), time.time()
             numbers[wire.LAST_SUCCESS : wire.DURATION_HISTOGRAM] = now, seconds, *stats
-            _observe(numbers, wire.DURATION_HISTOGRAM, seconds)
+            _observe(numbers, finer, wire.DURATION_HISTOGRAM, seconds)
             if times:
                 for index, value in enumerate(stats):
-                    _observe(numbers, wire.STAT_HISTOGRAMS + index * wire.HISTOGRAM_SIZE, value)
-                _observe_all(numbers, wire.ACTOR_HISTOGRAM, ordered)
+                    _observe(numbers, finer, wire.STAT_HISTOGRAMS + index * wire.HISTOGRAM_SIZE, value)
+                _observe_all(numbers, finer, wire.ACTOR_HISTOGRAM, ordered)
             for row, value in zip(self._last_rows, times, strict=True):
                 if row is not None:
                     numbers[row] += 1.0
                     numbers[row + 1] += value
                     numbers[row + 2] = value
                     numbers[row + 3] = now
-            self._numbers, self._slowest_json = numbers, slowest
+            self._numbers, self._finer, self._last_json = numbers, finer, last_json
             self._publish()
 
-    def add_failure(self) -> None:
+    def add_failure(self, actors: list[str]) -> None:
         with self._lock:
+            self._failed_json = _quote(actors)
             self._numbers[wire.FAILURES] += 1
             self._numbers[wire.LAST_FAILURE] = time.time()
             self._publish()
@@ -114,23 +135,30 @@ class _Totals:
         self._last_actors, self._last_rows = actors, found
 
     def _publish(self) -> None:
-        head = f'{{"actors":{self._actors_json},"slowest":{self._slowest_json}}}\n'
+        finer = ",".join([f"[{histogram},{bound},{count}]" for (histogram, bound), count in self._finer.items()])
+        head = f'{{"actors":{self._actors_json},{self._last_json},"failed":{self._failed_json},"finer":[{finer}]}}\n'
         channel.publish("weight_sync", head.encode() + struct.pack(f"<{len(self._numbers)}d", *self._numbers))
 
 
-def _observe(numbers: list[float], histogram: int, value: float) -> None:
-    numbers[histogram + bisect_left(wire.BOUNDS, value)] += 1.0
+def _observe(numbers: list[float], finer: _Finer, histogram: int, value: float) -> None:
+    _count(numbers, finer, histogram, _BOUNDS[bisect_left(_BOUNDS, value)], 1)
     numbers[histogram + wire.HISTOGRAM_SIZE - 1] += value
 
 
-def _observe_all(numbers: list[float], histogram: int, ordered: list[float]) -> None:
+def _observe_all(numbers: list[float], finer: _Finer, histogram: int, ordered: list[float]) -> None:
     done = 0
     while done < len(ordered):  # a turn for each bucket in use, not for each value
-        bucket = bisect_left(wire.BOUNDS, ordered[done])
-        end = bisect_right(ordered, wire.BOUNDS[bucket]) if bucket < len(wire.BOUNDS) else len(ordered)
-        numbers[histogram + bucket] += end - done
+        bound = _BOUNDS[bisect_left(_BOUNDS, ordered[done])]
+        end = bisect_right(ordered, bound)
+        _count(numbers, finer, histogram, bound, end - done)
         done = end
     numbers[histogram + wire.HISTOGRAM_SIZE - 1] += sum(ordered)
+
+
+def _count(numbers: list[float], finer: _Finer, histogram: int, bound: float, count: int) -> None:
+    numbers[histogram + bisect_left(wire.BOUNDS, bound)] += count
+    if bound in _FINER_BOUNDS:
+        finer[histogram, bound] = finer.get((histogram, bound), 0) + count
 
 
 _totals = _Totals()

@@ -13,6 +13,7 @@ from fr_exporter.model.histogram import Histogram
 from fr_exporter.model.records import Records
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.live.records import MALFORMED, amount, count, histogram
+from fr_exporter.stats.records import BOUNDS
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,9 @@ def decode_archive(document: bytes) -> Archive:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Histogram):
-        return {"buckets": value.counts, "seconds": value.total}
+        coarse = {"buckets": value.with_bounds(BOUNDS).counts, "seconds": value.total}
+        finer = [(bound, n) for bound, n in zip(value.bounds, value.counts, strict=False) if n and bound not in BOUNDS]
+        return coarse if value.bounds == BOUNDS else coarse | {"finer": finer}
     if dataclasses.is_dataclass(value):
         kind: type = type(value)
         return {name: _plain(getattr(value, name)) for name in _archived_fields(kind)}
@@ -65,10 +68,11 @@ def _typed(kind: Any, value: Any) -> Any:
         kinds = parts[:1] * len(value) if parts[-1] is ... else parts
         return tuple(_typed(*pair) for pair in zip(kinds, value, strict=True))
     if kind is Histogram:
-        return histogram(value["buckets"], value["seconds"])
+        return histogram(value["buckets"], value["seconds"], value.get("finer"))
     if kind in _SCALARS:
         return _SCALARS[kind](value)
-    return kind(**{name: _typed(part, value[name]) for name, part in _archived_fields(kind).items()})
+    # A field that an earlier release did not write has a default.
+    return kind(**{name: _typed(part, value[name]) for name, part in _archived_fields(kind).items() if name in value})
 
 
 @cache

@@ -3,6 +3,7 @@
 import json
 import math
 import struct
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -74,10 +75,19 @@ def label(value: Any) -> str:
     return clean(value)
 
 
-def histogram(counts: Sequence[Any], seconds: Any) -> Histogram:
+def histogram(counts: Sequence[Any], seconds: Any, finer: Sequence[Any] | None = None) -> Histogram:
+    """`finer` pairs some of FINER_BOUNDS with their counts, which `counts` includes. Older writers lack it."""
     if len(counts) != len(wire.BOUNDS) + 1:
         raise ValueError(f"a histogram has {len(counts)} buckets")
-    return Histogram(wire.BOUNDS, tuple(map(count, counts)), amount(seconds))
+    coarse = Histogram(wire.BOUNDS, tuple(map(count, counts)), amount(seconds))
+    if finer is None:
+        return coarse
+    divided = list(coarse.with_bounds(wire.SYNC_BOUNDS).counts)
+    for bound, number in finer:
+        if bound in wire.FINER_BOUNDS:
+            divided[wire.SYNC_BOUNDS.index(bound)] += count(number)
+            divided[wire.SYNC_BOUNDS.index(wire.BOUNDS[bisect_left(wire.BOUNDS, bound)])] -= count(number)
+    return Histogram(wire.SYNC_BOUNDS, tuple(map(count, divided)), coarse.total)
 
 
 def _weight_sync(payload: bytes) -> Records:
@@ -87,7 +97,8 @@ def _weight_sync(payload: bytes) -> Records:
 
     def histogram_at(start: int) -> Histogram:
         *counts, seconds = numbers[start : start + wire.HISTOGRAM_SIZE]
-        return histogram(counts, seconds)
+        finer = [pair for index, *pair in head["finer"] if index == start] if "finer" in head else None
+        return histogram(counts, seconds, finer)
 
     def actor_at(start: int) -> Actor:
         syncs, *times = numbers[start : start + wire.ACTOR_ROW_SIZE]
@@ -98,7 +109,8 @@ def _weight_sync(payload: bytes) -> Records:
         values = zip(wire.STATS, numbers[wire.LAST_STATS :], strict=False)
         stats = {stat: amount(value) for stat, value in values if not math.isnan(value)}
         slowest = None if head.get("slowest") is None else label(head["slowest"])
-        last = LastSync(at, amount(numbers[wire.LAST_DURATION]), stats, slowest)
+        size = None if head.get("bytes") is None else count(head["bytes"])
+        last = LastSync(at, amount(numbers[wire.LAST_DURATION]), stats, slowest, size)
     rows = zip(head["actors"], range(wire.ACTOR_ROWS, len(numbers), wire.ACTOR_ROW_SIZE), strict=True)
     syncs = WeightSyncs(
         histogram_at(wire.DURATION_HISTOGRAM),
@@ -107,6 +119,7 @@ def _weight_sync(payload: bytes) -> Records:
         summed((label(name), actor_at(start)) for name, start in rows),
         Failures(count(numbers[wire.FAILURES]), amount(numbers[wire.LAST_FAILURE])),
         last,
+        tuple(dict.fromkeys(map(label, head.get("failed", ())[: wire.MAX_FAILED_ACTORS]))),
     )
     return Records(weight_syncs=syncs)
 
