@@ -1,20 +1,20 @@
 """The page's story as lines for a terminal. Each span is text and a style's name, so text is never read as markup."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from fr_exporter.cli.terminal import Line, Span
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.verdict import State
 from fr_exporter.report.cast import Cast, Role, counted
-from fr_exporter.report.chain import Chain, chain
+from fr_exporter.report.chain import Chain
 from fr_exporter.report.folding import named
 from fr_exporter.report.headline import advice, by_urgency, circumstances
 from fr_exporter.report.lanes import Step, Timeline
-from fr_exporter.report.sides import Comparison, comparisons
-from fr_exporter.report.stacks import stacks
+from fr_exporter.report.sections import Kind, sections
+from fr_exporter.report.sides import Comparison
+from fr_exporter.report.stacks import Stacks
 from fr_exporter.report.summary import summary
-from fr_exporter.report.tense import past
-from fr_exporter.report.timeline import timelines
 
 MAX_STORIES = 8
 _MAX_REFUSED = 20
@@ -55,14 +55,28 @@ def story(snapshot: Snapshot, paths: Sequence[str] = ()) -> Iterator[Line]:
 def _details(job: Job) -> Iterator[Line]:
     cast = Cast(job)
     yield [(f"  {', '.join(circumstances(job))}. {advice(job)}".rstrip(), "dim")]
-    yield from _section(past("Who waits on whom", cast.over), _tree(chain(cast)))
-    for comparison in comparisons(cast):
-        yield from _section(f"Different arguments at {comparison.title}", _side_by_side(comparison))
-    for timeline in timelines(cast):
-        yield from _section(
-            f"Last {'collectives in' if any(timeline.headings) else 'calls:'} {timeline.title}", _lanes(timeline)
-        )
-    yield from _section("Stacks", _stacks(cast))
+    for kind, title, content in sections(cast, _DRAW):
+        yield from _DRAW[kind](title, content)
+
+
+def _mismatches(title: str, comparisons: Sequence[Comparison]) -> Iterator[Line]:
+    for comparison in comparisons:
+        yield from _section(f"{title} at {comparison.title}", _side_by_side(comparison))
+
+
+def _timelines(_: str, timelines: Sequence[Timeline]) -> Iterator[Line]:
+    for timeline in timelines:
+        what = "collectives in" if any(timeline.headings) else "calls:"
+        yield from _section(f"Last {what} {timeline.title}", _lanes(timeline))
+
+
+# The other kinds of section are charts and long tables, which only the page draws.
+_DRAW: dict[Kind, Callable[[str, Any], Iterator[Line]]] = {
+    Kind.WAITS: lambda title, graph: _section(title, _tree(graph)),
+    Kind.MISMATCHES: _mismatches,
+    Kind.TIMELINES: _timelines,
+    Kind.STACKS: lambda title, stacks: _section(title, _stacks(stacks)),
+}
 
 
 def _section(title: str, lines: Iterator[Line]) -> Iterator[Line]:
@@ -136,8 +150,8 @@ def _step(step: Step, style: str) -> Span:
     return f"{what} ({step.state})" if what else step.state, style
 
 
-def _stacks(cast: Cast) -> Iterator[Line]:
-    for index, stack in enumerate(stacks(cast).shown):
+def _stacks(stacks: Stacks) -> Iterator[Line]:
+    for index, stack in enumerate(stacks.shown):
         yield [(named(stack.ranks), _ROLES[stack.role]), (f" {stack.what} ", "dim"), (str(stack.own), "")]
         if index == 0 and stack.role < Role.WAITING and stack.own:
             for frame in stack.frames[stack.frames.index(stack.own) :][:_FRAMES]:

@@ -11,23 +11,9 @@ import jinja2
 
 from fr_exporter import __version__
 from fr_exporter.model.snapshot import Job, Snapshot
-from fr_exporter.report import (
-    cast,
-    chain,
-    folding,
-    glances,
-    headline,
-    incident,
-    lag_map,
-    sides,
-    speed,
-    speed_charts,
-    stacks,
-    tables,
-    tense,
-)
+from fr_exporter.report import cast, folding, glances, headline, incident, speed, speed_charts, tense
+from fr_exporter.report.sections import sections
 from fr_exporter.report.summary import summary
-from fr_exporter.report.timeline import timelines
 from fr_exporter.web import markup
 from fr_exporter.web.query import Query, link, rank_number
 
@@ -129,19 +115,14 @@ def _environment() -> jinja2.Environment:
         "advice": headline.advice,
         "alert_name": headline.alert_name,
         "listed_state": _listed_state,
-        "chain": chain.chain,
         "circumstances": headline.circumstances,
-        "comparisons": sides.comparisons,
         "glances": glances.glances,
         "headline": headline.headline,
-        "lag_map": lag_map.lag_map,
+        "sections": sections,
         "speed_charts": speed_charts,
         "speed_words": speed,
         "state_of": _state,
-        "stacks": stacks.stacks,
         "summary": summary,
-        "tables": tables.tables,
-        "timelines": timelines,
         "words": incident,
     }
     environment.filters |= {

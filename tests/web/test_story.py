@@ -1,5 +1,6 @@
 """What the page and the terminal are drawn from."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -16,6 +17,7 @@ from fr_exporter.report.cast import Cast, Role
 from fr_exporter.report.chain import chain
 from fr_exporter.report.folding import fold
 from fr_exporter.report.lag_map import lag_map
+from fr_exporter.report.sections import sections
 from fr_exporter.report.stacks import stacks
 from fr_exporter.report.timeline import timelines
 from fr_exporter.web.page import saved_page, served_page
@@ -161,3 +163,20 @@ def test_the_page_and_the_terminal_stay_small_at_16384_ranks(absent):
 
 def test_a_note_is_a_banner():
     assert '<p class="banner waiting" id="note">a &lt;b&gt;</p>' in served_page(Snapshot(note="a <b>"), Query())
+
+
+def test_the_terminal_has_the_pages_sections_in_the_pages_order():
+    story = Story(4).run()
+    story.call(by=[0, 1, 3], finished=False)
+    story.call("broadcast", by=[2], finished=False)
+    snapshot = Snapshot(jobs=(job_of(world_of(story.dumps())),))
+    titles = [section.title for section in sections(Cast(snapshot.jobs[0])) if section.title]
+    assert titles[:3] == ["Who waits on whom", "Different arguments", "Where they part"]
+    for page in (served_page(snapshot, Query()), saved_page(snapshot)):
+        assert [title for title in re.findall(r"<h2>([^<]*?)\s*<", page) if title in titles] == titles
+    headings = [line[0][0].strip() for line in terminal_story(snapshot) if len(line) == 1 and line[0][1] == "bold"]
+    assert [heading.split(" ")[:2] for heading in headings] == [
+        ["Who", "waits"],
+        ["Different", "arguments"],
+        ["Last", "collectives"],
+    ]
