@@ -18,10 +18,11 @@ from fr_exporter.model.rank import End, Ending, Probe, Rank, Usage
 from fr_exporter.model.steps import StepReport
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.dumps.dump import Dump
-from fr_exporter.recorder.live import sections
+from fr_exporter.recorder.live import schema, sections
+from fr_exporter.recorder.live.checked import MALFORMED
 from fr_exporter.recorder.live.gpu import Arrived, arrivals_of, read_arrived, read_reading
 from fr_exporter.recorder.live.rank import Memory, live_rank
-from fr_exporter.recorder.live.records import MALFORMED, in_weight_sync
+from fr_exporter.recorder.live.records import in_weight_sync
 from fr_exporter.recorder.live.setup import Start, read_setup, read_start
 from fr_exporter.recorder.refusal import Refused
 from fr_exporter.stats.layout import SAMPLE_SUFFIX, STATUS_SUFFIX, TERMINATED_SUFFIX
@@ -37,9 +38,9 @@ class Tracked:
     def __init__(self, path: str) -> None:
         self.path = path
         self.file: StatsFile | None = None
-        self.process = sections.Process("", "", 0, 0, 0.0)
+        self.process = schema.Process()
         self.identity: sections.Identity | None = None
-        self.pulse: sections.Pulse | None = None
+        self.pulse: schema.Pulse | None = None
         self.end: End | None = None  # of its part in its world, which `destroy_process_group` also is
         self.gone_since: float | None = None
         self.memory = Memory()
@@ -216,7 +217,7 @@ class Tracked:
         if known is None or known[0] is not section:
             try:
                 known = self._decoded[name] = (section, read(json.loads(section.payload)))
-            except (*MALFORMED, OverflowError) as error:
+            except MALFORMED as error:
                 raise StatsError(f"the {name} section is malformed: {clean(repr(error))}") from None
         value: T = known[1]
         return value

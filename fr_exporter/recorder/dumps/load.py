@@ -21,8 +21,9 @@ from fr_exporter.recorder.dumps.ranks import read_dump
 from fr_exporter.recorder.dumps.shapes import decode_by_shape
 from fr_exporter.recorder.dumps.torchcomms import read_torchcomms
 from fr_exporter.recorder.hooked import unshare
+from fr_exporter.recorder.live.checked import checked
 from fr_exporter.recorder.live.rank import with_stack
-from fr_exporter.recorder.live.records import amount, count
+from fr_exporter.recorder.live.schema import SnapshotHead
 from fr_exporter.recorder.live.sections import Identity, read_identity, read_pause, read_stack
 from fr_exporter.recorder.refusal import Limits, Refused
 from fr_exporter.stats.layout import SNAPSHOT_KEY, SNAPSHOT_VERSION
@@ -57,8 +58,8 @@ def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
         if type(version := raw[SNAPSHOT_KEY]) is not int:
             raise TypeError(f"the snapshot's version is {version!r}, and not a whole number")
         raise Refused("malformed", f"snapshot version {version}; this release reads version {SNAPSHOT_VERSION}")
-    identity, taken_at = read_identity(raw["rank"]), amount(raw["at"])
-    calls = {str(key): count(number) for key, number in raw.get("calls", {}).items()}
+    identity, head = read_identity(raw["rank"]), checked(raw, SnapshotHead)
+    taken_at, calls = head.at, head.calls
     documents = _documents(raw, identity, limits)
     mixed = _separate_halves(documents, identity, calls)
     if raw["rank"].get("reconfigured"):
@@ -87,7 +88,7 @@ def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
     rank = Rank(
         identity.rank,
         seen_at,
-        amount(raw["idle"]) + seen_at - taken_at,
+        head.idle + seen_at - taken_at,
         identity.groups,
         never_called | positions,
         transfers=tuple(transfer for part in parts for transfer in part.rank.transfers),
@@ -120,9 +121,7 @@ def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
         links={key: name for part in parts for key, name in part.links.items()},
         counted=frozenset().union(*(part.counted for part in parts)),
         with_p2p=frozenset().union(*(part.with_p2p for part in parts)),
-        origin=Origin(
-            clean(str(raw.get("job", ""))), identity.world, identity.attempt, count(raw["progress"]), taken_at
-        ),
+        origin=Origin(clean(str(raw.get("job", ""))), identity.world, identity.attempt, head.progress, taken_at),
     )
 
 

@@ -14,8 +14,10 @@ from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import Group, Pending, Position, Rank
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import EntryState
-from fr_exporter.recorder.live.records import amount, count
-from fr_exporter.recorder.live.sections import Identity, Pulse
+from fr_exporter.recorder.live import schema
+from fr_exporter.recorder.live.checked import checked
+from fr_exporter.recorder.live.schema import Pulse
+from fr_exporter.recorder.live.sections import Identity
 
 _TIMING = "TORCH_NCCL_ENABLE_TIMING=1 would show it on the older NCCL backend, at some cost to overlap"
 _BLIND = {
@@ -57,34 +59,29 @@ class Arrived:
 
 
 def read_reading(raw: Any) -> Reading:
-    first, complete = raw.get("unreached"), raw.get("complete_since")
+    section = checked(raw, schema.GpuSection)
+    first, complete = section.unreached, section.complete_since
     return Reading(
-        count(raw["epoch"]),
-        count(raw["progress"]),
-        amount(raw["since"]),
-        str(raw["marks"]),
-        math.inf if complete is None else amount(complete),
-        amount(first["called_at"]) if first else math.inf,
-        bool(first and first["ends"]),
-        str(raw["stream"]),
-        clean(str(raw.get("error") or "")),
+        section.epoch,
+        section.progress,
+        section.since,
+        section.marks,
+        math.inf if complete is None else complete,
+        first.called_at if first else math.inf,
+        bool(first and first.ends),
+        section.stream,
+        clean(section.error),
     )
 
 
 def read_arrived(raw: Any) -> Arrived:
     """A rank that sends or receives may be late from a wait that its arrivals do not show."""
-    at, resolution = amount(raw["at"]), amount(raw["resolution"])
+    section = checked(raw, schema.ArrivalsSection)
     groups = {
-        str(name): Arrivals(
-            at,
-            count(own["first"]),
-            count(own["stride"]),
-            tuple(-amount(-time) for time in own["times"][:_MOST_BLOCKS]),
-            resolution,
-        )
-        for name, own in raw["groups"].items()
+        name: Arrivals(section.at, own.first, own.stride, own.times[:_MOST_BLOCKS], section.resolution)
+        for name, own in section.groups.items()
     }
-    return Arrived(count(raw["epoch"]), at, {} if raw["transfers"] else groups)
+    return Arrived(section.epoch, section.at, {} if section.transfers else groups)
 
 
 def arrivals_of(identity: Identity, pulse: Pulse, arrived: Arrived | None) -> dict[str, Arrivals]:

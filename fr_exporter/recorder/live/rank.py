@@ -13,7 +13,8 @@ from fr_exporter.recorder.groups import Declared
 from fr_exporter.recorder.hooked import position_from_calls
 from fr_exporter.recorder.links import pair_in_order
 from fr_exporter.recorder.live.gpu import Reading, with_gpu, with_replays
-from fr_exporter.recorder.live.sections import Identity, Pulse, Stack
+from fr_exporter.recorder.live.schema import Pulse
+from fr_exporter.recorder.live.sections import Identity, Stack
 from fr_exporter.recorder.live.stacks import asks_the_gpu, hidden_wait, in_host_call, stack_gaps
 
 _IN_A_TRANSFER = (HiddenWait.TRANSFER, HiddenWait.HANDLE, HiddenWait.THREAD)
