@@ -38,7 +38,6 @@ class History:
     seen_at: float = 0.0  # when that last was so
     eased: bool = False  # a later look has shown no sign of it
     timed_out_at: float | None = None
-    standstill: tuple[Assessment, float] | None = None  # the last with no suspect, and when it was seen
 
 
 def follow(history: History, fresh: Assessment, policy: Policy, now: float) -> tuple[History, Assessment]:
@@ -52,7 +51,7 @@ def follow(history: History, fresh: Assessment, policy: Policy, now: float) -> t
         return _after_a_failure(history, fresh, failed_at, policy, now)
     if history.hang and (history.phase is Phase.FAILING or _still_holds(history.hang, fresh)):
         return _hold(replace(history, seen_at=now, eased=False), history.hang, fresh, now)
-    return _as_a_standstill_ends(_remember(history, fresh, policy, now), fresh, policy, now)
+    return _remember(history, fresh, policy, now), fresh
 
 
 def _remember(history: History, fresh: Assessment, policy: Policy, now: float) -> History:
@@ -63,8 +62,8 @@ def _remember(history: History, fresh: Assessment, policy: Policy, now: float) -
         return replace(history, eased=True)
     if verdict.state in (State.DESYNC, State.STALLED) or _is_long_standstill(verdict, policy):
         phase = Phase.HUNG if verdict.culprits else Phase.STALLED
-        return History(phase, fresh, now, standstill=history.standstill)
-    return History(standstill=history.standstill)
+        return History(phase, fresh, now)
+    return History()
 
 
 def _is_long_standstill(verdict: Verdict, policy: Policy) -> bool:
@@ -226,16 +225,3 @@ def unobserved(world: World, why: str, last: Assessment | None) -> Assessment:
         return nothing
     kept = held(last, nothing) if last.world.watched else last
     return kept._replace(verdict=replace(kept.verdict, act=False, end=False))
-
-
-def _as_a_standstill_ends(
-    history: History, fresh: Assessment, policy: Policy, now: float
-) -> tuple[History, Assessment]:
-    """After a job-wide pause, ranks resume at different times. Wait `stall_after` before suspecting the first."""
-    verdict = fresh.verdict
-    if verdict.standstill and verdict.suspects and history.standstill:
-        before, seen_at = history.standstill
-        stood = before.verdict.standstill.ranks if before.verdict.standstill else ()
-        if now - seen_at < policy.stall_after and set(verdict.suspects).issubset(stood):
-            return History(standstill=history.standstill), held(before, fresh)
-    return replace(history, standstill=(fresh, now) if verdict.standstill and not verdict.suspects else None), fresh

@@ -35,7 +35,7 @@ WEAKENS: dict[HiddenWait | Gap, frozenset[Cause]] = {
 _SLOW_WORK = {
     Kind.CHECKPOINT: re.compile(
         r"/torch/distributed/checkpoint/|/torch/serialization\.py _?(legacy_)?save$|/safetensors/\w+\.py save"
-        r"|-packages/.* (_?save_checkpoint|save_pretrained|save_model|save_state|_upload_checkpoint)$"
+        r"| (_?save_checkpoint|save_pretrained|save_model|save_state|_upload_checkpoint)$"
     ),
     Kind.COMPILE: re.compile(
         r"/torch/_dynamo/(convert_frame|output_graph|symbolic_convert)\.py |/torch/utils/cpp_extension\.py "
@@ -43,6 +43,10 @@ _SLOW_WORK = {
         r"|/triton/(compiler/\w+\.py |runtime/autotuner\.py _bench)|/triton_heuristics\.py (autotune|precompile)"
     ),
 }
+# Waits that end only when the rank's own call does, and waits that have nothing to do with it. The rest may be either.
+_FOR_ITS_CALL = frozenset({HiddenWait.TORCH_DISTRIBUTED, HiddenWait.TRANSFER, HiddenWait.HANDLE, HiddenWait.GPU})
+_FOR_SOMETHING_ELSE = frozenset({HiddenWait.LOCK, HiddenWait.STORE_OR_THE_LIKE})
+_MAY_HIDE_A_CALL = re.compile(r"/torch/|/threading\.py$")
 _BLOCKS_WITHOUT_A_FRAME = re.compile(r"/torch/(autograd|distributed|nn/parallel)/|/torch/_ops\.py$")
 
 
@@ -86,18 +90,28 @@ def _slow_work(stack: tuple[Frame, ...]) -> Kind | None:
 
 def is_elsewhere(rank: Rank) -> bool:
     """Its stack shows that it is not blocked in what it has left unfinished, which it called asynchronously."""
-    if rank.hidden_wait not in (None, HiddenWait.GPU):
+    if rank.hidden_wait not in (None, HiddenWait.GPU, *_FOR_SOMETHING_ELSE):
         return False
+    if rank.in_host_call:
+        return True
     on_device = {group.label for group in rank.groups if group.on_device}
-    needs_no_gpu = rank.hidden_wait is None and on_device.isdisjoint(rank.pending) and not rank.transfers
-    return rank.in_host_call or (needs_no_gpu and slow_work(rank) is not None and not _is_in_torch(rank))
+    if not rank.stack or rank.transfers or not on_device.isdisjoint(rank.pending) or (on_device and rank.busy):
+        return False  # nearly any line can wait for a GPU
+    # A wait for a call on the host shows in the line's names, which only a probe's own reading of the stack has.
+    named = rank.probe is not None and rank.probe.outside is None
+    if named and not _MAY_HIDE_A_CALL.search(rank.stack[0].file):
+        return True
+    return slow_work(rank) is not None and not _is_in_torch(rank)
 
 
 def is_blocked(rank: Rank) -> bool:
     """It makes no further call until what it has called finishes. A source without stacks shows timeouts alone."""
     if rank.end or (not rank.stack and not rank.gaps & {Gap.STACK_UNREAD, Gap.STACK_UNREADABLE}):
         return True
-    return not is_elsewhere(rank) and (rank.hidden_wait is not None or _is_in_torch(rank))
+    in_the_call = rank.hidden_wait in _FOR_ITS_CALL if rank.hidden_wait else _is_in_torch(rank)
+    # A rank at work passes through such places too, so it must have spent the later half of its wait in this one.
+    changed_after = max(rank.still_since, rank.gpu.since if rank.gpu else 0.0)
+    return in_the_call and 2 * changed_after <= rank.idle_seconds and not is_elsewhere(rank)
 
 
 def _is_in_torch(rank: Rank) -> bool:

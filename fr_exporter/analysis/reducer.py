@@ -9,6 +9,7 @@ from fr_exporter.analysis.history import Assessment, History, follow
 from fr_exporter.analysis.inference import completed
 from fr_exporter.analysis.paging import KnownPauses, Paging, assess
 from fr_exporter.analysis.policy import Policy
+from fr_exporter.analysis.standstill import Together, seen_together
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.observation import Observation
 
@@ -18,6 +19,7 @@ class WorldState:
     observation: Observation | None = None  # the last
     history: History = field(default_factory=History)
     paging: Paging = field(default_factory=Paging)
+    together: Together = field(default_factory=dict)
 
 
 def step(
@@ -26,11 +28,12 @@ def step(
     if state.observation and began_again(state.observation, observation):
         state = WorldState()
     world = completed(observation.world, policy)
-    history, shown = state.history, Assessment(world, judge(world, policy))
+    together = seen_together(state.together, world) if world.watched else {}
+    history, shown = state.history, Assessment(world, judge(world, policy, together))
     if world.watched or (history.hang and not world.ranks):  # a dump is its own history
         history, shown = follow(history, shown, policy, now)
     world, verdict = shown
     hang = hang_of(world, verdict, policy, now, timed_out=history.timed_out_at is not None)
     paging = state.paging if world.watched else Paging()
     paging, verdict = assess(paging, world, replace(verdict, hang=hang) if hang else verdict, policy, pauses)
-    return WorldState(observation, history, paging), Assessment(world, verdict)
+    return WorldState(observation, history, paging, together), Assessment(world, verdict)

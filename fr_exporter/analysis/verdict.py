@@ -1,5 +1,7 @@
 """Judges one moment of a world. `healthy` needs proof as much as a culprit does."""
 
+from types import MappingProxyType
+
 from fr_exporter.analysis import logged, unseen
 from fr_exporter.analysis.activity import activities
 from fr_exporter.analysis.causes import DETECTORS, hung_gpu
@@ -8,14 +10,14 @@ from fr_exporter.analysis.health import long_hidden_waits, why_not_healthy
 from fr_exporter.analysis.meetings import with_lateness
 from fr_exporter.analysis.policy import Policy
 from fr_exporter.analysis.situation import Situation, situation_of
-from fr_exporter.analysis.standstill import find_standstill
+from fr_exporter.analysis.standstill import Together, find_standstill, find_stopped_groups
 from fr_exporter.analysis.waits import find_waits
 from fr_exporter.model.sight import Coverage
 from fr_exporter.model.verdict import Activity, Cause, State, Verdict
 from fr_exporter.model.world import World
 
 
-def judge(world: World, policy: Policy) -> Verdict:
+def judge(world: World, policy: Policy, together: Together = MappingProxyType({})) -> Verdict:
     if all(rank.probe and rank.probe.recorder != "on" for rank in world.ranks.values()):
         if logged.shows_a_hang(world):
             return Verdict(State.STALLED, blind="the log has timeouts, on lines that name no rank")
@@ -30,7 +32,7 @@ def judge(world: World, policy: Policy) -> Verdict:
         state = State.DESYNC if found.proven else State.STALLED
         found.add(() if logged.explained_by_a_death(world, found) else unseen.in_a_hang(situation, found))
     else:
-        standstill, odd = find_standstill(situation) or (None, None)
+        standstill, odd = find_standstill(situation, together) or (None, None)
         found.add(filter(None, (odd, *unseen.with_no_hang_in_sight(situation))))
         if standstill and odd:
             state, waiting = State.STALLED, frozenset(standstill.ranks)
@@ -38,6 +40,8 @@ def judge(world: World, policy: Policy) -> Verdict:
             state = State.STANDSTILL
         elif not standstill and (hidden := long_hidden_waits(situation)):
             state, waiting = State.STALLED, hidden
+        elif not standstill and (standstill := find_stopped_groups(situation)):
+            state = State.STANDSTILL
         else:
             blind = why_not_healthy(situation)
             state = State.NO_DATA if blind or found.suspects else State.HEALTHY

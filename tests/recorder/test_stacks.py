@@ -41,6 +41,7 @@ def reason(frames, names=(), helpers=(), partial=False, background_waits=False):
         ([("dispatch", f"{SITE}/deep_ep/buffer.py")], {}, "communicator"),
         ([("broadcast", f"{SITE}/vllm/distributed/device_communicators/pynccl.py")], {}, "communicator"),
         ([("get", f"{SITE}/ray/_private/worker.py"), ("barrier", f"{SITE}/ray/train/collective/c.py")], {}, "barrier"),
+        ([("spin", "/src/vllm/utils.py"), ("get", "/src/vllm/device_communicators/shm.py")], {}, "communicator"),
         (FUTURE, {"helpers": ["recv"]}, "send or receive"),
         (LOADER, {"helpers": ["recv"]}, "send or receive"),
         (FUTURE, {"background_waits": True}, "thread"),
@@ -61,6 +62,7 @@ def test_waits_that_the_recorder_cannot_see(frames, options, words):
         (FUTURE, {}),
         ([("_write_files", f"{SITE}/torch/distributed/checkpoint/filesystem.py")], {}),
         ([("recv", f"{LIB}/ssl.py")], {}),
+        ([("fetch", "/workspace/data.py"), ("run_command_line", f"{SITE}/mpi4py/run.py")], {}),
     ],
 )
 def test_a_ranks_own_work_is_no_excuse(frames, options):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from fr_exporter.model.frames import own_frame, package_of
 from fr_exporter.model.gap import Gap
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.trace import Frame
@@ -55,7 +56,7 @@ def hidden_wait(
         return HiddenWait.TRANSFER
     if in_c10d:
         return HiddenWait.TORCH_DISTRIBUTED
-    places = [f"{frame.file} {frame.function}" for frame in frames[:_LIBRARY_DEPTH]]
+    places = [f"{frame.file} {frame.function}" for frame in _without_callers_of_the_script(frames[:_LIBRARY_DEPTH])]
     for wait, pattern in _LIBRARY_WAITS.items():
         if any(map(pattern.search, places)):
             return wait
@@ -71,6 +72,15 @@ def hidden_wait(
     if ".wait" in names and not inner.file.endswith(("/subprocess.py", "/connection.py", "/selectors.py")):
         return HiddenWait.HANDLE
     return None
+
+
+def _without_callers_of_the_script(frames: Sequence[Frame]) -> Sequence[Frame]:
+    """An installed library that has called the script's code, as a launcher does, is not what the rank waits in."""
+    own = own_frame(tuple(frames))
+    if own is None or own.standard or package_of(own):
+        return frames
+    depth = frames.index(own)
+    return [*frames[:depth], *(frame for frame in frames[depth:] if package_of(frame) in ("", "fr_exporter"))]
 
 
 def stack_gaps(frames: Sequence[Frame], names: Sequence[str], *, replays: bool) -> frozenset[Gap]:
