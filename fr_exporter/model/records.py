@@ -123,7 +123,7 @@ class Records:
     event_caches: Mapping[tuple[str | None, int | None, str], EventCache] = field(default_factory=dict)
     event_cache_enabled: Mapping[tuple[str | None, int | None], bool] = field(default_factory=dict)
     drops: Mapping[str, int] = field(default_factory=dict)
-    syncing_processes: int = field(default=0, metadata={"archived": False})  # living, and have ended a weight sync
+    syncing_processes: int = 0  # living, and have ended a weight sync
 
 
 def sync_statuses(records: Mapping[str, Records]) -> tuple[SyncStatus, ...]:

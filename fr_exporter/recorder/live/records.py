@@ -1,12 +1,13 @@
-"""Turns a stats file's record sections into the model. Any language can write them, so nothing is taken on trust."""
+"""Turns a stats file's record sections into the model."""
 
 import json
 import math
 import struct
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+
+from msgspec import Struct, field
 
 from fr_exporter.model.histogram import Histogram
 from fr_exporter.model.records import (
@@ -21,13 +22,9 @@ from fr_exporter.model.records import (
     summed,
 )
 from fr_exporter.model.text import clean
+from fr_exporter.recorder.live.checked import MALFORMED, Buckets, Count, Name, Seconds, checked
 from fr_exporter.stats import records as wire
 from fr_exporter.stats.reader import StatsFile
-
-# What reading a document of the wrong shape can raise.
-MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, struct.error)
-
-_LARGEST = 2.0**63  # far from where sums would overflow
 
 
 @dataclass(frozen=True)
@@ -57,107 +54,135 @@ def in_weight_sync(file: StatsFile) -> bool:
         return False
 
 
-def amount(value: Any) -> float:
-    if isinstance(value, bool) or not 0 <= value <= _LARGEST:
-        raise ValueError(f"{value} is no count or time")
-    return float(value)
-
-
-def count(value: Any) -> int:
-    if not amount(value).is_integer():
-        raise ValueError(f"{value} is no whole number")
-    return int(value)
-
-
-def label(value: Any) -> str:
-    if not isinstance(value, str) or not value:
-        raise TypeError("a name must be text, and not empty")
-    return clean(value)
-
-
-def histogram(counts: Sequence[Any], seconds: Any, finer: Sequence[Any] | None = None) -> Histogram:
+def histogram(counts: tuple[int, ...], seconds: float, finer: Iterable[tuple[float, int]] | None = None) -> Histogram:
     """`finer` pairs some of FINER_BOUNDS with their counts, which `counts` includes. Older writers lack it."""
-    if len(counts) != len(wire.BOUNDS) + 1:
-        raise ValueError(f"a histogram has {len(counts)} buckets")
-    coarse = Histogram(wire.BOUNDS, tuple(map(count, counts)), amount(seconds))
+    coarse = Histogram(wire.BOUNDS, counts, seconds)
     if finer is None:
         return coarse
     divided = list(coarse.with_bounds(wire.SYNC_BOUNDS).counts)
     for bound, number in finer:
         if bound in wire.FINER_BOUNDS:
-            divided[wire.SYNC_BOUNDS.index(bound)] += count(number)
-            divided[wire.SYNC_BOUNDS.index(wire.BOUNDS[bisect_left(wire.BOUNDS, bound)])] -= count(number)
-    return Histogram(wire.SYNC_BOUNDS, tuple(map(count, divided)), coarse.total)
+            divided[wire.SYNC_BOUNDS.index(bound)] += number
+            divided[wire.SYNC_BOUNDS.index(wire.BOUNDS[bisect_left(wire.BOUNDS, bound)])] -= number
+    return Histogram(wire.SYNC_BOUNDS, checked(divided, tuple[Count, ...]), seconds)
+
+
+class _SyncHead(Struct):
+    """The line of JSON that the `weight_sync` section begins with."""
+
+    actors: list[Name]
+    slowest: Name | None = None
+    failed: tuple[Name, ...] = ()
+    size_bytes: Count | None = field(default=None, name="bytes")
+    finer: list[tuple[Count, float, Count]] | None = None  # where a histogram starts, a bound, and its count
+
+
+class _SyncNumbers(Struct, array_like=True):
+    """The doubles that follow it."""
+
+    failures: Count
+    last_failure: Seconds
+    last_success: Seconds
+    last_seconds: Seconds
+    last_stats: dict[str, Seconds]
+    histograms: dict[int, tuple[Buckets, Seconds]]  # by where they start
+    actors: list[tuple[Count, Seconds, Seconds, Seconds]]
 
 
 def _weight_sync(payload: bytes) -> Records:
     line, _, rest = payload.partition(b"\n")
-    head = json.loads(line)
-    numbers = struct.unpack(f"<{wire.ACTOR_ROWS + wire.ACTOR_ROW_SIZE * len(head['actors'])}d", rest)
+    head = checked(json.loads(line), _SyncHead)
+    numbers = _numbers(struct.unpack(f"<{wire.ACTOR_ROWS + wire.ACTOR_ROW_SIZE * len(head.actors)}d", rest))
 
     def histogram_at(start: int) -> Histogram:
-        *counts, seconds = numbers[start : start + wire.HISTOGRAM_SIZE]
-        finer = [pair for index, *pair in head["finer"] if index == start] if "finer" in head else None
-        return histogram(counts, seconds, finer)
+        finer = None if head.finer is None else [(bound, count) for at, bound, count in head.finer if at == start]
+        return histogram(*numbers.histograms[start], finer)
 
-    def actor_at(start: int) -> Actor:
-        syncs, *times = numbers[start : start + wire.ACTOR_ROW_SIZE]
-        return Actor(count(syncs), *map(amount, times))
-
-    last = None
-    if at := amount(numbers[wire.LAST_SUCCESS]):
-        values = zip(wire.STATS, numbers[wire.LAST_STATS :], strict=False)
-        stats = {stat: amount(value) for stat, value in values if not math.isnan(value)}
-        slowest = None if head.get("slowest") is None else label(head["slowest"])
-        size = None if head.get("bytes") is None else count(head["bytes"])
-        last = LastSync(at, amount(numbers[wire.LAST_DURATION]), stats, slowest, size)
-    rows = zip(head["actors"], range(wire.ACTOR_ROWS, len(numbers), wire.ACTOR_ROW_SIZE), strict=True)
+    slowest = head.slowest and clean(head.slowest)
+    last = LastSync(numbers.last_success, numbers.last_seconds, numbers.last_stats, slowest, head.size_bytes)
     syncs = WeightSyncs(
         histogram_at(wire.DURATION_HISTOGRAM),
         histogram_at(wire.ACTOR_HISTOGRAM),
         {stat: histogram_at(wire.STAT_HISTOGRAMS + i * wire.HISTOGRAM_SIZE) for i, stat in enumerate(wire.STATS)},
-        summed((label(name), actor_at(start)) for name, start in rows),
-        Failures(count(numbers[wire.FAILURES]), amount(numbers[wire.LAST_FAILURE])),
-        last,
-        tuple(dict.fromkeys(map(label, head.get("failed", ())[: wire.MAX_FAILED_ACTORS]))),
+        summed((clean(name), Actor(*row)) for name, row in zip(head.actors, numbers.actors, strict=True)),
+        Failures(numbers.failures, numbers.last_failure),
+        last if last.at else None,
+        tuple(dict.fromkeys(map(clean, head.failed[: wire.MAX_FAILED_ACTORS]))),
     )
     return Records(weight_syncs=syncs)
 
 
+def _numbers(doubles: tuple[float, ...]) -> _SyncNumbers:
+    scalars = (wire.FAILURES, wire.LAST_FAILURE, wire.LAST_SUCCESS, wire.LAST_DURATION)
+    stats = zip(wire.STATS, doubles[wire.LAST_STATS :], strict=False)
+    starts, buckets = range(wire.DURATION_HISTOGRAM, wire.ACTOR_ROWS, wire.HISTOGRAM_SIZE), wire.HISTOGRAM_SIZE - 1
+    fields = [
+        *(doubles[index] for index in scalars),
+        {stat: value for stat, value in stats if not math.isnan(value)},
+        {at: (doubles[at : at + buckets], doubles[at + buckets]) for at in starts},
+        [doubles[at : at + wire.ACTOR_ROW_SIZE] for at in range(wire.ACTOR_ROWS, len(doubles), wire.ACTOR_ROW_SIZE)],
+    ]
+    return checked(fields, _SyncNumbers)
+
+
+class _RunningSync(Struct):
+    since: Seconds
+    awaited: list[Name]
+    awaited_count: Count
+
+
 def _syncing(payload: bytes) -> Records:
-    running = (
-        RunningSync(amount(sync["since"]), tuple(map(label, sync["awaited"])), count(sync["awaited_count"]))
-        for sync in json.loads(payload)
-    )
+    rows = checked(json.loads(payload), list[_RunningSync])
+    running = (RunningSync(row.since, tuple(map(clean, row.awaited)), row.awaited_count) for row in rows)
     return Records(running_syncs=tuple(running))
 
 
-def _planner(payload: bytes) -> Records:
-    def plans(row: Any) -> Plans:
-        failures = summed((label(why), Failures(count(n), amount(at))) for why, (n, at) in row["failures"].items())
-        return Plans(histogram(row["buckets"], row["seconds"]), failures)
+class _Plans(Struct):
+    planner: Name
+    technique: Name
+    buckets: Buckets
+    seconds: Seconds
+    failures: dict[Name, tuple[Count, Seconds]]
 
-    rows = json.loads(payload)
-    return Records(plans=summed(((label(row["planner"]), label(row["technique"])), plans(row)) for row in rows))
+
+def _planner(payload: bytes) -> Records:
+    def plans(row: _Plans) -> Plans:
+        failures = summed((clean(why), Failures(*figures)) for why, figures in row.failures.items())
+        return Plans(histogram(row.buckets, row.seconds), failures)
+
+    rows = checked(json.loads(payload), list[_Plans])
+    return Records(plans=summed(((clean(row.planner), clean(row.technique)), plans(row)) for row in rows))
+
+
+class EventCounts(Struct):
+    requests: Count
+    hits: Count
+    pool: Count | None = None
+
+    def __post_init__(self) -> None:
+        if self.hits > self.requests:
+            raise ValueError("more hits than requests")
+
+
+class _EventCaches(Struct):
+    enabled: bool | None = None
+    counted: EventCounts | None = None
+    estimated: EventCounts | None = None
+    reported: EventCounts | None = None
 
 
 def _event_cache(payload: bytes) -> Records:
-    def cache(row: Any) -> EventCache:
-        if count(row["hits"]) > count(row["requests"]):
-            raise ValueError("more hits than requests")
-        pool = None if row.get("pool") is None else count(row["pool"])
-        return EventCache(count(row["requests"]), count(row["hits"]), pool)
-
-    found = json.loads(payload)
-    enabled = found.get("enabled")
+    found = checked(json.loads(payload), _EventCaches)
+    by_source = {source: counts for source in wire.SOURCES if (counts := getattr(found, source))}
     return Records(
-        event_caches={(None, None, source): cache(found[source]) for source in wire.SOURCES if source in found},
-        event_cache_enabled={(None, None): enabled} if isinstance(enabled, bool) else {},
+        event_caches={(None, None, s): EventCache(own.requests, own.hits, own.pool) for s, own in by_source.items()},
+        event_cache_enabled={} if found.enabled is None else {(None, None): found.enabled},
     )
 
 
 def _drops(payload: bytes) -> Records:
-    return Records(drops=summed((label(what), count(n)) for what, n in json.loads(payload).items()))
+    counts = checked(json.loads(payload), dict[Name, Count])
+    return Records(drops=summed((clean(what), count) for what, count in counts.items()))
 
 
 SECTIONS: Mapping[str, Callable[[bytes], Records]] = {
