@@ -55,6 +55,7 @@ spec:
             - {name: shm, mountPath: /dev/shm}
       initContainers:
         # fr-exporter 4: one container hands over the probe, and the other is the sidecar. Set both images.
+        # To close the sidecar's page and API, give it the FR_EXPORTER_WEB_PUBLIC_KEY that `helm get notes` shows.
         - name: fr-exporter-probe
           image: fr-exporter:0.1.0
           imagePullPolicy: IfNotPresent

@@ -1,3 +1,5 @@
+"""Defines the limits on input, and the error for a file that cannot be used."""
+
 from dataclasses import dataclass
 
 

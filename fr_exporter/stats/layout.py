@@ -18,6 +18,7 @@ SNAPSHOT_VERSION = 1
 EVIDENCE_FOLDER = "fr-exporter"  # below a dump directory, where the probe keeps its snapshots
 # The step timing's frames stand between a call and torch. Stacks leave them out, so that they show where a rank waits.
 TIMING_FOLDER = "/fr_exporter/probe/timing/"
+_PRIVATE_PREFIX = "/dev/shm/fr-exporter-"
 
 HEADER = struct.Struct("<8sII")  # magic, version, number of sections
 SECTION = struct.Struct("<24sII")  # name, offset of its two slots, payload capacity of each
@@ -46,7 +47,13 @@ def stats_directory() -> str:
 
 def default_stats_directory() -> str:
     """The default stats directory. Each user has one, since users of one host cannot share a folder."""
-    return f"/dev/shm/fr-exporter-{os.getuid()}"
+    return f"{_PRIVATE_PREFIX}{os.getuid()}"
+
+
+def make_stats_directory(path: str) -> None:
+    """Makes the folder if it is missing. A user's or a job's own is private, and any other may have a reader who is
+    another user."""
+    os.makedirs(path, 0o700 if path.startswith(_PRIVATE_PREFIX) else 0o777, exist_ok=True)
 
 
 def dump_directories(text: str) -> list[str]:

@@ -91,7 +91,7 @@ class StatsWriter:
         self.keep_spare(self._spare)
 
     def _create(self) -> tuple[int, os.stat_result]:
-        os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        layout.make_stats_directory(os.path.dirname(self.path))
         draft = self.path + ".tmp"
         fd = open_descriptor(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL)
         try:

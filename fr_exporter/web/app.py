@@ -17,6 +17,7 @@ from fr_exporter.web.query import Query
 from fr_exporter.web.selection import Selection
 
 PROBES = ("/healthz", "/readyz")
+WITHOUT_PASSWORD = ("/metrics", "/runbook")  # they hold no stack, path or exception's text
 SCRAPED = ("/metrics", "/api/v1/view")  # by programs, every few seconds
 
 

@@ -20,8 +20,10 @@ from tornado.httputil import HTTPHeaders, HTTPServerRequest, ResponseStartLine
 from tornado.iostream import IOStream, SSLIOStream
 from tornado.netutil import bind_sockets
 
-from fr_exporter.web.app import PROBES, SCRAPED, App, Request, Response
+from fr_exporter.view.keys import CHALLENGE_HEADER
+from fr_exporter.web.app import PROBES, SCRAPED, WITHOUT_PASSWORD, App, Request, Response
 from fr_exporter.web.config import Access, ConfigFile
+from fr_exporter.web.password import PasswordCheck
 
 log = logging.getLogger(__name__)
 
@@ -105,9 +107,11 @@ def _most_connections() -> int:
 
 
 class Server:
-    def __init__(self, app: App, host: str, port: int, config: ConfigFile | None = None) -> None:
+    def __init__(
+        self, app: App, host: str, port: int, config: ConfigFile | None = None, password: PasswordCheck | None = None
+    ) -> None:
         """Binds at once, and raises OSError where it cannot. No `host` is every interface, IPv4 and IPv6."""
-        self._app, self._config = app, config
+        self._app, self._config, self._password = app, config, password
         self._sockets = bind_sockets(port, host, backlog=1024)
         self.port: int = self._sockets[0].getsockname()[1]
         # A lane each, so that neither a large page nor wrong passwords can queue in front of a scrape.
@@ -192,6 +196,9 @@ class Server:
         users, header = self._access.users, request.headers.get("Authorization", "")
         if users and not users.remembers(header) and not await in_lane(self._passwords, users.accepts, header):
             return _REFUSAL
+        check = None if users or request.path in WITHOUT_PASSWORD else self._password
+        if check and (stream.closed() or not check.accepts(header, stream.socket.getsockname()[:2])):
+            return _REFUSAL._replace(headers=(*_REFUSAL.headers, (CHALLENGE_HEADER, check.challenge)))
         lane = self._scrapes if request.path in SCRAPED else self._pages
         response: Response | None = await in_lane(lane, self._app.respond, asked)
         return response or _FAILURE

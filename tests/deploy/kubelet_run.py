@@ -83,7 +83,11 @@ def test_the_sidecar_starts_first_the_hub_names_the_rank_and_the_job_completes(c
             return logs + kube.kubectl("get", "events", "-A")[-4000:]
 
         def culprits():
-            report = json.loads(box.fetch(f"http://{ADDRESS}:{HUB_PORT}/api/v1/jobs") or '{"jobs": []}')
+            password = kube.kubectl(
+                *("get", "secret/fr-exporter-password", "-n", "monitoring"),
+                "-ogo-template={{.data.password | base64decode}}",
+            )
+            report = json.loads(box.fetch(f"http://me:{password}@{ADDRESS}:{HUB_PORT}/api/v1/jobs") or '{"jobs": []}')
             return [(each["name"], one["rank"], one["cause"]) for each in report["jobs"] for one in each["culprits"]]
 
         install(kube, image)

@@ -1,5 +1,8 @@
 """The chart's templates, with no cluster."""
 
+import base64
+import json
+import re
 import shutil
 import subprocess
 
@@ -8,6 +11,7 @@ import yaml
 
 from fr_exporter import __version__
 from fr_exporter.probe.switches import missing_variables
+from fr_exporter.view import keys
 from tests.support.cluster import CHART, EXAMPLES, checked, render
 from tests.support.rig import program
 
@@ -56,6 +60,35 @@ def test_an_included_sidecar_on_a_shared_claim_reads_only_its_own_ranks(parent_c
     }
     assert mount in sidecar["volumeMounts"]
     assert mount in trainer["volumeMounts"]
+
+
+def passwords_and_keys(*flags):
+    items = render(CHART, "--set=injection.enabled=true", "--kube-version=1.36.0", *flags)
+    passwords = [base64.b64decode(item["data"]["password"]).decode() for item in items if item["kind"] == "Secret"]
+    (policy,) = [json.dumps(item) for item in items if item["kind"] == "MutatingAdmissionPolicy"]
+    assert not any(password in policy for password in passwords)
+    return passwords, set(re.findall(r"WEB_PUBLIC_KEY\W+value\W+dyn\W\W\W([\w+/]+=)", policy))
+
+
+def test_injected_sidecars_get_the_public_key_of_a_password_that_each_install_draws():
+    ([first], given), ([second], _) = passwords_and_keys(), passwords_and_keys()
+    assert given == {keys.public_key(first)}
+    assert first != second
+
+
+def test_a_secret_of_ones_own_needs_no_cluster_and_access_can_be_left_open():
+    key = keys.public_key("a password")
+    assert passwords_and_keys("--set=access.secret=ours", f"--set=access.publicKey={key}") == ([], {key})
+    assert passwords_and_keys("--set=access.enabled=false") == ([], set())
+
+
+def test_a_parent_chart_gives_its_sidecars_only_the_key_that_it_is_told(parent_chart):
+    def given(*flags):
+        sidecar = render(parent_chart, *flags)[0]["spec"]["template"]["spec"]["initContainers"][1]
+        return variables(sidecar).get("FR_EXPORTER_WEB_PUBLIC_KEY")
+
+    key = keys.public_key("a password")
+    assert (given(), given(f"--set=fr-exporter.access.publicKey={key}")) == (None, key)
 
 
 def test_a_variable_from_the_values_replaces_the_charts_own():

@@ -3,12 +3,14 @@
 import contextlib
 import json
 import re
+import shlex
 import sys
 from collections import Counter
 
 import pytest
 import yaml
 
+from fr_exporter.view import keys
 from tests.support.cluster import CHART, EXAMPLES, checked
 from tests.support.exporter import fetch
 from tests.support.interpreters import tool
@@ -120,6 +122,22 @@ def test_the_hub_gets_a_claim_once_the_cluster_has_a_default_class_and_then_keep
     assert kube.kubectl("get", f"pvc/{claim}", "--namespace=storage", "-ojsonpath={.spec.storageClassName}") == "disk"
     assert upgrade() == claim
     assert upgrade("--set=hub.persistence.enabled=false") is None
+
+
+def test_the_password_outlasts_an_upgrade_and_a_new_install_so_running_sidecars_stay_readable(kube):
+    kube.add_namespace("access")
+
+    def upgrade():
+        notes = kube.helm("upgrade", "--install", "closed", CHART, "--namespace=access")
+        (command,) = re.findall(r"kubectl (.* get secret .*)", notes)
+        password = kube.kubectl(*shlex.split(command))
+        assert f"FR_EXPORTER_WEB_PUBLIC_KEY={keys.public_key(password)}" in notes
+        return password
+
+    first = upgrade()
+    assert upgrade() == first
+    kube.helm("uninstall", "closed", "--namespace=access")
+    assert upgrade() == first
 
 
 def test_on_openshift_a_pod_gets_no_id_from_us_unless_it_is_root_and_keeps_its_pull_secrets(kube):

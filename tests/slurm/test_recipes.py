@@ -49,6 +49,9 @@ def test_two_jobs_of_one_name_share_the_nodes_and_each_gets_its_own_verdict(clus
         found = wait_for(lambda page=page: verdicts(cluster, page), cluster.box.logs)
         assert found == [("llama", rank, "hold_until_released")]
         assert all(node in cluster.box.fetch(page) for node in NODES)
+        assert cluster.box.fetch(re.sub(r"//.*@", "//", page)) is None  # without the password
+        folder = f"/dev/shm/fr-exporter-job-{job}"
+        assert cluster.run(*cluster.on("gpu001"), "stat", "--format=%a", folder) == "700"
         assert cluster.run("squeue", "--noheader", f"--steps={job}.0", "--format=%N") == "gpu[001-002]"
         assert "CPUs=4 " in cluster.run("scontrol", "show", "step", f"{job}.0")
         wait_for(lambda job=job: "desync" in cluster.output(job), cluster.box.logs)

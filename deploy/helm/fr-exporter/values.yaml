@@ -30,6 +30,15 @@ securityContext:
 # Leaves user and group ids for OpenShift to assign. By default, this is true where the cluster is OpenShift.
 openshift: null
 
+# One password closes every page and API. Metrics stay open. Sidecars get only its public key, so jobs' namespaces need no Secret.
+access:
+  enabled: true
+  # Your own Secret, with 20 or more random characters as `password`. By default the chart makes one, and keeps it.
+  # Set this and `publicKey` under `helm template` and Argo CD, where the chart would draw a new password each time.
+  secret: ""
+  # What `fr-exporter print public-key` gives for that password. In a parent chart, set it to close the job's sidecars.
+  publicKey: ""
+
 # A Secret with a Prometheus web configuration as `web.yml`, and the files that it names, for the sidecars and the
 # standalone exporter. Each job's namespace needs a copy. Where there is none, the job runs and its sidecar serves nothing.
 webConfigSecret: ""

@@ -10,7 +10,7 @@ from dataclasses import replace
 from fr_exporter import __version__
 from fr_exporter.analysis import Policy
 from fr_exporter.cli.flags import dumps as dump_flags
-from fr_exporter.cli.flags import logs, workers
+from fr_exporter.cli.flags import logs, password, workers
 from fr_exporter.cli.flags.parser import Parser, UsageError, seconds
 from fr_exporter.cli.run import end_hang
 from fr_exporter.cli.run.closing_lines import ClosingLines
@@ -72,6 +72,7 @@ def add_serving_flags(parser: Parser) -> None:
         default="127.0.0.1:19870",
         help="the address to serve on; :PORT is every interface",
     )
+    password.add_flags(parser)
     parser.flag("--web.config.file", metavar="FILE", help="TLS and basic auth, in Prometheus's format")
     parser.flag("--web.metrics-only", action="store_true", help="serve no page and no API, which show source paths")
     logs.add_flags(parser)
@@ -116,6 +117,7 @@ def serve(
     signal."""
     logs.set_up(args.log_level, args.log_format)
     host, port = _address(args.web_listen_address)
+    password_check = password.check_from(args)
     try:
         config = ConfigFile(args.web_config_file) if args.web_config_file else None
     except ConfigError as error:
@@ -129,7 +131,7 @@ def serve(
         source, metrics_only=args.web_metrics_only, more=incidents.routes(source, source.manager.archive.evidence)
     )
     try:
-        server = Server(app, host, port, config)
+        server = Server(app, host, port, config, password_check)
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or "not a host's name or address"
         cause = "the address is in use" if "in use" in cause else cause

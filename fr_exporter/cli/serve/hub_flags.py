@@ -32,6 +32,6 @@ def feeds_from(args: argparse.Namespace, settings: Settings) -> list[Feed]:
     except ValueError as error:
         raise UsageError(f"--sidecars {error}") from None
     try:
-        return [SidecarFeed(settings, Roster(sources, args.sidecars_config_file))]
+        return [SidecarFeed(settings, Roster(sources, args.sidecars_config_file), args.web_password)]
     except ValueError as error:
         raise UsageError(f"--sidecars.config.file {args.sidecars_config_file!r}: {error}") from None

@@ -24,25 +24,44 @@ from fr_exporter.feeds.sidecars.discovery.source import split_port
 from fr_exporter.feeds.sidecars.link import Unanswered
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.refusal import Refused
-from fr_exporter.view import schema
+from fr_exporter.view import keys, schema
 
 TIMEOUT_SECONDS = 5.0
 _MOST_MB, _MOST_MB_WITH_DETAIL = 1, 32
 _UNREACHABLE = (errno.EHOSTUNREACH, errno.EHOSTDOWN, errno.ETIMEDOUT)
 _MEANINGS: dict[int, str] = {
     HTTPStatus.NOT_FOUND: "has no view to give: it is an older release, or runs with --web.metrics-only",
-    HTTPStatus.UNAUTHORIZED: "refuses the hub's password; see --sidecars.config.file",
+    HTTPStatus.UNAUTHORIZED: "refuses the hub's password; see --web.password and --sidecars.config.file",
     HTTPStatus.SERVICE_UNAVAILABLE: "is still starting",
 }
 
 
+class _Challenged(Refused):
+    """The sidecar asks for a signature."""
+
+    challenge: str
+    sidecar: keys.Address
+
+
 class Client:
-    def __init__(self) -> None:
+    def __init__(self, password: str = "") -> None:
+        self._key = keys.private_key(password) if password else None
+        self._signatures: dict[str, str] = {}  # by address
         self._idle: dict[str, tuple[IOStream, ssl.SSLContext | None]] = {}  # by address, with the TLS it was made with
 
     async def fetch(self, access: Access, address: str, query: str) -> bytes:
         """Raises Refused, whose detail completes "the sidecar ..."."""
         deadline = asyncio.get_running_loop().time() + TIMEOUT_SECONDS
+        try:
+            return await self._fetch(access, address, query, deadline)
+        except _Challenged as asked:
+            signature = keys.sign(self._key, asked.challenge, asked.sidecar) if self._key else None
+            if signature is None or signature == self._signatures.get(address):
+                raise
+            self._signatures[address] = signature
+        return await self._fetch(access, address, query, deadline)
+
+    async def _fetch(self, access: Access, address: str, query: str, deadline: float) -> bytes:
         try:
             if stream := self._reusable(access, address):
                 try:
@@ -62,6 +81,7 @@ class Client:
         """Closes the connections to all other sidecars."""
         for address in [address for address in self._idle if address not in addresses]:
             self._idle.pop(address)[0].close()
+        self._signatures = {address: text for address, text in self._signatures.items() if address in addresses}
 
     def _reusable(self, access: Access, address: str) -> IOStream | None:
         stream, tls = self._idle.pop(address, (None, None))
@@ -74,8 +94,8 @@ class Client:
         timer = asyncio.get_running_loop().call_at(deadline, answer.give_up, asyncio.TimeoutError)
         headers = HTTPHeaders()
         headers["Host"] = address
-        if access.authorization:
-            headers["Authorization"] = access.authorization
+        if authorization := self._signatures.get(address, access.authorization):
+            headers["Authorization"] = authorization
         try:
             connection = HTTP1Connection(stream, is_client=True)
             connection.write_headers(RequestStartLine("GET", f"{schema.PATH}?{query}", "HTTP/1.1"), headers)
@@ -84,6 +104,8 @@ class Client:
                 raise StreamClosedError
         except BaseException as error:
             stream.close()
+            if not isinstance(answer.failure, _Challenged) and isinstance(answer.failure, Refused):
+                self._signatures.pop(address, None)  # the address may have passed to a sidecar with other settings
             raise answer.failure or error from None
         finally:
             timer.cancel()
@@ -96,6 +118,7 @@ class _Answer(HTTPMessageDelegate):
 
     def __init__(self, stream: IOStream, most_mb: int) -> None:
         self._stream, self._most_mb = stream, most_mb
+        self._sidecar: keys.Address = stream.socket.getpeername()[:2]
         self.chunks: list[bytes] = []
         self.failure: Exception | type[Exception] | None = None
 
@@ -105,7 +128,11 @@ class _Answer(HTTPMessageDelegate):
 
     def headers_received(self, start_line: Any, headers: HTTPHeaders) -> None:
         length = headers.get("Content-Length", "")
-        if start_line.code != HTTPStatus.OK:
+        if start_line.code == HTTPStatus.UNAUTHORIZED and keys.CHALLENGE_HEADER in headers:
+            asked = _Challenged("io_error", _MEANINGS[start_line.code])
+            asked.challenge, asked.sidecar = headers[keys.CHALLENGE_HEADER], self._sidecar
+            self.give_up(asked)
+        elif start_line.code != HTTPStatus.OK:
             self.give_up(Refused("io_error", _MEANINGS.get(start_line.code, f"answers HTTP {start_line.code}")))
         elif not length.isdecimal() or float(length) > self._most_mb << 20:
             self.give_up(

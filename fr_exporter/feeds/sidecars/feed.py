@@ -33,13 +33,13 @@ _REQUESTS_AT_ONCE = 64
 class SidecarFeed:
     name = "sidecars"
 
-    def __init__(self, settings: Settings, roster: Roster) -> None:
+    def __init__(self, settings: Settings, roster: Roster, password: str = "") -> None:
         self._settings, self._roster = settings, roster
         self._hub = Hub(settings.stall_after, settings.keep_ended_seconds)
         self._loop = asyncio.new_event_loop()
         self._loop_in_use = threading.Lock()  # `close` is called from another thread
         self._closing = False
-        self._client = Client()
+        self._client = Client(password)
         self._asking: dict[Link, asyncio.Task[None]] = {}
         self._refused: Counter[str] = Counter()
         self._began = (time.monotonic(), 0.0)  # the last poll, on the clock and in this thread's CPU time

@@ -19,6 +19,7 @@ and declares no port, which under hostNetwork would become a host port that the 
 {{- $sidecar := .chart.Values.sidecar }}
 {{- $settings := dict "FR_EXPORTER_LINGER" $sidecar.linger }}
 {{- if .chart.Values.webConfigSecret }}{{ $_ := set $settings "FR_EXPORTER_WEB_CONFIG_FILE" "/fr-exporter/web/web.yml" }}{{ end }}
+{{- with include "fr-exporter.publicKey" .chart }}{{ $_ := set $settings "FR_EXPORTER_WEB_PUBLIC_KEY" . }}{{ end }}
 {{- if .dumpClaim }}{{ $_ := set $settings "FR_EXPORTER_LOCAL_RANKS_ONLY" "true" }}{{ end -}}
 - name: fr-exporter-probe
   command: [fr-exporter-pod, prepare]

@@ -35,7 +35,9 @@ spec:
       containers:
         - name: fr-exporter
           {{- include "fr-exporter.container" . | nindent 10 }}
-          env: {{- include "fr-exporter.serveEnv" (dict "chart" . "settings" $settings) | trim | nindent 12 }}
+          env:
+            {{- include "fr-exporter.passwordEnv" . | nindent 12 }}
+            {{- include "fr-exporter.serveEnv" (dict "chart" . "settings" $settings) | trim | nindent 12 }}
           ports:
             - {name: http, containerPort: {{ int .Values.port }}}
           {{- include "fr-exporter.probes" .Values.webConfigSecret | nindent 10 }}

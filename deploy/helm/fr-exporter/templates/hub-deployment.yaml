@@ -43,7 +43,9 @@ spec:
       containers:
         - name: fr-exporter
           {{- include "fr-exporter.container" $ | nindent 10 }}
-          env: {{- include "fr-exporter.serveEnv" (dict "chart" $ "settings" $settings "env" $hub.env) | trim | nindent 12 }}
+          env:
+            {{- include "fr-exporter.passwordEnv" $ | nindent 12 }}
+            {{- include "fr-exporter.serveEnv" (dict "chart" $ "settings" $settings "env" $hub.env) | trim | nindent 12 }}
           {{- with $hub.envSecrets }}
           envFrom:
             {{- range . }}
