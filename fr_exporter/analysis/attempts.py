@@ -7,6 +7,7 @@ from fr_exporter.analysis.endings import first_failure
 from fr_exporter.analysis.policy import Policy
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.snapshot import Job
+from fr_exporter.model.source import Source
 from fr_exporter.model.verdict import ADVANCING, ENDED, Activity
 
 
@@ -37,7 +38,7 @@ def one_job_a_world(seen: Sequence[tuple[Job, Observation]]) -> Iterable[Job]:
             jobs.setdefault(job.key, job)
         elif job.verdict.culprits and not owner.verdict.culprits and _has_stopped(owner, job):
             name, label, namespace = owner.key
-            source = "sidecar_dumps" if owner.relayed else job.source
+            source = Source.SIDECAR_DUMPS if owner.relayed else job.source
             jobs[owner.key] = replace(
                 job, source=source, name=name, label=label, namespace=namespace, attempt=owner.attempt
             )

@@ -10,6 +10,7 @@ import psutil
 from fr_exporter import __version__
 from fr_exporter.collectors.metric import JOB, WORLD, Metric, Sample
 from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.source import Source
 
 BUILD = Metric("fr_exporter_build_info", "gauge", ("version", "python"), "1.")
 SERVES = Metric("fr_exporter_training_job_info", "gauge", JOB, "1; present where the exporter serves one named job.")
@@ -45,8 +46,8 @@ def collect(snapshot: Snapshot) -> Iterator[Sample]:
     yield BUILD((__version__, platform.python_version()), 1)
     if snapshot.training_job:
         yield SERVES((snapshot.training_job,), 1)
-    for source in ("probe", "dumps", "control_plane", "sidecars"):
-        yield RANKS((source,), sum(len(job.world.ranks) for job in snapshot.jobs if job.source == source))
+    for source in (Source.PROBE, Source.DUMPS, Source.CONTROL_PLANE, Source.SIDECARS):
+        yield RANKS((source.value,), sum(len(job.world.ranks) for job in snapshot.jobs if job.source == source))
     yield READ((), snapshot.files_read)
     for reason, count in sorted(snapshot.files_refused.items()):
         yield REFUSED((reason,), count)

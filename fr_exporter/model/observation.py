@@ -1,18 +1,19 @@
+"""One world as one feed sees it, before it is judged."""
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fr_exporter.model.dump import DumpSet
+from fr_exporter.model.source import Source
 from fr_exporter.model.steps import StepReport
 from fr_exporter.model.world import World
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Observation:
-    """One world as one feed sees it, with no verdict yet."""
-
     name: str
     label: str  # the `world` label
-    source: str  # probe, dumps, logs, control_plane, sidecars or sidecar_dumps
+    source: Source
     world: World
     attempt: str = ""  # the operator's attempt and torchrun's restart count, where known
     started_at: float | None = None

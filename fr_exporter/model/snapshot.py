@@ -7,6 +7,7 @@ from functools import cached_property
 from fr_exporter.model.incident import History
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.records import Records, SyncStatus
+from fr_exporter.model.source import Source
 from fr_exporter.model.speed import Speed
 from fr_exporter.model.timings import Timings
 from fr_exporter.model.verdict import State, Verdict
@@ -19,7 +20,7 @@ class Job:
 
     name: str
     label: str  # the `world` label
-    source: str  # probe, dumps, logs, control_plane, sidecars or sidecar_dumps
+    source: Source
     world: World
     verdict: Verdict
     timings: Timings = field(default_factory=Timings)
@@ -40,7 +41,7 @@ class Job:
 
     @property
     def live(self) -> bool:
-        return self.source not in ("dumps", "sidecar_dumps", "logs")
+        return self.source not in (Source.DUMPS, Source.SIDECAR_DUMPS, Source.LOGS)
 
     @property
     def is_running(self) -> bool:
@@ -50,7 +51,7 @@ class Job:
     @property
     def relayed(self) -> bool:
         """Its sidecars export what there is to say of each rank, and a hub adds only what needs the whole job."""
-        return self.source in ("sidecars", "sidecar_dumps")
+        return self.source in (Source.SIDECARS, Source.SIDECAR_DUMPS)
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from fr_exporter.feeds.feed import Feed
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.feeds.stats.feed import LiveFeed
 from fr_exporter.model.snapshot import Snapshot
+from fr_exporter.model.source import Source
 from fr_exporter.monitor.snapshots import snapshot_of
 from fr_exporter.monitor.speed import SpeedLog
 from fr_exporter.monitor.sync_log import SyncLog
@@ -81,7 +82,7 @@ class Monitor:
         return [feed for feed in (live, polled, dumps) if feed]
 
     def _suspected_workers(self) -> set[int]:
-        verdicts = [job.verdict for job in self.snapshot.jobs if job.source == ControlFeed.name]
+        verdicts = [job.verdict for job in self.snapshot.jobs if job.source == Source.CONTROL_PLANE]
         named = {number for v in verdicts for number in (*v.suspects, *(culprit.rank for culprit in v.culprits))}
         return named | {v.standstill.ranks[0] for v in verdicts if v.standstill}
 

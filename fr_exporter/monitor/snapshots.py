@@ -8,6 +8,7 @@ from fr_exporter.analysis.attempts import one_job_a_world, with_the_past_marked
 from fr_exporter.feeds.feed import View
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.model.snapshot import Snapshot
+from fr_exporter.model.source import Source
 from fr_exporter.monitor.worlds import FeedResult, FeedTracker
 
 
@@ -22,7 +23,10 @@ def snapshot_of(feeds: Sequence[FeedResult], settings: Settings, now: float) -> 
         taken_at=now,
         jobs=tuple(with_the_past_marked(sorted(jobs, key=lambda job: job.key), Policy(settings.stall_after), now)),
         observations=tuple(
-            s for view in views for s in view.observations if s.source in ("probe", "control_plane", "dumps")
+            s
+            for view in views
+            for s in view.observations
+            if s.source in (Source.PROBE, Source.CONTROL_PLANE, Source.DUMPS)
         ),
         records={name: records for view in views for name, records in view.records.items()},
         syncs=tuple(status for view in views for status in view.syncs),

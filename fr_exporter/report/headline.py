@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from fr_exporter.model.rank import STARTING
 from fr_exporter.model.snapshot import Job
+from fr_exporter.model.source import Source
 from fr_exporter.model.verdict import Cause, Kind, State
 from fr_exporter.report import speed
 from fr_exporter.report.cast import counted
@@ -14,12 +15,12 @@ from fr_exporter.report.tense import have_ended
 _URGENCY = (State.DESYNC, State.STALLED, State.STANDSTILL, State.NO_DATA, State.HEALTHY)
 _ALERTS = {State.DESYNC: "CollectiveStalled", State.STALLED: "CollectiveStalled", State.STANDSTILL: "JobStandsStill"}
 _SOURCES = {
-    "sidecars": "live, from its sidecars",
-    "probe": "live, from the probe",
-    "dumps": "from dumps",
-    "sidecar_dumps": "from its sidecars' dumps",
-    "logs": "from the log",
-    "control_plane": "live, from the control plane",
+    Source.SIDECARS: "live, from its sidecars",
+    Source.PROBE: "live, from the probe",
+    Source.DUMPS: "from dumps",
+    Source.SIDECAR_DUMPS: "from its sidecars' dumps",
+    Source.LOGS: "from the log",
+    Source.CONTROL_PLANE: "live, from the control plane",
 }
 
 
@@ -33,8 +34,8 @@ def by_urgency(jobs: Iterable[Job]) -> list[Job]:
         return job.live and have_ended(verdict), calm, *order
 
     ordered = sorted(jobs, key=urgency)
-    logged = iter(sorted((job for job in ordered if job.source == "logs"), key=newer_failures))  # the newest first
-    return [next(logged) if job.source == "logs" else job for job in ordered]
+    logged = iter(sorted((job for job in ordered if job.source == Source.LOGS), key=newer_failures))  # the newest first
+    return [next(logged) if job.source == Source.LOGS else job for job in ordered]
 
 
 def newer_failures(job: Job) -> int:

@@ -4,6 +4,7 @@ from fr_exporter.model.gap import Gap
 from fr_exporter.model.rank import Ending
 from fr_exporter.model.sight import Coverage
 from fr_exporter.model.snapshot import Job
+from fr_exporter.model.source import Source
 from fr_exporter.model.verdict import Cause, Doubt, Reason, State
 from fr_exporter.report.folding import named
 
@@ -33,7 +34,7 @@ def next_step(job: Job) -> str:
         return _for_no_data(job)
     if verdict.state is State.HEALTHY:
         return ""
-    if job.source == "logs" and not world.ranks:
+    if job.source == Source.LOGS and not world.ranks:
         return f"Add the launcher's log, or each rank's own, to see which rank did not time out. {_WATCH}"
     if verdict.blind:
         return _HARDWARE
@@ -41,7 +42,7 @@ def next_step(job: Job) -> str:
         return _find(job, "the other ranks")
     if not world.sized and not job.live:
         return f"Nothing here states the job's size, so its last ranks may be missing: give --world-size. {_WATCH}"
-    if job.source == "logs":
+    if job.source == Source.LOGS:
         return f"The log does not say whom they wait for; dumps would. {RECORD}"
     if any(world.groups[wait.group].on_device for wait in verdict.waits):
         marks = "" if job.live else " Under `fr-exporter run`, the next such hang would show which GPU is behind."
@@ -53,7 +54,7 @@ def _for_a_doubt(job: Job, doubt: Doubt) -> str:
     world, who = job.world, named(doubt.ranks)
     rank = world.ranks.get(doubt.ranks[0])
     if rank is None:
-        if doubt.ranks[0] in world.set_aside and job.source == "logs":
+        if doubt.ranks[0] in world.set_aside and job.source == Source.LOGS:
             return f"Give the whole log, or each rank's own, to see which of them waited. {_WATCH}"
         if doubt.ranks[0] in world.set_aside and not job.live:
             return f"Look for another copy of the dump of {who}, and read the end of its log."
@@ -95,7 +96,7 @@ def _for_no_data(job: Job) -> str:
     world = job.world
     if job.live:
         return "Run `fr-exporter doctor` beside the job, and read the exporter's log."
-    if job.source == "logs":
+    if job.source == Source.LOGS:
         return "Add the logs of the other ranks and of the launcher, and any dumps."
     if not world.ranks:
         return f"Look for whole copies of these dumps, or add the job's log. {RECORD}"

@@ -91,6 +91,7 @@ def test_the_fast_lines_are_the_client_librarys(accept):
     assert fast == plain
 
 
+@pytest.mark.logs_exceptions
 def test_a_failing_collector_reports_itself_and_the_rest_are_served(monkeypatch):
     monkeypatch.setattr(positions, "collect_job", lambda job: 1 / 0)
     scrape = Scrape(expose(awkward_snapshot(), choose_encoder("")[0]).decode())

@@ -10,6 +10,7 @@ from fr_exporter.model.text import clean
 from fr_exporter.recorder.dumps.names import Naming
 from fr_exporter.recorder.refusal import Limits
 
+_MOST_WORLDS_IN_A_HUB = 10_000
 _MOST_WORKERS = 16  # more would wait for the one process that gathers their results
 _OWN_MEMORY_MB = 96
 
@@ -35,9 +36,7 @@ def add_flags(parser: Parser) -> None:
     parser.flag("--max-dump-mb", type=count, metavar="N", default=Limits.dump_mb, help="the largest dump to read")
     parser.flag("--max-entries", type=count, metavar="N", default=Limits.entries, help="the most entries in a dump")
     parser.flag("--max-groups", type=count, metavar="N", default=Limits.groups, help="the most groups of one rank")
-    parser.flag(
-        "--max-jobs", type=count, metavar="N", default=Settings.max_jobs, help="the most worlds; the newest are kept"
-    )
+    parser.flag("--max-jobs", type=count, metavar="N", help="keep the newest N worlds; else 256, or 10,000 in a hub")
     parser.flag("--decode-workers", type=count, metavar="N", help="processes that read dumps; else by the CPU quota")
     parser.flag(
         "--decode-memory-mb",
@@ -75,7 +74,7 @@ def settings_from(args: argparse.Namespace, roots: tuple[Root, ...]) -> Settings
         ),
         folders=args.folders,
         world_size=args.world_size or 0,
-        max_jobs=args.max_jobs,
+        max_jobs=args.max_jobs or (_MOST_WORLDS_IN_A_HUB if getattr(args, "sidecars", None) else Settings.max_jobs),
         decode_workers=workers,
     )
 

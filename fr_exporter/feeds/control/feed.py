@@ -14,6 +14,7 @@ from fr_exporter.feeds.feed import DEFAULT_NAME, View
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.snapshot import Unreadable, Watched
+from fr_exporter.model.source import Source
 from fr_exporter.model.text import clean
 
 log = logging.getLogger(__name__)
@@ -72,7 +73,7 @@ class ControlFeed:
         silent = {rank: "its worker does not answer" for rank in workers if rank not in sightings}
         world = self._world.observe(sightings, silent, time.time() - time.monotonic())
         return View(
-            observations=(Observation(self._name, WORLD, self.name, world),),
+            observations=(Observation(self._name, WORLD, Source.CONTROL_PLANE, world),),
             unreadable=tuple(self._unreadable.values()),
             watched=tuple(
                 Watched("worker", clean(f.worker.address, 512), rank in sightings) for rank, f in workers.items()

@@ -10,6 +10,7 @@ from fr_exporter.feeds.dumps.job_names import job_name
 from fr_exporter.feeds.feed import DEFAULT_NAME
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.model.observation import Observation
+from fr_exporter.model.source import Source
 from fr_exporter.model.text import clean
 from fr_exporter.model.world import World
 from fr_exporter.recorder.logs.attempts import Attempt
@@ -60,7 +61,7 @@ def with_logs(
             world = replace(world, notes=(f"No dumps here show what the log {_shown(attempt)} does.", *world.notes))
         if apart := _kept_apart(attempt, attempts):
             world = replace(world, notes=(*world.notes, apart))
-        observations.append(Observation(name, label, "logs", world))
+        observations.append(Observation(name, label, Source.LOGS, world))
     return tuple(observations)
 
 

@@ -14,6 +14,7 @@ from fr_exporter.model.dump import Dump, DumpSet
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.sight import Coverage
 from fr_exporter.model.snapshot import Unreadable
+from fr_exporter.model.source import Source
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.dumps.assemble import assemble
 from fr_exporter.recorder.dumps.copies import better_of
@@ -79,7 +80,7 @@ class DumpWorlds:
         written = {os.path.join(f.found.root.path, f.found.relative): f.found.stamp.modified_ns / 1e9 for f in files}
         observation = Observation(
             *key,
-            source="dumps",
+            source=Source.DUMPS,
             world=replace(world, coverage=Coverage.OUT_OF_SCOPE) if settings.local_ranks_only else world,
             written=written,
             dumps=files_say,

@@ -9,6 +9,7 @@ from fr_exporter.feeds.sidecars.link import DumpShard, Key, Link
 from fr_exporter.model.dump import Dump
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import Probe
+from fr_exporter.model.source import Source
 from fr_exporter.model.world import World
 from fr_exporter.recorder.dumps.assemble import assemble
 from fr_exporter.view import schema
@@ -66,7 +67,7 @@ class RelayedDumps:
                 self._worlds[key] = known[key] if same else (frozenset(shards), _observe(key, shards))
             except Exception:  # any pod can answer, and one job's answers must not cost the others their verdicts
                 log.exception("cannot assemble dumps", extra={"fields": {"training_job": key[0], "world": key[1]}})
-                nothing = Observation(key[0], key[1], "sidecar_dumps", World(0, {}, {}), namespace=key[2])
+                nothing = Observation(key[0], key[1], Source.SIDECAR_DUMPS, World(0, {}, {}), namespace=key[2])
                 self._worlds[key] = frozenset(shards), nothing
         return [observation for _, observation in self._worlds.values()]
 
@@ -92,4 +93,4 @@ def _observe(key: Key, shards: Mapping[int, tuple[DumpShard, Link, float]]) -> O
     origin = next((dump.origin for dump, _ in dumps.values() if dump.origin), None)
     written = {path: at for shard in own for path, at in shard.written.items()}
     attempt = origin.attempt if origin else ""
-    return Observation(name, label, "sidecar_dumps", world, attempt, namespace=namespace, written=written)
+    return Observation(name, label, Source.SIDECAR_DUMPS, world, attempt, namespace=namespace, written=written)

@@ -9,6 +9,7 @@ from fr_exporter.feeds.sidecars.steps import StepFetcher
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import Probe, Rank
 from fr_exporter.model.sight import Coverage
+from fr_exporter.model.source import Source
 from fr_exporter.model.text import clean
 from fr_exporter.model.world import World
 from fr_exporter.view import schema
@@ -95,7 +96,7 @@ class Joined:
         return Observation(
             name,
             label,
-            "sidecars",
+            Source.SIDECARS,
             self._explained(world, strangers) if len(world.ranks) < world.size else world,
             self._attempt,
             self._started_at,

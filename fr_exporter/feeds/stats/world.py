@@ -10,6 +10,7 @@ from fr_exporter.model.gap import Gap
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import Rank
 from fr_exporter.model.sight import Coverage
+from fr_exporter.model.source import Source
 
 _SAMPLES_SETTLE_SECONDS = 1.0  # ranks sample at the same instant, and their files follow one by one
 
@@ -39,7 +40,7 @@ class LiveWorld:
         return Observation(
             self._name,
             self._label,
-            "probe",
+            Source.PROBE,
             world_of_probes(ranks, max(identity.size for identity in identities), Coverage.OUT_OF_SCOPE),
             identities[0].attempt,
             min(identity.started_at for identity in identities),
