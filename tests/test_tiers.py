@@ -13,6 +13,8 @@ from tests.support.tiers import uses
 @pytest.fixture(scope="module")
 def server():
     uses("prometheus")
+    yield
+    uses("prometheus")
 
 @pytest.mark.slow
 def test_marked(server):
@@ -34,13 +36,13 @@ def run(home, *flags):
     (home / "test_suite.py").write_text(SUITE)
     environment = clean_environment(PYTHONPATH=ROOT, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
     environment.pop("TORCH_LOGS")
-    command = [sys.executable, "-m", "pytest", "-p", "tests.support.tiers", "-rf", *flags]
+    command = [sys.executable, "-m", "pytest", "-p", "tests.support.tiers", "-rfE", *flags]
     return subprocess.run(command, cwd=home, env=environment, capture_output=True, text=True)
 
 
 def test_a_test_that_uses_a_real_part_fails_without_the_marker(tmp_path):
     said = run(tmp_path).stdout
-    failed = re.findall(r"^FAILED test_suite.py::(\w+)", said, re.M)
+    failed = re.findall(r"^(?:FAILED|ERROR) test_suite.py::(\w+)", said, re.M)
     assert failed == ["test_with_a_fixture_that_another_test_set_up", "test_that_asks_for_torch"], said
     assert "uses Prometheus, so it needs @pytest.mark.slow" in said
 

@@ -79,6 +79,13 @@ def pytest_runtest_call(item):
                 uses(name)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown():
+    """A shared fixture ends in whichever test comes last, which need not have used it."""
+    global _running
+    _running = None
+
+
 def pytest_runtest_logreport(report):
     if report.when == "call" and report.passed:
         _passed_with.update(name for key, name in report.user_properties if key == "uses")
