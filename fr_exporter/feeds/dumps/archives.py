@@ -56,6 +56,16 @@ class Bounded(io.RawIOBase):
             raise Refused("limit", f"has a part over the limit of {self._limits.dump_mb} MB (--max-dump-mb)")
         return super().read(size) or b""
 
+    def pieces(self) -> Iterator[bytes]:
+        """All the rest, without the copies that `read` makes. Damage loses a whole piece, so a compressed file's are short."""
+        piece, self._head = self._head, b""
+        while piece or (piece := self._stream.read(1 << (16 if self._bounded else 18))):
+            self._position += len(piece)
+            if self._bounded:
+                _check_size(self._position, self._limits)
+            yield piece
+            piece = b""
+
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         while self._position < offset and self.read(min(offset - self._position, _PIECE)):
             pass

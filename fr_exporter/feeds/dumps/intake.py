@@ -28,7 +28,6 @@ from fr_exporter.recorder.refusal import Refused
 
 STANDARD_INPUT = "-"
 _HEAD_BYTES = 4096
-_PIECE_BYTES = 1 << 16
 _HELD_BYTES = 32 << 20  # of an archive's dumps, before they are decoded
 _NESTED = "an archive in an archive is not opened; unpack the outer one"
 
@@ -116,7 +115,7 @@ class Intake:
         return any(attempt.failed for attempt in attempts)
 
     def _utf8(self, path: str, stream: Bounded, head: bytes) -> Iterator[bytes]:
-        encoding, pieces = json.detect_encoding(head.lstrip(b"\0")), iter(lambda: stream.read(_PIECE_BYTES), b"")
+        encoding, pieces = json.detect_encoding(head.lstrip(b"\0")), stream.pieces()
         with self._refusing(path):  # what came before the damage is still evidence
             yield from pieces if "8" in encoding else map(str.encode, codecs.iterdecode(pieces, encoding, "replace"))
 

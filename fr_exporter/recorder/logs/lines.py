@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 from fr_exporter.recorder.logs.fields import any_time_of, by_rank, days_apart, time_of
@@ -15,6 +16,7 @@ _BLOCK = 1 << 18  # bytes
 _AROUND = 12  # lines on each side of a sign, which may hold the rest of a wrapped line or of a traceback
 _CLOSE = 2048  # bytes from a rare sign, within which common signs count too
 _WITHOUT_DIGITS = bytes.maketrans(b"123456789", b"0" * 9)
+_FIGURES = [b"rror: %d" % digit for digit in range(10)]  # found in place of the sign that they begin with, and dropped
 _COLOUR = re.compile(r"(?:\x1b|\\u001b|\^\[|#033)\[[0-9;?]*[A-Za-z]")
 _HOOK_MARK = re.compile(r"\[rank[0-9]+\]: ")
 _END_OF_A_VALUE = re.compile(rb'(?s).*(?:\r|[^\\]"(?=[,}\]]))')
@@ -29,19 +31,19 @@ class Record(NamedTuple):
 def _search(*, common: bool) -> BytesAhoCorasick:
     """For up to 64 texts the library uses vector instructions, which are five times as fast."""
     signs = {sign.encode() for pattern in PATTERNS if pattern.common == common for sign in pattern.signs}
-    return BytesAhoCorasick(sorted(signs), MatchKind.LeftmostFirst)
+    return BytesAhoCorasick([*_FIGURES * common, *sorted(signs)], MatchKind.LeftmostFirst)
 
 
-_SEARCHES = _search(common=False), _search(common=True)
+_RARE, _COMMON = _search(common=False), _search(common=True)
 
 
 def read_records(pieces: Iterable[bytes]) -> Iterator[Record]:
     """In the file's order. The pieces are UTF-8, and may end anywhere."""
     first, goes_on = 1, False
     for block in _blocks(pieces):
-        data = block.replace("\N{NO-BREAK SPACE}".encode(), b" ")  # as copied from a web page
-        rare, common = ([start for _, start, _ in own.find_matches_as_indexes(data)] for own in _SEARCHES)
-        rare = [0] * goes_on + rare
+        data = block.replace(b"\xc2\xa0", b" ") if b"\xc2" in block else block  # a web page's no-break spaces
+        rare = [0] * goes_on + [start for _, start, _ in _RARE.find_matches_as_indexes(data)]
+        common = [start for sign, start, _ in _COMMON.find_matches_as_indexes(data) if sign >= len(_FIGURES)]
         close = [(bisect_left(common, offset - _CLOSE), bisect_left(common, offset + _CLOSE)) for offset in rare]
         spans = [_span(data, offset, _AROUND) for offset in rare]
         spans += [_span(data, offset, 1) for start, end in _merged(close) for offset in common[start:end]]
@@ -49,11 +51,14 @@ def read_records(pieces: Iterable[bytes]) -> Iterator[Record]:
         number, counted = first, 0
         lines: list[Numbered] = []
         for start, end in _merged(sorted(spans)):
-            number, counted = number + data.count(b"\n", counted, start), start
+            number, counted = number + _count_lines(data, counted, start), start
             text = _COLOUR.sub("", data[start:end].decode("utf-8-sig", "replace"))
             lines += (part for line in enumerate(text.split("\n"), number) for part in from_json(*line))
         yield from _with_signs(unwrapped(lines))
-        first, goes_on = number + data.count(b"\n", counted), len(rare) > goes_on and rare[-1] > len(data) - _CLOSE
+        first, goes_on = (
+            number + _count_lines(data, counted, len(data)),
+            len(rare) > goes_on and rare[-1] > len(data) - _CLOSE,
+        )
 
 
 def _blocks(pieces: Iterable[bytes]) -> Iterator[bytes]:
@@ -66,6 +71,11 @@ def _blocks(pieces: Iterable[bytes]) -> Iterator[bytes]:
             held = held[end:]
         held += piece
     yield held
+
+
+def _count_lines(data: bytes, start: int, end: int) -> int:
+    """Several times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8)[start:end] == ord("\n")))
 
 
 def _span(data: bytes, offset: int, around: int) -> tuple[int, int]:
@@ -89,7 +99,7 @@ def _merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
 
 def _first_and_last_error(data: bytes, offsets: list[int]) -> Iterator[int]:
     """Far from any known failure, only these two errors of a block can come to be quoted."""
-    harmless: set[bytes] = set()  # a figure such as `error: 0.25` may stand on every line, and is tried only once
+    harmless: set[bytes] = set()  # such a text may stand on every line, and is tried only once
     for ordered in offsets, reversed(offsets):
         for offset in ordered:
             if (key := data[max(offset - 4, 0) : offset + 10].translate(_WITHOUT_DIGITS)) not in harmless:
