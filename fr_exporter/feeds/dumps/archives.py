@@ -57,7 +57,7 @@ class Bounded(io.RawIOBase):
         return super().read(size) or b""
 
     def pieces(self) -> Iterator[bytes]:
-        """All the rest, without the copies that `read` makes. Damage loses a whole piece, so a compressed file's are short."""
+        """All the rest, without the copies of `read`. Damage loses a piece, so a compressed file's are short."""
         piece, self._head = self._head, b""
         while piece or (piece := self._stream.read(1 << (16 if self._bounded else 18))):
             self._position += len(piece)
