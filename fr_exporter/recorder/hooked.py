@@ -4,11 +4,11 @@ from bisect import bisect_right
 from collections.abc import Mapping
 
 from fr_exporter.model.rank import Pending, Position
-from fr_exporter.recorder.dumps.document import Document, Status
+from fr_exporter.recorder.dumps.document import Document, GroupStatus
 from fr_exporter.recorder.dumps.shapes import Entry
 
 
-def position_from_calls(calls: int | None, status: Status | None) -> Position | None:
+def position_from_calls(calls: int | None, status: GroupStatus | None) -> Position | None:
     """`calls` is the number of collectives, where that is known. `status` counts every call of the group.
 
     Nothing is confirmed, since a counter does not say what finished, and another rank must not be called frozen by it.

@@ -23,7 +23,7 @@ class Trend(NamedTuple):
     span: str
 
 
-class Column(NamedTuple):
+class ChartColumn(NamedTuple):
     """One rank, or of a run of ranks the one that is busy for longest."""
 
     rank: int
@@ -32,10 +32,10 @@ class Column(NamedTuple):
     slowest: float  # how often one of its ranks is the stage's slowest
 
 
-class Row(NamedTuple):
+class ChartRow(NamedTuple):
     name: str
     ranks: str
-    columns: list[Column]
+    columns: list[ChartColumn]
 
 
 def trend(speed: Speed) -> Trend | None:
@@ -54,7 +54,7 @@ def part_names(split: Split) -> dict[str, str]:
     return dict(zip(SPLIT_PARTS, (*names, "waiting for peers"), strict=True))
 
 
-def rows(split: Split) -> list[Row]:
+def rows(split: Split) -> list[ChartRow]:
     """One for each stage, with its replicas side by side. Where there are too many, neighbours share a row."""
     count = int(split.stages.max()) + 1
     found = []
@@ -63,7 +63,9 @@ def rows(split: Split) -> list[Row]:
         name = "" if count == 1 else f"stage {stages[0]}" if len(stages) == 1 else f"stages {stages[0]}-{stages[-1]}"
         if len(members):
             runs = np.array_split(members, min(len(members), MOST_COLUMNS))
-            found.append(Row(name, named(split.ranks[members].tolist(), 24), [_column(split, run) for run in runs]))
+            found.append(
+                ChartRow(name, named(split.ranks[members].tolist(), 24), [_column(split, run) for run in runs])
+            )
     return found
 
 
@@ -74,7 +76,7 @@ def listed(split: Split) -> list[tuple[int | None, list[float]]]:
     return [*own, (None, np.median(split.shares, axis=0).tolist())]
 
 
-def _column(split: Split, run: NDArray[np.intp]) -> Column:
+def _column(split: Split, run: NDArray[np.intp]) -> ChartColumn:
     index = run[split.shares[run, -1].argmin()]
     rank, shares, names = int(split.ranks[index]), split.shares[index], part_names(split)
     heights, tops = (shares * HEIGHT).round(1).tolist(), (HEIGHT - np.cumsum(shares) * HEIGHT).round(1).tolist()
@@ -83,4 +85,4 @@ def _column(split: Split, run: NDArray[np.intp]) -> Column:
     title = f"rank {rank}{among}: {', '.join(f'{names[name]} {height / HEIGHT:.0%}' for name, _, height in busy)}"
     if slowest := float(split.slowest[run].sum()):
         title += f"; the slowest in {slowest:.0%} of the steps"
-    return Column(rank, title, busy, min(slowest, 1.0))
+    return ChartColumn(rank, title, busy, min(slowest, 1.0))

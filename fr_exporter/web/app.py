@@ -21,7 +21,7 @@ WITHOUT_PASSWORD = ("/metrics", "/runbook")  # they hold no stack, path or excep
 SCRAPED = ("/metrics", "/api/v1/view")  # by programs, every few seconds
 
 
-class Source(Protocol):
+class SnapshotSource(Protocol):
     @property
     def snapshot(self) -> Snapshot: ...
     @property
@@ -49,7 +49,7 @@ Routes = dict[str, Callable[[Request], Response]]
 
 
 class App:
-    def __init__(self, source: Source, *, metrics_only: bool = False, more: Routes | None = None) -> None:
+    def __init__(self, source: SnapshotSource, *, metrics_only: bool = False, more: Routes | None = None) -> None:
         self._source = source
         self._routes: Routes = {
             "/metrics": self._metrics,

@@ -13,7 +13,7 @@ from fr_exporter.config_file import ConfigError, line, section
 from fr_exporter.model.text import clean
 from fr_exporter.web.users import Users
 
-__all__ = ["Access", "ConfigError", "ConfigFile", "read_config"]
+__all__ = ["ConfigError", "ConfigFile", "ServerAccess", "read_config"]
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ _BCRYPT = re.compile(r"\$2[abxy]\$(0[4-9]|[12][0-9]|3[01])\$[./A-Za-z0-9]{21}[.O
 
 
 @dataclass(frozen=True)
-class Access:
+class ServerAccess:
     tls: ssl.SSLContext | None = None
     users: Users | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -73,13 +73,13 @@ def _stamp(path: str) -> object:
     return status.st_ino, status.st_size, status.st_ctime_ns
 
 
-def read_config(path: str) -> Access:
+def read_config(path: str) -> ServerAccess:
     top = section(
         config_file.read_yaml(path), "the file", ("tls_server_config", "http_server_config", "basic_auth_users")
     )
     tls = section(top.get("tls_server_config"), "tls_server_config", _TLS_KEYS)
     files = config_file.named_files(tls, path)
-    return Access(
+    return ServerAccess(
         _tls(tls, files) if tls else None,
         _users(section(top.get("basic_auth_users"), "basic_auth_users")),
         _headers(section(top.get("http_server_config"), "http_server_config", ("headers", "http2"))),

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from http import HTTPStatus
 
 from fr_exporter.incidents.record import document
-from fr_exporter.web.app import Request, Response, Routes, Source
+from fr_exporter.web.app import Request, Response, Routes, SnapshotSource
 from fr_exporter.web.selection import Selection
 
 _HTML = "text/html; charset=utf-8"
 
 
-def routes(source: Source, evidence: Callable[[str], str | None]) -> Routes:
+def routes(source: SnapshotSource, evidence: Callable[[str], str | None]) -> Routes:
     def listed(request: Request) -> Response:
         incidents = Selection.parse(request.query).of(source.snapshot.history.incidents)
         return Response(json.dumps({"incidents": list(map(document, incidents))}).encode(), "application/json")

@@ -22,7 +22,7 @@ from tornado.netutil import bind_sockets
 
 from fr_exporter.view.keys import CHALLENGE_HEADER
 from fr_exporter.web.app import PROBES, SCRAPED, WITHOUT_PASSWORD, App, Request, Response
-from fr_exporter.web.config import Access, ConfigFile
+from fr_exporter.web.config import ConfigFile, ServerAccess
 from fr_exporter.web.password import PasswordCheck
 
 log = logging.getLogger(__name__)
@@ -136,8 +136,8 @@ class Server:
             self._loop.run_until_complete(self._serve())
 
     @property
-    def _access(self) -> Access:
-        return self._config.access if self._config else Access()
+    def _access(self) -> ServerAccess:
+        return self._config.access if self._config else ServerAccess()
 
     async def _serve(self) -> None:
         self._listener = _Listener(self._accept, max_header_size=32 << 10, max_body_size=1 << 10)

@@ -4,7 +4,7 @@ import urllib.request
 
 import pytest
 
-from fr_exporter.feeds.sidecars.access import Access, read_access
+from fr_exporter.feeds.sidecars.access import ClientAccess, read_access
 from tests.web.test_access import TLS, USERS, certificate, configured
 
 CLIENT = """
@@ -43,7 +43,7 @@ def test_it_opens_a_guarded_exporter(tmp_path):
 
 
 def test_only_a_tls_section_turns_https_on(tmp_path):
-    assert read(tmp_path, "") == Access()
+    assert read(tmp_path, "") == ClientAccess()
     assert read(tmp_path, "tls_config: {}").tls.check_hostname
 
 

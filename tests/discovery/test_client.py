@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 from fr_exporter.feeds.sidecars import client
-from fr_exporter.feeds.sidecars.access import Access
+from fr_exporter.feeds.sidecars.access import ClientAccess
 from fr_exporter.feeds.sidecars.client import Client
-from fr_exporter.feeds.sidecars.link import Unanswered
+from fr_exporter.feeds.sidecars.sidecar_state import Unanswered
 from fr_exporter.recorder.refusal import Refused
 from tests.support.exporter import serve
 from tests.support.rig import free_port, wait_for
@@ -41,11 +41,11 @@ def test_a_connection_is_kept_until_the_sidecar_closes_it_or_leaves_the_list(hos
         hub = Client()
         async with sidecar() as (port, connections):
             address = f"{host}:{port}"
-            assert [await hub.fetch(Access(), address, "") for _ in range(3)] == [b"1"] * 3
+            assert [await hub.fetch(ClientAccess(), address, "") for _ in range(3)] == [b"1"] * 3
             connections[0].close()
-            assert await hub.fetch(Access(), address, "") == b"2"
+            assert await hub.fetch(ClientAccess(), address, "") == b"2"
             hub.keep_only([address])
-            assert await hub.fetch(Access(), address, "") == b"2"
+            assert await hub.fetch(ClientAccess(), address, "") == b"2"
             hub.keep_only([])
             await connections[1].wait_closed()
 
@@ -56,10 +56,10 @@ def test_once_tls_is_turned_on_nothing_more_is_sent_in_the_clear(monkeypatch):
     async def story():
         hub = Client()
         async with sidecar() as (port, connections):
-            await hub.fetch(Access(), f"127.0.0.1:{port}", "")
+            await hub.fetch(ClientAccess(), f"127.0.0.1:{port}", "")
             monkeypatch.setattr(client, "TIMEOUT_SECONDS", 0.1)
             with pytest.raises(Refused):
-                await hub.fetch(Access(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)), f"127.0.0.1:{port}", "")
+                await hub.fetch(ClientAccess(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)), f"127.0.0.1:{port}", "")
             await connections[0].wait_closed()
 
     asyncio.run(story())
@@ -72,7 +72,7 @@ def test_a_sidecar_that_never_answers_costs_no_descriptor_whenever_the_time_runs
         for step in range(60):
             monkeypatch.setattr(client, "TIMEOUT_SECONDS", step * 50e-6)
             with pytest.raises(Unanswered) as refusal:
-                await hub.fetch(Access(tls), f"127.0.0.1:{silent.getsockname()[1]}", "")
+                await hub.fetch(ClientAccess(tls), f"127.0.0.1:{silent.getsockname()[1]}", "")
             assert refusal.value.detail.startswith("does not answer within")
         await asyncio.sleep(0)
         assert psutil.Process().num_fds() <= before
@@ -84,7 +84,7 @@ def test_a_sidecar_that_never_answers_costs_no_descriptor_whenever_the_time_runs
 def test_a_node_that_cannot_be_reached_is_told_from_one_whose_sidecar_has_ended(monkeypatch):
     def failure():
         with pytest.raises(Refused) as refusal:
-            asyncio.run(Client().fetch(Access(), f"127.0.0.1:{free_port()}", ""))
+            asyncio.run(Client().fetch(ClientAccess(), f"127.0.0.1:{free_port()}", ""))
         return type(refusal.value), refusal.value.detail
 
     def no_route(self, address):

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from fr_exporter.collectors.registry import SUCCESS, samples
-from fr_exporter.feeds.sidecars.link import Unanswered
+from fr_exporter.feeds.sidecars.sidecar_state import Unanswered
 from fr_exporter.model.rank import End, Ending
 from fr_exporter.model.records import RunningSync, SyncStatus
 from fr_exporter.model.snapshot import Snapshot

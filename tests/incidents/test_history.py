@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from fr_exporter.feeds.sidecars.link import Unanswered
+from fr_exporter.feeds.sidecars.sidecar_state import Unanswered
 from fr_exporter.model.incident import Outcome
 from fr_exporter.model.rank import End, Ending
 from tests.hub.test_silence import NOW, hang, ranks_at, running_hub, show

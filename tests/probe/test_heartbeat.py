@@ -8,7 +8,7 @@ from fr_exporter import backends
 from fr_exporter.probe.channel import Channel, encode
 from fr_exporter.probe.rank.counters import Counters
 from fr_exporter.probe.rank.heartbeat import TICK_SECONDS, Clock, Heartbeat
-from fr_exporter.probe.torch.groups import Part
+from fr_exporter.probe.torch.groups import GroupBackend
 
 NCCL2, GLOO = backends.find("nccl2"), backends.find("gloo")
 
@@ -26,7 +26,7 @@ class Rank(Channel):
         self.heartbeat = Heartbeat({"epoch": 1}, Counters(self, self, self, {}), self, clock)
 
     def make_group(self, backend=GLOO, problem=""):
-        self.parts = [*self.parts, Part(backend, None, {"name": str(len(self.parts))}, problem)]
+        self.parts = [*self.parts, GroupBackend(backend, None, {"name": str(len(self.parts))}, problem)]
 
     def call(self, *, finished=True):
         enqueued, _, completed = self.counters.get(0, (0, -1, 0))

@@ -11,7 +11,7 @@ from fr_exporter.backends import NCCL
 from fr_exporter.probe.rank import sampler
 from fr_exporter.probe.torch import callsites
 from fr_exporter.probe.torch.captures import captures
-from fr_exporter.probe.torch.groups import Part
+from fr_exporter.probe.torch.groups import GroupBackend
 from fr_exporter.probe.torch.replays import Replays
 from tests.probe.test_heartbeat import NCCL2, Rank
 
@@ -64,7 +64,7 @@ class Graph:
 @pytest.fixture
 def older(rank):
     """On the older NCCL backend."""
-    rank.parts = [Part(NCCL, None, {"name": "0", "id": 0})]
+    rank.parts = [GroupBackend(NCCL, None, {"name": "0", "id": 0})]
     captures.reset()
     yield rank
     captures.reset()

@@ -7,7 +7,7 @@ import pytest
 from fr_exporter.probe.timing.period import Period
 from fr_exporter.probe.timing.schedule import SHARE, Schedule
 from fr_exporter.probe.timing.summary import MOST_SEGMENTS, summarise
-from fr_exporter.probe.timing.trace import WORK, GroupInfo, Sample, StepTrace
+from fr_exporter.probe.timing.trace import WORK, GroupInfo, StackSample, TraceRecorder
 
 STEPS = range(100, 20_100)
 
@@ -82,10 +82,10 @@ def test_calls_that_are_too_frequent_are_not_counted():
 
 
 def test_a_step_of_many_collectives_is_summed_up_in_a_few_segments():
-    trace, group = StepTrace(SimpleNamespace(on_device=True), None), GroupInfo(1, "dp", 2)
+    trace, group = TraceRecorder(SimpleNamespace(on_device=True), None), GroupInfo(1, "dp", 2)
     trace.activities += [group, WORK] * 800
     times = [0.0, *(0.2 + 0.001 * number for number in range(1601))]
-    trace.samples.append(Sample(1, 0.2, ("log", "train.py", 7), False))
+    trace.samples.append(StackSample(1, 0.2, ("log", "train.py", 7), False))
     trace.overhead = 0.04
     summary = summarise(trace, times)
     assert len(summary["segments"]) == MOST_SEGMENTS

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fr_exporter.model.histogram import Histogram
 from fr_exporter.model.records import Actor, EventCache, Failures, LastSync, Plans, Records, WeightSyncs
-from fr_exporter.recorder.live.archive import Archive, ArchivedJob, decode_archive, encode_archive
+from fr_exporter.recorder.live.archive import ArchivedJob, TotalsArchive, decode_archive, encode_archive
 from fr_exporter.stats.records import BOUNDS, SYNC_BOUNDS
 
 OF_LIVING_PROCESSES = {"running_syncs", "syncing_processes"}
@@ -30,7 +30,7 @@ def test_every_field_of_the_model_comes_back():
         if not getattr(part, field.name)
     }
     assert left_at_default == OF_LIVING_PROCESSES, "give a new field a value here, and a place in the archive"
-    archive = Archive({"job \udce9": ArchivedJob(records, 6.0)}, ("1.frstats",), 1)
+    archive = TotalsArchive({"job \udce9": ArchivedJob(records, 6.0)}, ("1.frstats",), 1)
     assert decode_archive(encode_archive(archive)) == archive
 
 

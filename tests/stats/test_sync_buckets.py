@@ -5,7 +5,7 @@ import json
 import struct
 
 from fr_exporter import probe
-from fr_exporter.recorder.live.archive import Archive, ArchivedJob, decode_archive, encode_archive
+from fr_exporter.recorder.live.archive import ArchivedJob, TotalsArchive, decode_archive, encode_archive
 from fr_exporter.recorder.live.records import decode
 from fr_exporter.stats.records import BOUNDS, SYNC_BOUNDS
 from tests.support.records import recorded, recording, writers
@@ -45,7 +45,7 @@ def test_without_its_optional_keys_the_section_is_version_1s_and_adds_to_a_new_o
 
 
 def test_the_archive_keeps_them_beside_version_1s_buckets(tmp_path):
-    archive = Archive({"job": ArchivedJob(record_all(tmp_path), 1.0)})
+    archive = TotalsArchive({"job": ArchivedJob(record_all(tmp_path), 1.0)})
     document = encode_archive(archive)
     assert decode_archive(document).jobs["job"].records.weight_syncs == archive.jobs["job"].records.weight_syncs
     assert len(json.loads(document)["jobs"][0][1]["records"]["weight_syncs"]["duration"]["buckets"]) == 24

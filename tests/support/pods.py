@@ -110,7 +110,7 @@ class TestHub:
     def poll(self, now, *, faults=False):
         """The jobs, as the feed would have them judged."""
         self._hub.list_targets(pod.target for pod in self.pods)
-        self._ask(self._hub.links.values(), now)
+        self._ask(self._hub.sidecars.values(), now)
         self._ask(self._hub.gather(now, 5), now)
         self._hub.gather(now, 5)
         judged = self._tracker.judge(View(tuple(self._hub.within_limit(self._hub.observations(now), self._most))))

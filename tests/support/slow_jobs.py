@@ -23,9 +23,9 @@ from fr_exporter.model.rank import End, Ending, Probe, Rank
 from fr_exporter.model.sight import Coverage, Sight
 from fr_exporter.probe.timing.sampling import SAMPLES_A_STEP
 from fr_exporter.probe.timing.schedule import WARM_UP_STEPS
-from fr_exporter.probe.timing.series import Row, Series
+from fr_exporter.probe.timing.series import Series, StepRow
 from fr_exporter.probe.timing.summary import summarise
-from fr_exporter.probe.timing.trace import COLLECTION, LOADER, PEER, WORK, GroupInfo, Sample, StepTrace
+from fr_exporter.probe.timing.trace import COLLECTION, LOADER, PEER, WORK, GroupInfo, StackSample, TraceRecorder
 from fr_exporter.recorder.live.steps import read_steps, report_of
 
 HOST = "host"
@@ -178,7 +178,7 @@ class Job:
 
 def _traced(job, clock, operations, began, dice):
     """As the probe records and samples it."""
-    trace, times = StepTrace(clock, None), [0.0]
+    trace, times = TraceRecorder(clock, None), [0.0]
     trace.opaque, starts = job.in_a_graph, [began, *(ended for _, _, ended in operations)]
     for (kind, what, ended), start in zip(operations, starts, strict=False):
         if kind in (WORK, HOST) or (job.in_a_graph and kind not in (LOADER, COLLECTION)):
@@ -198,7 +198,7 @@ def _traced(job, clock, operations, began, dice):
         moment = (number + dice.random()) * gap
         kind = operations[min(bisect.bisect(starts, began + moment), len(operations)) - 1][0]
         if kind in LINES or (kind == WORK and not job.on_device):
-            trace.samples.append(Sample(bisect.bisect(times, moment), gap, LINES.get(kind, FORWARD_LINE), False))
+            trace.samples.append(StackSample(bisect.bisect(times, moment), gap, LINES.get(kind, FORWARD_LINE), False))
     return summarise(trace, [*times, starts[-1] - began])
 
 
@@ -228,7 +228,9 @@ class Run:
                     series.add_trace(self.step, _traced(self.job, series.clock, done[rank], began[rank], self._dice))
                     series.schedule.note_trace(self.job.trace_cost * self._dice.uniform(0.8, 1.2))
                 host = (sum(what for kind, what, _ in done[rank] if kind == own) for own in (COLLECTION, LOADER))
-                series.add_step(self.step, Row(self._clocks[rank] - began[rank], *host, 1, self.step <= WARM_UP_STEPS))
+                series.add_step(
+                    self.step, StepRow(self._clocks[rank] - began[rank], *host, 1, self.step <= WARM_UP_STEPS)
+                )
         return {rank: series.section(1, self.now) for rank, series in self._series.items()}
 
     def reports(self, seconds=PUBLISH_SECONDS):

@@ -21,7 +21,7 @@ def _always(world: World, verdict: Verdict, culprit: Culprit) -> bool:
     return True
 
 
-class Row(NamedTuple):
+class CauseRow(NamedTuple):
     detectors: dict[int, Detector]  # by their place in the order of all detectors
     advice: str
     cannot_resume: Test = _never  # the proof that lets the job be ended at once
@@ -32,35 +32,35 @@ class Row(NamedTuple):
 
 
 CAUSES = {
-    Cause.DEAD: Row(
+    Cause.DEAD: CauseRow(
         {1: dead.find},
         "Read the end of its log, and its node's kernel log for an out-of-memory kill.",
         cannot_resume=_always,
         against_line=False,
     ),
-    Cause.MISMATCH: Row(
+    Cause.MISMATCH: CauseRow(
         {2: mismatch.find},
         "Look for a branch or a shape that depends on the rank's own data.",
         cannot_resume=mismatch.all_are_blocked,
         against_node=False,
     ),
-    Cause.FROZEN: Row(
+    Cause.FROZEN: CauseRow(
         {3: frozen.find, 6: hung_gpu.find},
         "A GPU has stopped finishing work. Look for Xid errors and link faults on that node.",
         urgent=frozen.is_inside_the_call,
         against_line=False,
     ),
-    Cause.ABSENT: Row(
+    Cause.ABSENT: CauseRow(
         {4: absent.find},
         "Find what runs in place of that call: read the rank's stack and log, and check its data loader.",
         on_the_cpu=True,
     ),
-    Cause.UNRESPONSIVE: Row(
+    Cause.UNRESPONSIVE: CauseRow(
         {5: unresponsive.find},
         "Take its stack from outside, with py-spy dump, and check its node for memory pressure.",
         on_the_cpu=True,
     ),
-    Cause.DEADLOCK: Row(
+    Cause.DEADLOCK: CauseRow(
         {7: deadlock.find},
         "Look for a branch that changes the order of its collectives.",
         cannot_resume=deadlock.all_are_blocked,

@@ -12,7 +12,7 @@ from fr_exporter.cli import terminal
 from fr_exporter.cli.flags import dumps as dump_flags
 from fr_exporter.cli.flags.parser import Parser, UsageError, count
 from fr_exporter.feeds.dumps.intake import STANDARD_INPUT
-from fr_exporter.feeds.dumps.offline import Reading, read_offline
+from fr_exporter.feeds.dumps.offline import PostMortem, read_offline
 from fr_exporter.feeds.settings import Root
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.verdict import State
@@ -71,7 +71,7 @@ def _newest_failure_first(jobs: tuple[Job, ...]) -> tuple[Job, ...]:
     return tuple(sorted(jobs, key=lambda job: newest[job.name]))
 
 
-def _what_is_missing(read: Reading) -> str:
+def _what_is_missing(read: PostMortem) -> str:
     if not read.whole:
         return "Mend what could not be read, or fetch it again."
     if read.logs:
@@ -95,7 +95,7 @@ def _save_page(snapshot: Snapshot, path: str) -> None:
         raise UsageError(f"--html: cannot write {path!r}: {error.strerror}") from None
 
 
-def _exit_status(snapshot: Snapshot, read: Reading) -> int:
+def _exit_status(snapshot: Snapshot, read: PostMortem) -> int:
     states = {job.verdict.state for job in snapshot.jobs}
     return (
         1

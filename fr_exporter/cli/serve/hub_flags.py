@@ -23,7 +23,7 @@ def feeds_from(args: argparse.Namespace, settings: Settings) -> list[Feed]:
         return []
     from fr_exporter.feeds.sidecars.discovery import parse_source, split_sources
     from fr_exporter.feeds.sidecars.feed import SidecarFeed
-    from fr_exporter.feeds.sidecars.roster import Roster
+    from fr_exporter.feeds.sidecars.targets import Targets
 
     try:
         sources = [
@@ -32,6 +32,6 @@ def feeds_from(args: argparse.Namespace, settings: Settings) -> list[Feed]:
     except ValueError as error:
         raise UsageError(f"--sidecars {error}") from None
     try:
-        return [SidecarFeed(settings, Roster(sources, args.sidecars_config_file), args.web_password)]
+        return [SidecarFeed(settings, Targets(sources, args.sidecars_config_file), args.web_password)]
     except ValueError as error:
         raise UsageError(f"--sidecars.config.file {args.sidecars_config_file!r}: {error}") from None

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from fr_exporter.feeds.control.worker import Followed
+from fr_exporter.feeds.control.worker import WorkerPoller
 from fr_exporter.feeds.control.world import PolledWorld
 from fr_exporter.feeds.decoding.decoder import Decoder
 from fr_exporter.feeds.decoding.pool import Pool
@@ -34,7 +34,7 @@ class ControlFeed:
         decoders = min(settings.decode_workers, 1 + len(settings.workers) // _WORKERS_PER_DECODER)
         self._decoder = Decoder(pool, decoders)
         self._workers = {
-            worker.rank: Followed(worker, self._decoder, settings.stall_after, settings.limits.dump_mb)
+            worker.rank: WorkerPoller(worker, self._decoder, settings.stall_after, settings.limits.dump_mb)
             for worker in settings.workers
         }
         self._threads = ThreadPoolExecutor(len(self._workers), "worker")  # started only as they are needed

@@ -25,7 +25,7 @@ _REST_AFTER_TOO_LARGE, _REST_AFTER_FAILURE = 300.0, 10.0  # the worker may have 
 
 
 @dataclass(frozen=True)
-class Sighting:
+class PollResult:
     dump: Dump
     exact: bool  # has the entries, which alone tell collectives from sends and receives
     asked_at: float  # on the monotonic clock
@@ -59,14 +59,14 @@ def _request(backend: Backend, *, entries: bool) -> str:
     return backend.handler + "?includecollectives=false" * (backend.queries_events and not entries)
 
 
-class Followed:
+class WorkerPoller:
     """Polls one worker. `visit` runs on one thread at a time. Others read `sighting`, `problem` and `due`, and set
     `wants_stack`."""
 
     def __init__(self, worker: Worker, decoder: Decoder, stall_after: float, most_mb: int) -> None:
         self.worker, self._decoder, self._stall_after = worker, decoder, stall_after
         self._most_mb = min(most_mb, MAX_ANSWER_MB)
-        self.sighting: Sighting | None = None
+        self.sighting: PollResult | None = None
         self.problem: Refused | None = None
         self.due = 0.0
         self.wants_stack = False
@@ -89,7 +89,7 @@ class Followed:
         finally:
             self.due = max(time.monotonic() + _REST_SECONDS, self._entries_due if self._always_entries else 0.0)
 
-    def _look(self) -> Sighting:
+    def _look(self) -> PollResult:
         asked_at = time.monotonic()
         self._handlers = self._handlers or recorders(self.worker.address)
         for backend in _readable(self._handlers):  # a device's first
@@ -99,7 +99,7 @@ class Followed:
                 break
         if self.sighting is None or state is not self._state:
             self._state, self._stack_due, self._no_entries = state, 0.0, None
-            return Sighting(state, self._always_entries, asked_at, time.monotonic())
+            return PollResult(state, self._always_entries, asked_at, time.monotonic())
         sighting = replace(self.sighting, asked_at=asked_at)
         stalled = state.recording and asked_at - sighting.still_since >= self._stall_after
         if stalled and not sighting.exact and asked_at >= self._entries_due:

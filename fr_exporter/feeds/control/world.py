@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from fr_exporter.backends import Backend
-from fr_exporter.feeds.control.worker import Sighting
+from fr_exporter.feeds.control.worker import PollResult
 from fr_exporter.model.gap import Gap
 from fr_exporter.model.rank import Rank
 from fr_exporter.model.sight import Coverage, Sight
@@ -17,7 +17,7 @@ class PolledWorld:
         self._pure: set[str] = set()  # groups whose entries have shown no send or receive
         self._mixed: set[str] = set()
 
-    def observe(self, sightings: Mapping[int, Sighting], silent: Mapping[int, str], clock_zero: float) -> World:
+    def observe(self, sightings: Mapping[int, PollResult], silent: Mapping[int, str], clock_zero: float) -> World:
         """`clock_zero` is the time on the wall at which the monotonic clock read 0."""
         for sighting in sightings.values():
             if sighting.exact and sighting.dump.rank.trace:
@@ -33,7 +33,7 @@ class PolledWorld:
         ranks = {n: replace(r, gaps=r.gaps | self._transfer_gaps(r, backends)) for n, r in world.ranks.items()}
         return replace(world, ranks=ranks, coverage=Coverage.OUT_OF_SCOPE, set_aside=set_aside)
 
-    def _rank(self, sighting: Sighting, clock_zero: float) -> Rank:
+    def _rank(self, sighting: PollResult, clock_zero: float) -> Rank:
         rank, (frames, hidden_wait, gaps) = sighting.dump.rank, sighting.whereabouts
         rank = replace(
             rank,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
-from fr_exporter.feeds.decoding.pool import Pool, Worker
+from fr_exporter.feeds.decoding.pool import DecodeProcess, Pool
 from fr_exporter.model.dump import Dump
 from fr_exporter.recorder.refusal import Refused
 
@@ -80,7 +80,7 @@ class Decoder:
         self._pool.give_back(worker)
         return outcomes
 
-    def _receive(self, worker: Worker) -> bytes:
+    def _receive(self, worker: DecodeProcess) -> bytes:
         """Empty as the worker begins each file, and then the batch's outcomes."""
         if not worker.connection.poll(_STARTUP_SECONDS + self._limits.decode_seconds):
             raise TimeoutError

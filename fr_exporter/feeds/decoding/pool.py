@@ -13,7 +13,7 @@ _LAST_IDLE_SECONDS = 150.0  # longer than most periods between a probe's samples
 _OTHERS_IDLE_SECONDS = 3.0
 
 
-class Worker:
+class DecodeProcess:
     def __init__(self, limits: Limits) -> None:
         self.connection, theirs = Pipe()
         with theirs:
@@ -44,26 +44,26 @@ class Pool:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self._lock = threading.Lock()
-        self._idle: list[Worker] = []
-        self._all: set[Worker] = set()
+        self._idle: list[DecodeProcess] = []
+        self._all: set[DecodeProcess] = set()
         self._closed = False
 
-    def take(self) -> tuple[Worker, bool]:
+    def take(self) -> tuple[DecodeProcess, bool]:
         """A worker, and whether it has been used before. Raises OSError where none can be started."""
         with self._lock:
             if self._closed:
                 raise OSError("the exporter is stopping")
             if self._idle:
                 return self._idle.pop(), True
-            self._all.add(worker := Worker(self.limits))
+            self._all.add(worker := DecodeProcess(self.limits))
             return worker, False
 
-    def give_back(self, worker: Worker) -> None:
+    def give_back(self, worker: DecodeProcess) -> None:
         worker.idle_since = time.monotonic()
         with self._lock:
             self._idle.append(worker)
 
-    def discard(self, worker: Worker) -> int | None:
+    def discard(self, worker: DecodeProcess) -> int | None:
         with self._lock:
             self._all.discard(worker)
         return worker.end()

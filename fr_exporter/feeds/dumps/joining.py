@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from fr_exporter.feeds.dumps.places import Place, difference, share_a_process
+from fr_exporter.feeds.dumps.folders import DumpFolder, difference, share_a_process
 from fr_exporter.model.text import clean
 from fr_exporter.stats.layout import EVIDENCE_FOLDER
 
@@ -18,7 +18,7 @@ _MOST_COMPARED = 64  # worlds, with each folder
 class WorldFolders:
     """The places of one world."""
 
-    places: list[Place]
+    places: list[DumpFolder]
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -26,7 +26,7 @@ class WorldFolders:
         return {rank for place in self.places for rank in place.ranks}
 
     @property
-    def main(self) -> Place:
+    def main(self) -> DumpFolder:
         """The one to compare others with."""
         return next((p for p in self.places if p.newest and p.newest.rank.trace), self.places[0])
 
@@ -35,7 +35,7 @@ class WorldFolders:
         return not 0 < self.main.size <= len(self.ranks)
 
 
-def join_folders(places: Sequence[Place], mode: str) -> list[WorldFolders]:
+def join_folders(places: Sequence[DumpFolder], mode: str) -> list[WorldFolders]:
     """`mode` is --folders."""
     if mode == "join" and len(places) > 1:
         return [WorldFolders(list(places), [f"{_joined(places)}, as --folders join says."])]
@@ -71,7 +71,7 @@ def _join_hosts(worlds: list[WorldFolders]) -> list[WorldFolders]:
     return worlds
 
 
-def _family(place: Place, level: int) -> tuple[object, ...]:
+def _family(place: DumpFolder, level: int) -> tuple[object, ...]:
     names = place.path.split("/")
     if 0 < level <= len(names):
         names[-level] = "*"
@@ -80,7 +80,7 @@ def _family(place: Place, level: int) -> tuple[object, ...]:
 
 def _agreeing(family: list[WorldFolders]) -> Iterator[list[WorldFolders]]:
     """A folder with no entries agrees with too much, so it is placed last."""
-    runs: list[tuple[Place, list[WorldFolders]]] = []
+    runs: list[tuple[DumpFolder, list[WorldFolders]]] = []
     for world in sorted(family, key=lambda world: not (world.main.newest and world.main.newest.rank.trace)):
         main = world.main
         if run := next((run for first, run in runs[-_MOST_COMPARED:] if not difference(main, first)), None):
@@ -109,13 +109,13 @@ def _kept_apart(world: WorldFolders, other: WorldFolders) -> str:
     return f"Kept apart from {clean(other.main.path, 256)}, since {why or 'other folders hold the same ranks'}."
 
 
-def _joined(places: Sequence[Place]) -> str:
+def _joined(places: Sequence[DumpFolder]) -> str:
     top = os.path.commonpath([place.path or "/" for place in places])
     names = [clean(os.path.relpath(place.path or "/", top)) for place in places[:3]]
     return f"Read {len(places)} folders as one world ({', '.join(names)}{', ...' * (len(places) > 3)})"
 
 
-def _join_snapshots(places: list[Place]) -> list[WorldFolders]:
+def _join_snapshots(places: list[DumpFolder]) -> list[WorldFolders]:
     """A snapshot names its job and world."""
     worlds: dict[tuple[str, ...], list[WorldFolders]] = defaultdict(list)
     for place in places:

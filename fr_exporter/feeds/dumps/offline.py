@@ -23,7 +23,7 @@ _LONGEST_WAIT_SECONDS = 10.0
 _NO_RANK = "a dump holds no rank, and this name has none; save it as rank_5, say, or see --dump-pattern"
 
 
-class Reading(NamedTuple):
+class PostMortem(NamedTuple):
     view: View
     dumps: int  # files that were taken for dumps, readable or not
     logs: int
@@ -31,7 +31,7 @@ class Reading(NamedTuple):
     whole: bool  # no folder, archive or log was refused, and no world left out
 
 
-def read_offline(paths: Sequence[str], settings: Settings, progress: Progress | None = None) -> Reading:
+def read_offline(paths: Sequence[str], settings: Settings, progress: Progress | None = None) -> PostMortem:
     """`settings.roots` has those of `paths` that are folders."""
     directories = Directories(settings, Pool(settings.limits), _HALF_WRITTEN_SECONDS)
     scanner, files = directories.scanner, directories.files
@@ -68,7 +68,7 @@ def read_offline(paths: Sequence[str], settings: Settings, progress: Progress | 
     dumps = sum(bool(file.dump or file.reported) for file in files.files.values())
     other_files = len(set(passed_over) - logs) + len(files.files) - dumps + intake.passed_over
     whole = not (intake.unreadable or scanner.problems or directories.worlds.over_limit)
-    return Reading(view, dumps, len(intake.logs), other_files, whole)
+    return PostMortem(view, dumps, len(intake.logs), other_files, whole)
 
 
 def _loose_dumps(paths: list[str], scanner: Scanner, intake: Intake) -> dict[str, Found]:

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from fr_exporter.feeds.dumps.files import DumpFile
+from fr_exporter.feeds.dumps.folders import places_of
 from fr_exporter.feeds.dumps.job_names import job_name
 from fr_exporter.feeds.dumps.joining import WorldFolders, join_folders
-from fr_exporter.feeds.dumps.places import places_of
 from fr_exporter.feeds.feed import DEFAULT_NAME
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.model.dump import Dump, DumpSet

@@ -14,18 +14,18 @@ _BOOLEANS = {"true": True, "false": False}
 
 
 @dataclass(frozen=True)
-class Access:
+class ClientAccess:
     tls: ssl.SSLContext | None = None
     server_name: str | None = None  # that certificates must bear, since few name a pod's address
     authorization: str | None = field(default=None, repr=False)  # the header's value
 
 
-def read_access(path: str) -> Access:
+def read_access(path: str) -> ClientAccess:
     """Reads the file, or raises ValueError. A `tls_config` section, even an empty one, turns HTTPS on."""
     top = section(config_file.read_yaml(path), "the file", ("tls_config", "basic_auth"))
     tls = section(top.get("tls_config"), "tls_config", _TLS_KEYS)
     user = section(top.get("basic_auth"), "basic_auth", ("username", "username_file", "password", "password_file"))
-    return Access(
+    return ClientAccess(
         _tls(tls, config_file.named_files(tls, path)) if "tls_config" in top else None,
         line(tls, "server_name") if "server_name" in tls else None,
         _authorization(user, config_file.named_files(user, path)) if "basic_auth" in top else None,

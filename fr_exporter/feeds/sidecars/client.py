@@ -19,9 +19,9 @@ from tornado.iostream import IOStream, StreamClosedError
 from tornado.netutil import DefaultLoopResolver, Resolver
 from tornado.tcpclient import TCPClient
 
-from fr_exporter.feeds.sidecars.access import Access
+from fr_exporter.feeds.sidecars.access import ClientAccess
 from fr_exporter.feeds.sidecars.discovery.source import split_port
-from fr_exporter.feeds.sidecars.link import Unanswered
+from fr_exporter.feeds.sidecars.sidecar_state import Unanswered
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.refusal import Refused
 from fr_exporter.view import keys, schema
@@ -49,7 +49,7 @@ class Client:
         self._signatures: dict[str, str] = {}  # by address
         self._idle: dict[str, tuple[IOStream, ssl.SSLContext | None]] = {}  # by address, with the TLS it was made with
 
-    async def fetch(self, access: Access, address: str, query: str) -> bytes:
+    async def fetch(self, access: ClientAccess, address: str, query: str) -> bytes:
         """Raises Refused, whose detail completes "the sidecar ..."."""
         deadline = asyncio.get_running_loop().time() + TIMEOUT_SECONDS
         try:
@@ -61,7 +61,7 @@ class Client:
             self._signatures[address] = signature
         return await self._fetch(access, address, query, deadline)
 
-    async def _fetch(self, access: Access, address: str, query: str, deadline: float) -> bytes:
+    async def _fetch(self, access: ClientAccess, address: str, query: str, deadline: float) -> bytes:
         try:
             if stream := self._reusable(access, address):
                 try:
@@ -83,13 +83,13 @@ class Client:
             self._idle.pop(address)[0].close()
         self._signatures = {address: text for address, text in self._signatures.items() if address in addresses}
 
-    def _reusable(self, access: Access, address: str) -> IOStream | None:
+    def _reusable(self, access: ClientAccess, address: str) -> IOStream | None:
         stream, tls = self._idle.pop(address, (None, None))
         if stream and tls is not access.tls:
             stream.close()
         return None if not stream or stream.closed() else stream
 
-    async def _get(self, stream: IOStream, access: Access, address: str, query: str, deadline: float) -> bytes:
+    async def _get(self, stream: IOStream, access: ClientAccess, address: str, query: str, deadline: float) -> bytes:
         answer = _Answer(stream, _MOST_MB_WITH_DETAIL if query else _MOST_MB)
         timer = asyncio.get_running_loop().call_at(deadline, answer.give_up, asyncio.TimeoutError)
         headers = HTTPHeaders()
@@ -153,7 +153,7 @@ class _Resolved(Resolver):
         return self._addresses
 
 
-async def _connect(access: Access, address: str, deadline: float) -> IOStream:
+async def _connect(access: ClientAccess, address: str, deadline: float) -> IOStream:
     """Not under one `wait_for`, which loses a connection that is made just as the time runs out."""
     loop, (host, port) = asyncio.get_running_loop(), split_port(address)
     host = host.strip("[]")

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from fr_exporter.feeds.sidecars.link import DumpShard, Key, Link
+from fr_exporter.feeds.sidecars.sidecar_state import DumpShard, Key, SidecarState
 from fr_exporter.model.dump import Dump
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import Probe
@@ -25,39 +25,40 @@ class RelayedDumps:
 
     def __init__(self, keep_seconds: float) -> None:
         self._keep_seconds = keep_seconds
-        self._shards: dict[Key, dict[int, tuple[DumpShard, Link, float]]] = {}  # by checksum, with when it was listed
+        # Each world's shards by checksum, with when they were listed.
+        self._shards: dict[Key, dict[int, tuple[DumpShard, SidecarState, float]]] = {}
         self._worlds: dict[Key, tuple[frozenset[int], Observation]] = {}
-        self._fetching: dict[Link, list[schema.Want]] = {}
+        self._fetching: dict[SidecarState, list[schema.Want]] = {}
 
-    def gather(self, links: Iterable[Link], now: float) -> list[Link]:
+    def gather(self, sidecars: Iterable[SidecarState], now: float) -> list[SidecarState]:
         """Returns the sidecars that must be asked for dumps. Of those that share a volume, one will do."""
-        answering = [link for link in links if not link.problem]
-        shards: dict[Key, dict[int, tuple[DumpShard, Link, float]]] = defaultdict(dict)
+        answering = [sidecar for sidecar in sidecars if not sidecar.problem]
+        shards: dict[Key, dict[int, tuple[DumpShard, SidecarState, float]]] = defaultdict(dict)
         for key, known in self._shards.items():
-            for checksum, (shard, link, listed_at) in known.items():
-                if (link.problem or not link.listed) and now - listed_at < self._keep_seconds:
-                    shards[key][checksum] = shard, link, listed_at
-        lacking: dict[tuple[Key, int], tuple[Link, schema.DumpPart]] = {}
-        for link in answering:
-            for key, (part, fetched) in link.dumps.items():
+            for checksum, (shard, sidecar, listed_at) in known.items():
+                if (sidecar.problem or not sidecar.listed) and now - listed_at < self._keep_seconds:
+                    shards[key][checksum] = shard, sidecar, listed_at
+        lacking: dict[tuple[Key, int], tuple[SidecarState, schema.DumpPart]] = {}
+        for sidecar in answering:
+            for key, (part, fetched) in sidecar.dumps.items():
                 known_shard = self._shards.get(key, {}).get(part.stamp)
                 if found := fetched or (known_shard and known_shard[0]):
-                    shards[key].setdefault(part.stamp, (found, link, now))
+                    shards[key].setdefault(part.stamp, (found, sidecar, now))
                 else:
-                    lacking.setdefault((key, part.stamp), (link, part))
+                    lacking.setdefault((key, part.stamp), (sidecar, part))
         self._fetching = defaultdict(list)
-        for (key, checksum), (link, part) in lacking.items():
+        for (key, checksum), (sidecar, part) in lacking.items():
             if checksum not in shards[key]:
                 rows = max(_ROWS_A_WORLD // max(part.size, 1), _FEWEST_ROWS)
-                self._fetching[link].append(schema.Want(schema.world_id(part.name, part.label), 0, rows))
+                self._fetching[sidecar].append(schema.Want(schema.world_id(part.name, part.label), 0, rows))
                 # What it had sent before stands until the new files have come.
-                shards[key] |= {own: old for own, old in self._shards.get(key, {}).items() if old[1] is link}
+                shards[key] |= {own: old for own, old in self._shards.get(key, {}).items() if old[1] is sidecar}
         self._shards = {key: own for key, own in shards.items() if own}
         return list(self._fetching)
 
-    def query(self, link: Link) -> list[str]:
+    def query(self, sidecar: SidecarState) -> list[str]:
         """One world at a time, so that an answer stays within its limit."""
-        return [f"dumps={want}" for want in self._fetching.get(link, ())[:1]]
+        return [f"dumps={want}" for want in self._fetching.get(sidecar, ())[:1]]
 
     def observations(self) -> list[Observation]:
         known, self._worlds = self._worlds, {}
@@ -72,18 +73,18 @@ class RelayedDumps:
         return [observation for _, observation in self._worlds.values()]
 
 
-def _observe(key: Key, shards: Mapping[int, tuple[DumpShard, Link, float]]) -> Observation:
-    dumps: dict[int, tuple[Dump, Link]] = {}
-    for shard, link, _ in shards.values():
+def _observe(key: Key, shards: Mapping[int, tuple[DumpShard, SidecarState, float]]) -> Observation:
+    dumps: dict[int, tuple[Dump, SidecarState]] = {}
+    for shard, sidecar, _ in shards.values():
         for dump in shard.dumps:
             if dump.rank.rank not in dumps or dump.rank.seen_at > dumps[dump.rank.rank][0].rank.seen_at:
-                dumps[dump.rank.rank] = dump, link
+                dumps[dump.rank.rank] = dump, sidecar
     own = [shard for shard, _, _ in shards.values()]
     unreadable = {number: why for shard in own for number, why in shard.unreadable.items() if number not in dumps}
     world = assemble([dump for dump, _ in dumps.values()], unreadable, max(shard.size for shard in own))
     # A sidecar's pod is a rank's only if it is the one sidecar that has its dump, and does not have them all.
     readers = Counter(dump.rank.rank for shard in own for dump in shard.dumps)
-    homes = {n: link.target for n, (_, link) in dumps.items() if readers[n] == 1 and len(own) > 1}
+    homes = {n: sidecar.target for n, (_, sidecar) in dumps.items() if readers[n] == 1 and len(own) > 1}
     world = replace(
         world,
         last_known={number: Probe(pod=target.pod, node=target.node) for number, target in homes.items()},

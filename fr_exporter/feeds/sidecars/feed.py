@@ -15,8 +15,8 @@ from fr_exporter.feeds.feed import View
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.feeds.sidecars.client import TIMEOUT_SECONDS, Client
 from fr_exporter.feeds.sidecars.hub import Hub
-from fr_exporter.feeds.sidecars.link import Link
-from fr_exporter.feeds.sidecars.roster import Roster
+from fr_exporter.feeds.sidecars.sidecar_state import SidecarState
+from fr_exporter.feeds.sidecars.targets import Targets
 from fr_exporter.model.snapshot import Unreadable, Watched
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.refusal import Refused
@@ -33,27 +33,27 @@ _REQUESTS_AT_ONCE = 64
 class SidecarFeed:
     name = "sidecars"
 
-    def __init__(self, settings: Settings, roster: Roster, password: str = "") -> None:
-        self._settings, self._roster = settings, roster
+    def __init__(self, settings: Settings, targets: Targets, password: str = "") -> None:
+        self._settings, self._targets = settings, targets
         self._hub = Hub(settings.stall_after, settings.keep_ended_seconds)
         self._loop = asyncio.new_event_loop()
         self._loop_in_use = threading.Lock()  # `close` is called from another thread
         self._closing = False
         self._client = Client(password)
-        self._asking: dict[Link, asyncio.Task[None]] = {}
+        self._asking: dict[SidecarState, asyncio.Task[None]] = {}
         self._refused: Counter[str] = Counter()
         self._began = (time.monotonic(), 0.0)  # the last poll, on the clock and in this thread's CPU time
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # a connection to each sidecar
         gc.set_threshold(100_000)  # or each poll of a large job would have the collector walk all its ranks
-        roster.start()
+        targets.start()
 
     def poll(self) -> View | None:
-        if not self._roster.complete:
+        if not self._targets.complete:
             return None
         self._began, hub, began = (time.monotonic(), time.thread_time()), self._hub, time.time()
-        hub.list_targets(self._roster.targets())
-        self._run(lambda: self._ask(hub.links.values()))
+        hub.list_targets(self._targets.listed())
+        self._run(lambda: self._ask(hub.sidecars.values()))
         if lacking := hub.gather(began, TIMEOUT_SECONDS):
             self._run(lambda: self._ask(lacking))
             hub.gather(began, TIMEOUT_SECONDS)
@@ -61,22 +61,24 @@ class SidecarFeed:
             return None
         observations, most = hub.observations(began), self._settings.max_jobs
         kept = hub.within_limit(observations, most)
-        problems = [Unreadable(clean(name, 512), "io_error", why) for name, why in self._roster.problems.copy().items()]
+        problems = [
+            Unreadable(clean(name, 512), "io_error", why) for name, why in self._targets.problems.copy().items()
+        ]
         if len(kept) < len(observations):
             problems.append(Unreadable(self.name, "limit", f"have more worlds than the limit of {most} (--max-jobs)"))
         problems += (
-            Unreadable(address, link.problem.reason, f"the sidecar {link.problem.detail}", link.target.place)
-            for address, link in hub.links.items()
-            if link.problem
+            Unreadable(address, sidecar.problem.reason, f"the sidecar {sidecar.problem.detail}", sidecar.target.place)
+            for address, sidecar in hub.sidecars.items()
+            if sidecar.problem
         )
-        sources = ((source.name, source.name not in self._roster.problems) for source in self._roster.sources)
+        sources = ((source.name, source.name not in self._targets.problems) for source in self._targets.sources)
         return View(
             observations=tuple(kept),
             unreadable=tuple(problems),
             syncs=hub.syncs(),
             watched=(
                 *(Watched("discovery", clean(name, 512), works) for name, works in sources),
-                *(Watched("sidecar", address, not link.problem) for address, link in hub.links.items()),
+                *(Watched("sidecar", address, not sidecar.problem) for address, sidecar in hub.sidecars.items()),
             ),
             files_refused=dict(self._refused),
         )
@@ -84,11 +86,11 @@ class SidecarFeed:
     def wait(self) -> None:
         """The time that it is held to includes the verdicts, which the monitor gives on this thread."""
         spent, cost = time.monotonic() - self._began[0], time.thread_time() - self._began[1]
-        period = max(cost / (_SHARE_IN_TROUBLE if self._hub.troubled else _SHARE_OF_A_CORE), _SHORTEST_PERIOD)
+        period = max(cost / (_SHARE_IN_TROUBLE if self._hub.needs_detail else _SHARE_OF_A_CORE), _SHORTEST_PERIOD)
         self._run(lambda: asyncio.sleep(min(max(period - spent, 0.05), _LONGEST_REST)))
 
     def close(self) -> None:
-        self._roster.stop()
+        self._targets.stop()
         self._closing = True
         self._loop.call_soon_threadsafe(self._cancel_tasks)
         with self._loop_in_use:
@@ -111,13 +113,13 @@ class SidecarFeed:
         await asyncio.gather(*self._asking.values(), return_exceptions=True)
         self._client.keep_only(())
 
-    async def _ask(self, links: Iterable[Link]) -> None:
+    async def _ask(self, sidecars: Iterable[SidecarState]) -> None:
         """A slow sidecar's request runs on after the poll, and its answer counts in the next."""
-        self._client.keep_only(self._hub.links)
+        self._client.keep_only(self._hub.sidecars)
         expected = set()
-        for index, link in enumerate(link for link in links if link not in self._asking):
-            self._asking[link] = task = asyncio.create_task(self._ask_one(link))
-            if not link.problem:
+        for index, sidecar in enumerate(sidecar for sidecar in sidecars if sidecar not in self._asking):
+            self._asking[sidecar] = task = asyncio.create_task(self._ask_one(sidecar))
+            if not sidecar.problem:
                 expected.add(task)
             if index % _REQUESTS_AT_ONCE == 0:
                 await asyncio.sleep(0)
@@ -126,18 +128,18 @@ class SidecarFeed:
             if not done:
                 return
 
-    async def _ask_one(self, link: Link) -> None:
+    async def _ask_one(self, sidecar: SidecarState) -> None:
         try:
             asked_at = time.time()
-            body = await self._client.fetch(self._roster.access, link.target.address, self._hub.query(link))
-            link.take(body, asked_at, time.time())
+            body = await self._client.fetch(self._targets.access, sidecar.target.address, self._hub.query(sidecar))
+            sidecar.take(body, asked_at, time.time())
         except Refused as refusal:
-            if link.problem is None:
+            if sidecar.problem is None:
                 self._refused[refusal.reason] += 1
-                fields = {"sidecar": link.target.address, "reason": refusal.reason, "detail": refusal.detail}
+                fields = {"sidecar": sidecar.target.address, "reason": refusal.reason, "detail": refusal.detail}
                 log.warning("cannot poll a sidecar", extra={"fields": fields})
-            link.problem = type(refusal)(
+            sidecar.problem = type(refusal)(
                 refusal.reason, refusal.detail
             )  # without the traceback, which holds the answer
         finally:
-            del self._asking[link]
+            del self._asking[sidecar]

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 
 from fr_exporter.files import open_descriptor, open_regular, replace_whole
-from fr_exporter.recorder.live.archive import Archive, decode_archive, encode_archive
+from fr_exporter.recorder.live.archive import TotalsArchive, decode_archive, encode_archive
 from fr_exporter.stats.layout import ARCHIVE
 
 _MAX_BYTES = 64 << 20
@@ -15,7 +15,7 @@ _MAX_BYTES = 64 << 20
 class ArchiveFile:
     def __init__(self, directory: str) -> None:
         self.path = os.path.join(directory, ARCHIVE)
-        self.archive = Archive()  # the last good one, which stands if the file is spoiled or removed
+        self.archive = TotalsArchive()  # the last good one, which stands if the file is spoiled or removed
         self.problem: str | None = None
         self._stamp: tuple[int, int, int] | None = None
         self._document = b""  # of `archive`
@@ -49,7 +49,7 @@ class ArchiveFile:
         finally:
             os.close(fd)
 
-    def replace(self, archive: Archive) -> None:
+    def replace(self, archive: TotalsArchive) -> None:
         """Writes the archive anew. Call it under `locked`."""
         document = encode_archive(archive)
         replace_whole(self.path, document, draft=self.path + ".new", durable=True)

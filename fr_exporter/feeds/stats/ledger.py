@@ -9,11 +9,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from fr_exporter.feeds.stats.account import Account
 from fr_exporter.feeds.stats.archive_file import ArchiveFile
+from fr_exporter.feeds.stats.process_totals import ProcessTotals
 from fr_exporter.feeds.stats.record_limits import RecordLimits
 from fr_exporter.model.records import Records, total
-from fr_exporter.recorder.live.archive import Archive, ArchivedJob
+from fr_exporter.recorder.live.archive import ArchivedJob, TotalsArchive
 from fr_exporter.recorder.live.records import Writer
 
 ENDED_JOB_SECONDS = 24 * 3600.0  # how long a job with no file left is still exported
@@ -30,11 +30,11 @@ class Ledger:
         self.problems: Mapping[str, str] = {}  # by path, as of the last update
         self._directory = directory
         self._file = ArchiveFile(directory)
-        self._archive = Archive()
+        self._archive = TotalsArchive()
         self._folded: frozenset[str] = frozenset()
-        self._accounts: dict[str, Account] = {}  # by file name
+        self._accounts: dict[str, ProcessTotals] = {}  # by file name
         # Files that went without being archived, and when. A living writer makes its own again, under the same name.
-        self._missing: dict[str, tuple[Account, float]] = {}
+        self._missing: dict[str, tuple[ProcessTotals, float]] = {}
         self._written_off: dict[str, ArchivedJob] = {}  # from those too many to remember by name
         self._lost: dict[str, ArchivedJob] | None = None  # the total of both, until either changes
         self._limits: dict[str, RecordLimits] = {}
@@ -93,7 +93,7 @@ class Ledger:
             if name in self._missing:
                 self._accounts[name], self._lost = self._missing.pop(name)[0], None
             elif name not in self._accounts:
-                self._accounts[name] = Account(writer)
+                self._accounts[name] = ProcessTotals(writer)
             self._accounts[name].follow(writer)
         return name
 
@@ -123,9 +123,9 @@ class Ledger:
             undeleted = filter(self._exists, old.folded[:-REMEMBERED_FILES])
             folded = (*undeleted, *old.folded[-REMEMBERED_FILES:], *ended)
             jobs = self._with(old.jobs, list(ended.values()), time.time())
-            self._write(Archive(jobs, folded, old.folded_ever + len(ended)), ended)
+            self._write(TotalsArchive(jobs, folded, old.folded_ever + len(ended)), ended)
 
-    def _write(self, archive: Archive, ended: Mapping[str, Account]) -> None:
+    def _write(self, archive: TotalsArchive, ended: Mapping[str, ProcessTotals]) -> None:
         """Writes the archive. On a full tmpfs it first deletes as few ended files as will make room, since their totals
         are then in memory alone."""
         spare = list(ended)
@@ -138,7 +138,7 @@ class Ledger:
             ended[spare[-1]].given_up = True
             self._delete(spare.pop())
 
-    def _with(self, jobs: Mapping[str, ArchivedJob], ended: list[Account], now: float) -> dict[str, ArchivedJob]:
+    def _with(self, jobs: Mapping[str, ArchivedJob], ended: list[ProcessTotals], now: float) -> dict[str, ArchivedJob]:
         remaining = _by_job(set(self._accounts.values()).difference(ended))
         result = dict(jobs)
         for job, accounts in _by_job(ended).items():
@@ -177,14 +177,14 @@ class Ledger:
         return {job: records for job, (_, _, records) in totals.items()}
 
 
-def _by_job(accounts: Iterable[Account]) -> Mapping[str, list[Account]]:
+def _by_job(accounts: Iterable[ProcessTotals]) -> Mapping[str, list[ProcessTotals]]:
     jobs = defaultdict(list)
     for account in accounts:
         jobs[account.writer.job].append(account)
     return jobs
 
 
-def _ranks(accounts: Iterable[Account]) -> set[object]:
+def _ranks(accounts: Iterable[ProcessTotals]) -> set[object]:
     return {(None, None), *((account.writer.world, account.writer.rank) for account in accounts)}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from fr_exporter.backends import Backend
 from fr_exporter.probe.channel import Channel
 from fr_exporter.probe.rank.callers import Callers
-from fr_exporter.probe.torch.groups import Groups, Part
+from fr_exporter.probe.torch.groups import GroupBackend, Groups
 from fr_exporter.probe.torch.recorders import Recorders, Status
 from fr_exporter.torch_settings import DEFAULT_ENTRIES, SIZE
 
@@ -29,7 +29,7 @@ class Counters:
         self.state, self.problem = "on", ""  # or "off", or "unavailable", with the reason
         self.earlier = {backend: set(ids) for backend, ids in earlier.items()}
         self._channel = channel
-        self._parts: list[Part] = []
+        self._parts: list[GroupBackend] = []
         self._rows: list[dict[str, Any]] = []
         self._failures = 0
 
@@ -99,7 +99,7 @@ class Counters:
             self._channel.warn("recorder", _OFF)
         return True
 
-    def _adopt(self, parts: list[Part]) -> None:
+    def _adopt(self, parts: list[GroupBackend]) -> None:
         readable = [part for part in parts if not part.problem]
         self._parts, self._rows = parts, [part.row for part in readable]
         self.backends = sorted({part.backend for part in readable}, key=lambda row: (not row.on_device, row.name))

@@ -12,7 +12,7 @@ _NO_WORLD = 0  # as an epoch: readers ignore the section
 _LOOKS_TO_WITHDRAW = 2  # one look may catch an exception between two handlers
 
 
-class Ending:
+class EndPublisher:
     def __init__(self, epoch: int, channel: Channel) -> None:
         self.failed = False
         self._epoch, self._channel = epoch, channel

@@ -14,11 +14,11 @@ from fr_exporter.probe.rank.counters import Counters
 from fr_exporter.probe.rank.gpu_watch import GpuWatch
 from fr_exporter.probe.rank.handlers import note_sigterm_handler
 from fr_exporter.probe.rank.movement import Movement
-from fr_exporter.probe.rank.place import Place
+from fr_exporter.probe.rank.place import LineTracker
 from fr_exporter.probe.rank.stack import read_stack
 from fr_exporter.probe.sources import event_cache
 from fr_exporter.probe.torch import worker_stacks
-from fr_exporter.probe.torch.meetings import Meetings
+from fr_exporter.probe.torch.meetings import GroupSetupCalls
 
 TICK_SECONDS = 0.4
 STACK_SECONDS = 0.75  # without progress before the stack is read, and between readings
@@ -42,7 +42,7 @@ class Heartbeat:
         channel: Channel,
         clock: Clock,
         gpu: GpuWatch | None = None,
-        meetings: Meetings | None = None,
+        meetings: GroupSetupCalls | None = None,
     ) -> None:
         self.identity: dict[str, Any] = identity | counters.declared
         self.counters = counters
@@ -55,7 +55,7 @@ class Heartbeat:
         self._gpu, self._meetings = gpu, meetings
         self._replays: object = {}
         self._gpu_reading: tuple[int, object] = (0, None)
-        self._place = Place()
+        self._place = LineTracker()
         self._lock = threading.RLock()  # the sampler publishes too
         self._busy = False
         self._movement = Movement()

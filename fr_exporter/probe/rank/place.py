@@ -5,7 +5,7 @@ from collections import deque
 _LOOP_LINES = 4  # a loop that polls or retries is seen at a few
 
 
-class Place:
+class LineTracker:
     def __init__(self) -> None:
         self._seen: deque[object] = deque(maxlen=_LOOP_LINES)
         self._stall: object = None

@@ -6,13 +6,13 @@ from typing import Any
 
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.rank.counters import Counters
-from fr_exporter.probe.rank.ending import Ending
+from fr_exporter.probe.rank.ending import EndPublisher
 from fr_exporter.probe.rank.gpu_watch import GpuWatch
 from fr_exporter.probe.rank.heartbeat import TICK_SECONDS, Clock, Heartbeat
 from fr_exporter.probe.rank.sampler import Sampler
 from fr_exporter.probe.threads import UnlistedThread
 from fr_exporter.probe.timing import hooks as timing
-from fr_exporter.probe.torch.meetings import Meetings
+from fr_exporter.probe.torch.meetings import GroupSetupCalls
 
 _JOIN_SECONDS = 2.0
 
@@ -20,9 +20,9 @@ _JOIN_SECONDS = 2.0
 class Session:
     def __init__(self, identity: dict[str, Any], counters: Counters) -> None:
         self.gpu = GpuWatch(counters.groups, identity)
-        self.meetings = Meetings(counters.groups, identity["epoch"])
+        self.meetings = GroupSetupCalls(counters.groups, identity["epoch"])
         self.heartbeat = Heartbeat(identity, counters, channel, Clock(), self.gpu, self.meetings)
-        self.ending = Ending(identity["epoch"], channel)
+        self.ending = EndPublisher(identity["epoch"], channel)
         self._sampler = Sampler(self.heartbeat)
         self._heart = UnlistedThread(self._beat)
         self._stop = threading.Event()

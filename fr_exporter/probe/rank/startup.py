@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from fr_exporter.probe.channel import channel
-from fr_exporter.probe.rank.place import Place
+from fr_exporter.probe.rank.place import LineTracker
 from fr_exporter.probe.rank.stack import read_stack
 from fr_exporter.probe.threads import UnlistedThread
 
@@ -40,7 +40,7 @@ class _Startup:
         self._watched = threading.get_ident()
 
     def _run(self) -> None:
-        place, since, entered = Place(), time.monotonic(), False
+        place, since, entered = LineTracker(), time.monotonic(), False
         while not self.stop.wait(_TICK_SECONDS):
             with channel.guard("probe"):
                 stack = read_stack(self._watched)

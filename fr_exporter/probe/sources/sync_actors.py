@@ -57,7 +57,7 @@ class Watch:
             running.arrived(self._sync, self._awaited.pop())
 
 
-class Part(contextlib.ContextDecorator):
+class ActorTimer(contextlib.ContextDecorator):
     """For `with` and `async with`."""
 
     def __init__(self, sync: object, actor: str, spans: list[tuple[str, float]], faults: Faults) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from fr_exporter.probe.channel import channel
-from fr_exporter.probe.sources.sync_actors import Faults, Part, Watch, any_done
+from fr_exporter.probe.sources.sync_actors import ActorTimer, Faults, Watch, any_done
 from fr_exporter.probe.sources.sync_running import running
 from fr_exporter.probe.sources.sync_totals import record_weight_sync, statistics
 from fr_exporter.probe.values import short_name
@@ -64,9 +64,9 @@ class WeightSync:
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.__exit__(kind)
 
-    def actor(self, name: object) -> Part:
+    def actor(self, name: object) -> ActorTimer:
         """Times one actor's part, in any thread or asyncio task. An actor's parts of one sync add up."""
-        return Part(self, _actor_name(name), self._spans, self._faults)
+        return ActorTimer(self, _actor_name(name), self._spans, self._faults)
 
     def watch(self, futures: _Held) -> _Held:
         """Starts to time futures that have just been made, where other work comes before the wait. Returns them."""

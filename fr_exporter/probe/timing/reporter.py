@@ -9,40 +9,40 @@ from typing import Any, NamedTuple
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.threads import UnlistedThread
 from fr_exporter.probe.timing.sampling import gap_seconds, take_sample
-from fr_exporter.probe.timing.series import Row, Series
+from fr_exporter.probe.timing.series import Series, StepRow
 from fr_exporter.probe.timing.summary import summarise
-from fr_exporter.probe.timing.trace import StepTrace
+from fr_exporter.probe.timing.trace import TraceRecorder
 
 _PUBLISH_SECONDS = 2.0
 _JOIN_SECONDS = 1.0
 
 
-class Step(NamedTuple):
+class TimedStep(NamedTuple):
     series: Series
     number: int
-    row: Row  # by the CPU's clock
+    row: StepRow  # by the CPU's clock
     first_stamp: Any
     last_stamp: Any  # the next step's first
-    trace: StepTrace | None
+    trace: TraceRecorder | None
 
 
 class Reporter:
     def __init__(self, epoch: int, on_error: Callable[[Exception], None]) -> None:
-        self.ended: deque[Step] = deque()
+        self.ended: deque[TimedStep] = deque()
         self.cpu = 0.0
         self._epoch, self._on_error = epoch, on_error
         self._thread: UnlistedThread | None = None
         self._wake = threading.Event()
         self._stopping = False
-        self._sampled: tuple[StepTrace, float] | None = None  # with the step's expected time
-        self._sampling_cpu: dict[StepTrace, float] = {}
+        self._sampled: tuple[TraceRecorder, float] | None = None  # with the step's expected time
+        self._sampling_cpu: dict[TraceRecorder, float] = {}
 
     def start(self) -> None:
         if self._thread is None:
             self._thread = UnlistedThread(self._run)
             self._thread.start()
 
-    def sample(self, trace: StepTrace | None, step_seconds: float = 0.0) -> None:
+    def sample(self, trace: TraceRecorder | None, step_seconds: float = 0.0) -> None:
         self._sampled = (trace, step_seconds) if trace else None
         if trace:
             self._wake.set()
@@ -81,7 +81,7 @@ class Reporter:
             with channel.guard("timing"):
                 channel.publish("steps", series.section(self._epoch, time.time()))
 
-    def _read(self, step: Step) -> bool:
+    def _read(self, step: TimedStep) -> bool:
         """False until the GPU has finished the step."""
         series, trace, began, row = step.series, step.trace, time.thread_time(), step.row
         stamps = trace.stamps if trace else [] if step.first_stamp is None else [step.first_stamp]

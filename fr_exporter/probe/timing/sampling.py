@@ -4,7 +4,7 @@ import sys
 import time
 
 from fr_exporter.probe.rank.stack import Stack, is_standard, other_threads, walk
-from fr_exporter.probe.timing.trace import LOADER, WORK, Line, Sample, StepTrace
+from fr_exporter.probe.timing.trace import LOADER, WORK, Line, StackSample, TraceRecorder
 from fr_exporter.stats.frames import is_installed
 
 SAMPLES_A_STEP = 24
@@ -14,13 +14,13 @@ _PAUSES = ("/torch/serialization.py", "/torch/distributed/checkpoint/", "/safete
 _WAITS = ("/torch/distributed/distributed_c10d.py", "/torch/futures/__init__.py")
 
 
-def gap_seconds(trace: StepTrace, step_seconds: float) -> float:
+def gap_seconds(trace: TraceRecorder, step_seconds: float) -> float:
     """Until the next sample. A step that hangs is sampled ever more seldom."""
     age = time.perf_counter() - trace.began
     return max(step_seconds / SAMPLES_A_STEP, age / (2 * SAMPLES_A_STEP), _SHORTEST_GAP_SECONDS)
 
 
-def take_sample(trace: StepTrace, seconds: float) -> None:
+def take_sample(trace: TraceRecorder, seconds: float) -> None:
     """It stands for all the `seconds` since the last one, so a call that held the GIL meanwhile gets its due."""
     position = len(trace.stamps)
     activity = trace.activities[position - 1]
@@ -33,7 +33,7 @@ def take_sample(trace: StepTrace, seconds: float) -> None:
         innermost = stack[0][0]
         waiting = innermost.co_filename.endswith(_WAITS) or innermost.co_name == "synchronize"
         line = _own_line(_inside_the_loader(stack) if activity == LOADER else stack)
-        trace.samples.append(Sample(position, seconds, line, waiting and activity == WORK))
+        trace.samples.append(StackSample(position, seconds, line, waiting and activity == WORK))
 
 
 def _inside_the_loader(stack: Stack) -> Stack:

@@ -14,7 +14,7 @@ _FEWEST_STEPS, _MOST_STEPS = 16, 1024
 _KEPT_TRACES = 20
 
 
-class Row(NamedTuple):
+class StepRow(NamedTuple):
     seconds: float
     collection_seconds: float
     loader_seconds: float
@@ -34,7 +34,7 @@ class Series:
         self._seconds = 0.0
         self._unnoted: list[float] = []
 
-    def add_step(self, number: int, row: Row) -> None:
+    def add_step(self, number: int, row: StepRow) -> None:
         seconds, collection, loader, batches, paused = row
         self._rows.append(f"[{seconds * 1e6:.0f},{collection * 1e6:.0f},{loader * 1e6:.0f},{batches},{paused:d}]")
         self._last, self._seconds = number, self._seconds + seconds

@@ -4,7 +4,7 @@ import zlib
 from collections import defaultdict
 from typing import Any
 
-from fr_exporter.probe.timing.trace import COLLECTION, LOADER, PEER, WORK, GroupInfo, Line, StepTrace
+from fr_exporter.probe.timing.trace import COLLECTION, LOADER, PEER, WORK, GroupInfo, Line, TraceRecorder
 
 MOST_SEGMENTS = 8
 _MOST_GROUPS = 6
@@ -14,7 +14,7 @@ _COLUMNS = {WORK: 0, LOADER: 1, COLLECTION: 2, PEER: 4}
 _HOST, _FIRST_GROUP = 3, 5
 
 
-def summarise(trace: StepTrace, times: list[float]) -> dict[str, Any]:
+def summarise(trace: TraceRecorder, times: list[float]) -> dict[str, Any]:
     """`times` are of the trace's stamps and then of the step's end. docs/stats-format.md describes the result."""
     waits = [activity for activity in trace.activities if isinstance(activity, GroupInfo)]
     groups = list(dict.fromkeys(waits))[:_MOST_GROUPS]
@@ -57,7 +57,7 @@ def summarise(trace: StepTrace, times: list[float]) -> dict[str, Any]:
     }
 
 
-def _correct_the_hosts_time(rows: list[list[Any]], trace: StepTrace) -> float:
+def _correct_the_hosts_time(rows: list[list[Any]], trace: TraceRecorder) -> float:
     """Where the GPU waited for the host, some of that was the tracing, which is spread evenly over the segments, and
     some may have been a collection on another thread. Returns how much was the tracing."""
     column = _HOST if trace.clock.on_device else _COLUMNS[WORK]

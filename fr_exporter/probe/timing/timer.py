@@ -12,10 +12,10 @@ from fr_exporter.probe.pause import pauses
 from fr_exporter.probe.timing.clocks import choose_clock
 from fr_exporter.probe.timing.interception import After
 from fr_exporter.probe.timing.period import Period
-from fr_exporter.probe.timing.reporter import Reporter, Step
+from fr_exporter.probe.timing.reporter import Reporter, TimedStep
 from fr_exporter.probe.timing.schedule import WARM_UP_STEPS
-from fr_exporter.probe.timing.series import Row, Series
-from fr_exporter.probe.timing.trace import COLLECTION, LOADER, WORK, Activity, Line, StepTrace
+from fr_exporter.probe.timing.series import Series, StepRow
+from fr_exporter.probe.timing.trace import COLLECTION, LOADER, WORK, Activity, Line, TraceRecorder
 from fr_exporter.probe.timing.waits import GroupTable, Waits
 from fr_exporter.probe.torch.captures import captures
 from fr_exporter.probe.torch.groups import Groups
@@ -34,7 +34,7 @@ class StepTimer:
     ) -> None:
         self.on = True
         self.has_collectives = has_collectives  # of a CUDA graph
-        self.trace: StepTrace | None = None
+        self.trace: TraceRecorder | None = None
         self.waits: Waits | None = None  # during a traced step
         self.period: Period | None = Period()  # for as long as nothing better marks the steps
         self.reporter = Reporter(epoch, self.fail)
@@ -158,15 +158,15 @@ class StepTimer:
         if not first:
             paused = self._number <= WARM_UP_STEPS or interruptions != self._interruptions or bool(pauses.open)
             self._last_seconds = now - self._began
-            row = Row(self._last_seconds, self._collection_seconds, self._loader_seconds, self._batches, paused)
-            self.reporter.ended.append(Step(series, self._number, row, self._stamp, stamp, trace))
+            row = StepRow(self._last_seconds, self._collection_seconds, self._loader_seconds, self._batches, paused)
+            self.reporter.ended.append(TimedStep(series, self._number, row, self._stamp, stamp, trace))
             if len(self.reporter.ended) > _MOST_UNREAD_STEPS:
                 raise RuntimeError("the times of the steps cannot be read from the GPU")
         self._began, self._stamp, self._thread = now, stamp, threading.get_ident()
         self._collection_seconds = self._loader_seconds = 0.0
         self._batches = 0
         if traces_next and stamp is not None:
-            trace = StepTrace(clock, stamp)
+            trace = TraceRecorder(clock, stamp)
             trace.overhead = _TRACE_SETUP_SECONDS
             self.waits, self.trace, changed = Waits(trace, self._table, self.fail), trace, True
             self.reporter.sample(trace, series.schedule.step_seconds or self._last_seconds)

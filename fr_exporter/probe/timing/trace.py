@@ -23,21 +23,21 @@ Activity = str | GroupInfo  # a group stands for waiting in one of its collectiv
 Line = tuple[str, str, int]  # function, file, line
 
 
-class Sample(NamedTuple):
+class StackSample(NamedTuple):
     position: int  # how many stamps there were
     seconds: float  # that it stands for
     line: Line | None
     waiting: bool  # for peers, in a call that has no stamps
 
 
-class StepTrace:
+class TraceRecorder:
     def __init__(self, clock: StepClock, first_stamp: Any) -> None:
         self.clock = clock
         self.thread = threading.get_ident()
         self.began = time.perf_counter()
         self.stamps = [first_stamp]
         self.activities: list[Activity] = [WORK]  # from each stamp on
-        self.samples: list[Sample] = []
+        self.samples: list[StackSample] = []
         self.calls: Counter[GroupInfo] = Counter()
         self.transfers: Counter[tuple[int, bool]] = Counter()  # by peer, and whether it was sent to
         self.upstream: int | None = None  # the pipeline stage before this one

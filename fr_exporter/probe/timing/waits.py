@@ -7,7 +7,7 @@ import zlib
 from typing import Any
 
 from fr_exporter.probe.timing.interception import After, OnError, callback
-from fr_exporter.probe.timing.trace import PEER, WORK, Activity, GroupInfo, StepTrace
+from fr_exporter.probe.timing.trace import PEER, WORK, Activity, GroupInfo, TraceRecorder
 from fr_exporter.probe.torch.groups import Groups
 
 
@@ -46,7 +46,7 @@ class GroupTable:
 
 
 class Waits:
-    def __init__(self, trace: StepTrace, table: GroupTable, on_error: OnError) -> None:
+    def __init__(self, trace: TraceRecorder, table: GroupTable, on_error: OnError) -> None:
         self._trace, self._table, self._on_error = trace, table, on_error
         self._first_numbers = self._numbers = table.sequence_numbers()
         self._called: set[GroupInfo] = set()  # from Python, since the numbers were read

@@ -14,7 +14,7 @@ from fr_exporter.probe.torch.recorders import Recorders
 _CREATION_SECONDS = 1.0
 
 
-class Part(NamedTuple):
+class GroupBackend(NamedTuple):
     """One backend of one process group."""
 
     backend: Backend
@@ -32,7 +32,7 @@ class Groups:
         self._c10d: Any = c10d
         self._recorders = recorders
         self._creating_since: float | None = None
-        self._parts: dict[tuple[int, str], list[Part]] = {}  # by id(), since a reference keeps connections open
+        self._parts: dict[tuple[int, str], list[GroupBackend]] = {}  # by id(), since a reference keeps connections open
         self._bases: dict[str, int] = {}  # by key: the sequence number at which this world began
         self._unplaced: set[tuple[int, str]] = set()  # groups whose members are no longer what torch's table says
         self._hook_ids = {id(group): number for number, group in enumerate(self._hooks)}
@@ -85,7 +85,7 @@ class Groups:
         else:
             self._unplaced = self._unplaced | {(id(own), name) for own, name in names if own is group}
 
-    def read(self) -> tuple[list[Part], dict[str, int]]:
+    def read(self) -> tuple[list[GroupBackend], dict[str, int]]:
         """Every part, and by its key the sequence number of those that keep one."""
         world, known = self._c10d._world, {}
         calls: dict[str, int] = {}
@@ -128,7 +128,7 @@ class Groups:
         kinds = (_backend_of(group, device)[1] for device in group._device_types if device.type == "cuda")
         return any(kind not in backends.SILENT and self._find(kind).on_device for kind in kinds)
 
-    def _split(self, group: Any, name: str, members: list[int]) -> Iterator[Part]:
+    def _split(self, group: Any, name: str, members: list[int]) -> Iterator[GroupBackend]:
         seen = set(backends.SILENT)
         for device in group._device_types:
             instance, kind = _backend_of(group, device)
@@ -146,10 +146,10 @@ class Groups:
                 "id": self._hook_ids.get(id(group)) if backend.hooked else getattr(instance, "uid", None),
             }
             problem = self._problem(group, backend)
-            yield Part(backend, device if not problem and _is_numbered(group, device) else None, row, problem)
+            yield GroupBackend(backend, device if not problem and _is_numbered(group, device) else None, row, problem)
         if seen == set(backends.SILENT) and group is self.default():  # such as a Python subclass; it is not idle
             problem = f"torch {self._recorders.version} does not record the default group's backend"
-            yield Part(backends.find("", hooked=True), None, {"name": str(name)}, problem)
+            yield GroupBackend(backends.find("", hooked=True), None, {"name": str(name)}, problem)
 
     def _problem(self, group: Any, backend: Backend) -> str:
         torch = f"torch {self._recorders.version}"

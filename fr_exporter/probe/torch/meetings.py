@@ -10,7 +10,7 @@ from fr_exporter.probe.torch.groups import Groups, as_runs
 _MOST_SERIES = 256
 
 
-class Meetings:
+class GroupSetupCalls:
     """Each method is called as the job enters such a call, and returns what to do as it leaves."""
 
     def __init__(self, groups: Groups, epoch: int) -> None:

@@ -15,23 +15,23 @@ from fr_exporter.recorder.refusal import Limits, Refused
 _LARGEST = 1 << 63
 
 
-class Status(NamedTuple):
+class GroupStatus(NamedTuple):
     """The raw counters of one group, which count sends and receives too. They are -1 until the first update."""
 
     enqueued: int
     started: int
     completed: int
 
-    def from_one(self) -> "Status":
+    def from_one(self) -> "GroupStatus":
         """The same counters from 1. A hook numbers a group's calls from 0."""
-        return Status(self.enqueued + 1, -1, self.completed + 1)
+        return GroupStatus(self.enqueued + 1, -1, self.completed + 1)
 
 
 @dataclass(frozen=True)
 class Document:
     entries: Sequence[Entry] | None  # None where the key is missing: counters only, or JSON of an empty ring
     config: dict[str, tuple[str, Members | None]]  # name: description, members
-    status: dict[int, Status]  # by process-local id
+    status: dict[int, GroupStatus]  # by process-local id
     backend: Backend
     legacy: bool = False  # before format 2: one counter for collectives, sends and receives, and no group names
 
@@ -100,9 +100,9 @@ def _members(ranks: Any) -> Members | None:
     return compact(ranks or ())
 
 
-def _status(counters: dict[str, Any]) -> Status:
+def _status(counters: dict[str, Any]) -> GroupStatus:
     get = counters.get
-    return Status(
+    return GroupStatus(
         whole(get("last_enqueued_collective", -1)),
         whole(get("last_started_collective", -1)),
         whole(get("last_completed_collective", -1)),

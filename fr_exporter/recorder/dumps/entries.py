@@ -14,7 +14,7 @@ from fr_exporter.model.rank import Group, Position, Transfer
 from fr_exporter.model.trace import Trace
 from fr_exporter.recorder.dumps.document import Document
 from fr_exporter.recorder.dumps.dump import read_frames
-from fr_exporter.recorder.dumps.positions import Reading, read_group
+from fr_exporter.recorder.dumps.positions import PositionReading, read_group
 from fr_exporter.recorder.dumps.ring import FINISHED, Ring
 
 
@@ -108,7 +108,7 @@ def _may_have_arrived(ring: Ring, row: int) -> bool:
 
 
 def _first_in_queue(
-    document: Document, ring: Ring, readings: Mapping[int, Reading], unfinished: list[int]
+    document: Document, ring: Ring, readings: Mapping[int, PositionReading], unfinished: list[int]
 ) -> int | None:
     """The group whose collective is the oldest unfinished op, unless the queue may be deeper than the ring."""
     if not unfinished or ring.p2p[unfinished[0]]:

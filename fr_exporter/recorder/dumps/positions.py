@@ -6,7 +6,7 @@ import numpy as np
 
 from fr_exporter.model.rank import Pending, Position
 from fr_exporter.model.trace import EntryState
-from fr_exporter.recorder.dumps.document import Status
+from fr_exporter.recorder.dumps.document import GroupStatus
 from fr_exporter.recorder.dumps.ring import FINISHED, Ring
 
 _CAPTURED = int(EntryState.CAPTURED)
@@ -14,7 +14,7 @@ _CAPTURED = int(EntryState.CAPTURED)
 _ROOT_MAY_LEAD_BY = 8
 
 
-class Reading(NamedTuple):
+class PositionReading(NamedTuple):
     position: Position
     transfers: list[int]  # the rows of unfinished sends and receives
     has_p2p: bool
@@ -22,7 +22,7 @@ class Reading(NamedTuple):
     progressed_at: float
 
 
-def position_from_counters(counters: Status, *, all_finished: bool) -> Position:
+def position_from_counters(counters: GroupStatus, *, all_finished: bool) -> Position:
     """The position of a group with no entries. The caller must make sure that it has no sends or receives."""
     enqueued, confirmed = max(counters.enqueued, 0), max(counters.completed, 0)
     completed = enqueued if all_finished else min(confirmed, enqueued)
@@ -30,7 +30,7 @@ def position_from_counters(counters: Status, *, all_finished: bool) -> Position:
     return Position(enqueued, completed, confirmed, max(confirmed - _ROOT_MAY_LEAD_BY, 0), pending)
 
 
-def read_group(ring: Ring, rows: list[int], last: int, counters: Status | None) -> Reading:
+def read_group(ring: Ring, rows: list[int], last: int, counters: GroupStatus | None) -> PositionReading:
     """`rows` are the group's kept rows and `last` its newest. Corrects `ring.states` where it misleads."""
     has_p2p = bool(ring.entries[last].get("p2p_seq_id") or ring.is_p2p[last])
     on_device, hooked = ring.backend.on_device, ring.backend.hooked
@@ -84,7 +84,7 @@ def read_group(ring: Ring, rows: list[int], last: int, counters: Status | None) 
         partial = on_device and _unrecorded_calls(ring, last) > 0
     else:
         partial = ring.gapless and (bool(captured) or _skips_numbers(ring, rows))
-    return Reading(position, transfers, has_p2p, partial, progressed_at)
+    return PositionReading(position, transfers, has_p2p, partial, progressed_at)
 
 
 def _unrecorded_calls(ring: Ring, row: int) -> int:
@@ -107,7 +107,7 @@ def _aborted(ring: Ring, row: int, watchdog: bool) -> bool:
 
 
 def _captured(
-    ring: Ring, unfinished: list[int], finished: int | None, confirmed: int, pure: Status | None
+    ring: Ring, unfinished: list[int], finished: int | None, confirmed: int, pure: GroupStatus | None
 ) -> list[int]:
     """The unfinished rows that a CUDA graph captured. A finished collective has passed them, or the watchdog never got
     them, and they are not the one call that the rank is still inside."""

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from fr_exporter.backends import Backend
 from fr_exporter.model.trace import Call, EntryState
 from fr_exporter.recorder.calls import CLOSING, call_from_key
-from fr_exporter.recorder.dumps.document import Status
+from fr_exporter.recorder.dumps.document import GroupStatus
 from fr_exporter.recorder.dumps.shapes import Entry, by_row, shapes_of
 
 FINISHED = int(EntryState.FINISHED)
@@ -91,7 +91,7 @@ class Ring:
         return np.where((milliseconds >= 0) & (milliseconds < 1e12), milliseconds / 1000, np.nan).astype(np.float32)
 
 
-def read_ring(entries: Sequence[Entry], status: Mapping[int, Status], backend: Backend) -> Ring:
+def read_ring(entries: Sequence[Entry], status: Mapping[int, GroupStatus], backend: Backend) -> Ring:
     """Reads the entries, of which there must be at least one."""
     try:
         ring = _columns(entries, backend)
@@ -186,7 +186,7 @@ def _close_batches(ring: Ring) -> None:
         before.clear()
 
 
-def _finish_unclosed_batches(ring: Ring, status: Mapping[int, Status]) -> None:
+def _finish_unclosed_batches(ring: Ring, status: Mapping[int, GroupStatus]) -> None:
     """An active-only dump lists the members of every batch in the ring, and omits a closing entry that finished."""
     pg_id, sequence, p2p = ring.pg_id.tolist(), ring.sequence.tolist(), ring.p2p.tolist()
     numbers = [e.get("p2p_seq_id", 0) if t else s for e, t, s in zip(ring.entries, p2p, sequence, strict=True)]

@@ -26,19 +26,19 @@ class ArchivedJob:
 
 
 @dataclass(frozen=True)
-class Archive:
+class TotalsArchive:
     jobs: Mapping[str, ArchivedJob] = field(default_factory=dict)
     folded: tuple[str, ...] = ()  # the latest files whose totals are in `jobs`, oldest first
     folded_ever: int = 0
 
 
-def encode_archive(archive: Archive) -> bytes:
+def encode_archive(archive: TotalsArchive) -> bytes:
     jobs = [(name, _Job(_Records.of(job.records), job.at)) for name, job in archive.jobs.items()]
     document = msgspec.to_builtins(_Archive(jobs, archive.folded, archive.folded_ever))
     return json.dumps(document, separators=(",", ":")).encode()
 
 
-def decode_archive(document: bytes) -> Archive:
+def decode_archive(document: bytes) -> TotalsArchive:
     """Raises ValueError where it is malformed."""
     try:
         found = checked(json.loads(document), _Archive)
@@ -46,7 +46,7 @@ def decode_archive(document: bytes) -> Archive:
         jobs = {name: ArchivedJob(job.records.model(), job.at) for name, job in found.jobs}
     except MALFORMED as error:
         raise ValueError(f"the archive is malformed: {clean(repr(error))}") from None
-    return Archive(jobs, found.folded, found.folded_ever)
+    return TotalsArchive(jobs, found.folded, found.folded_ever)
 
 
 class _Histogram(Struct, omit_defaults=True):

@@ -8,7 +8,7 @@ from fr_exporter.model.gap import Gap
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import EarlierWait, Pending, Position, Rank
 from fr_exporter.model.sight import Sight
-from fr_exporter.recorder.dumps.document import Status
+from fr_exporter.recorder.dumps.document import GroupStatus
 from fr_exporter.recorder.groups import Declared
 from fr_exporter.recorder.hooked import position_from_calls
 from fr_exporter.recorder.links import pair_in_order
@@ -189,7 +189,9 @@ def _place(rank: Rank, identity: Identity, pulse: Pulse, memory: Memory, exact: 
     )
 
 
-def _collectives(declared: Declared, label: str, pulse: Pulse, status: Status | None, memory: Memory) -> int | None:
+def _collectives(
+    declared: Declared, label: str, pulse: Pulse, status: GroupStatus | None, memory: Memory
+) -> int | None:
     """The group's own number, as of the counters. Notes a group in which the two have parted."""
     calls = pulse.calls.get(declared.key)
     if status and calls is not None and status.enqueued >= 0:
@@ -204,7 +206,7 @@ def _collectives(declared: Declared, label: str, pulse: Pulse, status: Status | 
 
 
 def _from_hook(
-    declared: Declared, label: str, pulse: Pulse, status: Status | None, memory: Memory, unclear: bool
+    declared: Declared, label: str, pulse: Pulse, status: GroupStatus | None, memory: Memory, unclear: bool
 ) -> Position | None:
     """Counters that count every call give a position only once entries have shown that the calls are collectives."""
     calls = pulse.calls.get(declared.key)
@@ -218,7 +220,7 @@ def _from_hook(
 
 
 def _from_counters(
-    on_device: bool, calls: int | None, status: Status | None, has_p2p: bool, unclear: bool, in_flight: bool
+    on_device: bool, calls: int | None, status: GroupStatus | None, has_p2p: bool, unclear: bool, in_flight: bool
 ) -> Position | None:
     """`calls` counts collectives alone on a device, and sends and receives too on gloo. `status` always counts both."""
     if status is None:
@@ -257,7 +259,7 @@ def _link(identity: Identity, pulse: Pulse, memory: Memory) -> dict[tuple[str, i
 
 
 def _by_equal_numbers(
-    status: Mapping[int, Status], calls: Mapping[str, int | None], ids: Collection[int], names: Collection[str]
+    status: Mapping[int, GroupStatus], calls: Mapping[str, int | None], ids: Collection[int], names: Collection[str]
 ) -> dict[int, str]:
     free = {pg_id: counters.enqueued for pg_id, counters in status.items() if pg_id not in ids}
     links = {}

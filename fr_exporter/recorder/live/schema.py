@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 
 from fr_exporter.model.text import clean
-from fr_exporter.recorder.dumps.document import Status
+from fr_exporter.recorder.dumps.document import GroupStatus
 from fr_exporter.recorder.live.checked import Count, Seconds
 from fr_exporter.recorder.refusal import Limits
 
@@ -77,9 +77,11 @@ class Pulse(Struct, dict=True):
         self.problem = clean(self.problem, 300)
 
     @cached_property
-    def status(self) -> dict[tuple[str, int], Status]:
+    def status(self) -> dict[tuple[str, int], GroupStatus]:
         """By backend and pg_id."""
-        return {(name, pg_id): Status(*own) for name, groups in self.counters.items() for pg_id, own in groups.items()}
+        return {
+            (name, pg_id): GroupStatus(*own) for name, groups in self.counters.items() for pg_id, own in groups.items()
+        }
 
 
 class StackSection(Struct):
@@ -132,7 +134,7 @@ class SetupSection(Struct):
     inside: SetupCall | None = None
 
 
-class Mark(Struct):
+class PublishedMark(Struct):
     called_at: Seconds
     ends: bool
 
@@ -144,7 +146,7 @@ class GpuSection(Struct):
     marks: str
     stream: str
     complete_since: Seconds | None = None
-    unreached: Mark | None = None
+    unreached: PublishedMark | None = None
     error: str = ""
 
 

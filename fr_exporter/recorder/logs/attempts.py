@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fr_exporter.recorder.logs.events import (
-    Counters,
     Error,
     Event,
     Exit,
     FailedCheck,
     Failure,
+    Fatality,
     Hidden,
     JobId,
     Killed,
-    Kind,
+    LoggedCounters,
     Meaning,
     Progress,
     Report,
@@ -26,7 +26,7 @@ from fr_exporter.recorder.logs.events import (
     Waited,
 )
 from fr_exporter.recorder.logs.fields import days_apart
-from fr_exporter.recorder.logs.origin import Origin, origin_of
+from fr_exporter.recorder.logs.origin import LogOrigin, origin_of
 
 CLOCK_SLACK = 3.0
 LONGEST_AFTERMATH = 900.0  # from a job's first failure to the end of its last process
@@ -41,16 +41,18 @@ class LoggedError(NamedTuple):
 @dataclass
 class Attempt:
     paths: list[str]
-    origins: set[Origin]
+    origins: set[LogOrigin]
     modified: float = 0.0  # its newest file's time; 0 where there is none
     job_id: str = ""  # as a line states it
     timeouts: dict[tuple[int | None, Tag], Timeout] = field(default_factory=dict)  # each rank's first in each group
-    counters: dict[tuple[int | None, Tag], Counters] = field(default_factory=dict)
+    counters: dict[tuple[int | None, Tag], LoggedCounters] = field(default_factory=dict)
     waited: set[int] = field(default_factory=set)  # by a line that follows a timeout
     stuck: dict[tuple[int | None, Tag | None], StuckWatchdog] = field(default_factory=dict)
     reports: dict[tuple[Progress, tuple[int, ...]], Report] = field(default_factory=dict)
     checks: dict[tuple[int | None, int], FailedCheck] = field(default_factory=dict)
-    errors: dict[tuple[int | None, Kind], LoggedError] = field(default_factory=dict)  # each rank's last of each kind
+    errors: dict[tuple[int | None, Fatality], LoggedError] = field(
+        default_factory=dict
+    )  # each rank's last of each kind
     gave_up: dict[int | None, Error] = field(default_factory=dict)  # each rank's first
     gave_up_unmarked: int = 0  # processes, whose lines name no rank
     first_unplaced: Error | None = None
@@ -78,7 +80,7 @@ class Attempt:
     def failed(self) -> bool:
         """It has more than error lines that match no known failure."""
         known = (self.hung, self.stuck, self.reports, self.checks, self.exits, self.failures, self.killed)
-        return any(known) or any(kind is not Kind.UNPLACED for _, kind in self.errors)
+        return any(known) or any(kind is not Fatality.UNPLACED for _, kind in self.errors)
 
     @property
     def number(self) -> str:
@@ -90,7 +92,7 @@ class Attempt:
                 earlier = self.timeouts.setdefault((event.rank, event.tag), event)
                 self.many_groups |= event.rank is None and (earlier.work, earlier.ran) != (event.work, event.ran)
                 self.fired = min(self.fired, math.inf if event.at is None else event.at)
-            case Counters():
+            case LoggedCounters():
                 self.counters.setdefault((event.rank, event.tag), event)
             case Waited():
                 self.waited.add(event.rank)
@@ -118,25 +120,25 @@ class Attempt:
 
     def _add_error(self, error: Error) -> None:
         known = self.errors.get(key := (error.rank, error.kind))
-        others_gave_up = any(own.kind is Kind.UNCAUGHT and rank != error.rank for rank, own in self.gave_up.items())
+        others_gave_up = any(own.kind is Fatality.UNCAUGHT and rank != error.rank for rank, own in self.gave_up.items())
         first = not (self.hung or error.late or others_gave_up)
-        repeated = known is not None and known.error.at is not None and error.kind is Kind.UNCAUGHT
+        repeated = known is not None and known.error.at is not None and error.kind is Fatality.UNCAUGHT
         if not repeated and (first or not (known and known.first)):  # of a chain of exceptions, the last ended the rank
             self.errors[key] = LoggedError(error, first)
-        if error.kind is Kind.UNPLACED:
+        if error.kind is Fatality.UNPLACED:
             self.first_unplaced = self.first_unplaced or error
             return
         self.near = self.near if error.near is None else error.near
-        self.crashed_near = error.near if error.kind is Kind.UNCAUGHT else self.crashed_near
-        if error.meaning is Meaning.GAVE_UP and error.kind is not Kind.KERNEL_TIMEOUT:
-            if error.rank not in self.gave_up or self.gave_up[error.rank].kind is not Kind.UNCAUGHT:
+        self.crashed_near = error.near if error.kind is Fatality.UNCAUGHT else self.crashed_near
+        if error.meaning is Meaning.GAVE_UP and error.kind is not Fatality.KERNEL_TIMEOUT:
+            if error.rank not in self.gave_up or self.gave_up[error.rank].kind is not Fatality.UNCAUGHT:
                 self.gave_up[error.rank] = error
             self.gave_up_unmarked += error.rank is None and error.whole_stack
 
     def is_over_by(self, event: Event) -> bool:
         if isinstance(event, JobId):
             return self.job_id not in ("", event.value)
-        crash = event if isinstance(event, Error) and event.kind is Kind.UNCAUGHT else None
+        crash = event if isinstance(event, Error) and event.kind is Fatality.UNCAUGHT else None
         at = _time(event)
         roughly = crash.near if crash and at is None else at
         if days_apart(roughly, self.ended if self.timed else self.crashed_near):
@@ -150,7 +152,7 @@ class Attempt:
             return restarted or not self.began - LONGEST_AFTERMATH < event.at < self.ended + 2 * LONGEST_AFTERMATH
         if at is None or not self.timed:
             return isinstance(event, Timeout) and self.contradicts(event)
-        if isinstance(event, Counters):
+        if isinstance(event, LoggedCounters):
             known = self.counters.get((event.rank, event.tag))
             again_signalled = known is not None and known.failed is None and event.failed is None and known != event
             went_back = known is not None and (event.enqueued or math.inf) < (known.enqueued or 0)
@@ -216,4 +218,4 @@ def _is_known(attempt: Attempt, repeated: Timeout) -> bool:
 
 
 def _time(event: Event) -> float | None:
-    return event.at if isinstance(event, Timeout | Counters | Failure | StuckWatchdog | Error) else None
+    return event.at if isinstance(event, Timeout | LoggedCounters | Failure | StuckWatchdog | Error) else None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.groups import DEFAULT
 from fr_exporter.recorder.logs import events
-from fr_exporter.recorder.logs.events import Event, Kind, Meaning, Progress, Quote, Source, Tag
+from fr_exporter.recorder.logs.events import Event, Fatality, Location, Meaning, Progress, Quote, Tag
 from fr_exporter.recorder.logs.fields import STAMP, tag_of, time_of
 
 Match = re.Match[str]
@@ -28,7 +28,7 @@ class Context(NamedTuple):
     """What is known of a line besides its text."""
 
     rank: int | None
-    source: Source
+    source: Location
 
     def quote(self, text: str) -> Quote:
         text = text.strip()
@@ -73,7 +73,9 @@ def counters(match: Match, line: Context) -> Event | None:
     fields = {name: None if value is None else int(value) for name, value in match.groupdict().items()}
     signaller = line.rank if "this local rank" in match.string else fields.get("signaller")
     at = time_of(match.string)
-    return events.Counters(line.rank, at, tag, fields["enqueued"], fields["completed"], fields.get("failed"), signaller)
+    return events.LoggedCounters(
+        line.rank, at, tag, fields["enqueued"], fields["completed"], fields.get("failed"), signaller
+    )
 
 
 def waited(match: Match, line: Context) -> Event | None:
@@ -87,7 +89,7 @@ def stuck_watchdog(match: Match, line: Context) -> Event:
 
 def watchdog_error(match: Match, line: Context) -> Event:
     rank, words = _rank(match, line), match.string[match.end() :]
-    return events.Error(rank, Kind.UNCAUGHT, line.quote(words), at=time_of(match.string))
+    return events.Error(rank, Fatality.UNCAUGHT, line.quote(words), at=time_of(match.string))
 
 
 def report(progress: Progress) -> Builder:
@@ -115,7 +117,7 @@ def failed_check(match: Match, line: Context) -> Event:
 
 
 def failure(match: Match, line: Context) -> Event:
-    process = events.Process(int(match[2]), int(match[3]), int(match[1]))
+    process = events.EndedWorker(int(match[2]), int(match[3]), int(match[1]))
     return events.Failure(time_of(match.string), agent_of(match.string), process, line.source)
 
 
@@ -130,15 +132,15 @@ def killed(*, is_rank: bool) -> Builder:
         number, how = match.groupdict().get("number") or line.rank, match["signal"]
         name = signal_name(-int(how)) if how.isdecimal() else _SIGNALS.get(how, how)
         if number is None:
-            return events.Error(None, Kind.UNPLACED, line.quote(match.string))
+            return events.Error(None, Fatality.UNPLACED, line.quote(match.string))
         return events.Killed(int(number), is_rank, name, line.source)
 
     return build
 
 
-def error(kind: Kind, meaning: Meaning = Meaning.OWN) -> Builder:
+def error(kind: Fatality, meaning: Meaning = Meaning.OWN) -> Builder:
     def build(match: Match, line: Context) -> Event:
-        rank = None if kind is Kind.OUT_OF_MEMORY else line.rank
+        rank = None if kind is Fatality.OUT_OF_MEMORY else line.rank
         return events.Error(rank, kind, line.quote(match.string), meaning)
 
     return build

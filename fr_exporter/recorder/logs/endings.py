@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fr_exporter.model.rank import Ending
 from fr_exporter.recorder.logs.attempts import CLOCK_SLACK, Attempt
 from fr_exporter.recorder.logs.builders import signal_name
-from fr_exporter.recorder.logs.events import Error, Kind, Meaning, Process, Progress, Source
+from fr_exporter.recorder.logs.events import EndedWorker, Error, Fatality, Location, Meaning, Progress
 from fr_exporter.recorder.logs.fields import days_apart
 
 # A launcher, a scheduler or a user stops a job with these. A watchdog that has timed out ends its rank with SIGABRT.
@@ -18,7 +18,7 @@ ABORT = "SIGABRT"
 class Death(NamedTuple):
     how: Ending
     detail: str
-    source: Source
+    source: Location
     at: float | None = None
 
 
@@ -28,16 +28,16 @@ class Signalled(NamedTuple):
     rank: int | None  # None where only its number on its host, or among a launcher's tasks, is known
     number: int
     signal: str
-    source: Source
+    source: Location
     at: float | None = None
 
 
 def errors_of(attempt: Attempt) -> list[Error]:
     """Without those that were caught days before the failure. A kernel that has timed out ends with a trap."""
-    timed_out = any(kind is Kind.KERNEL_TIMEOUT for _, kind in attempt.errors)
+    timed_out = any(kind is Fatality.KERNEL_TIMEOUT for _, kind in attempt.errors)
     errors = [logged.error for logged in attempt.errors.values()]
     ended = attempt.ended if attempt.timed else None
-    errors = [error for error in errors if error.kind is Kind.UNCAUGHT or not days_apart(error.near, ended)]
+    errors = [error for error in errors if error.kind is Fatality.UNCAUGHT or not days_apart(error.near, ended)]
     trap = Meaning.GAVE_UP if timed_out else Meaning.OWN
     return [error._replace(meaning=trap) if error.meaning is Meaning.TRAP else error for error in errors]
 
@@ -45,10 +45,10 @@ def errors_of(attempt: Attempt) -> list[Error]:
 def gave_up(attempt: Attempt) -> dict[int | None, Error]:
     """Ranks whose wait ended in some library's timeout. One that caught it and crashed later is not among them."""
     errors = errors_of(attempt)
-    crashed = {error.rank for error in errors if error.kind is Kind.UNCAUGHT and error.meaning is Meaning.OWN}
-    raised = {r: e for r, e in attempt.gave_up.items() if e.kind is Kind.UNCAUGHT or r not in crashed - {None}}
+    crashed = {error.rank for error in errors if error.kind is Fatality.UNCAUGHT and error.meaning is Meaning.OWN}
+    raised = {r: e for r, e in attempt.gave_up.items() if e.kind is Fatality.UNCAUGHT or r not in crashed - {None}}
     found = {e.rank: e for e in errors if e.meaning is Meaning.GAVE_UP and e.rank not in crashed - {None}} | raised
-    if None in found and all(error.meaning is not Meaning.OWN for error in errors if error.kind is Kind.PRINTED):
+    if None in found and all(error.meaning is not Meaning.OWN for error in errors if error.kind is Fatality.PRINTED):
         # Where no other exception was printed, each rank that torchrun lists with the status 1 raised that timeout.
         marked = {error.rank for error in errors}
         failed = (row.rank for row in attempt.exits.values() if row.process.status == 1 and row.rank not in marked)
@@ -57,13 +57,13 @@ def gave_up(attempt: Attempt) -> dict[int | None, Error]:
 
 
 def lost_a_peer(attempt: Attempt) -> set[int]:
-    errors = (error for error in errors_of(attempt) if error.kind is Kind.UNCAUGHT)
+    errors = (error for error in errors_of(attempt) if error.kind is Fatality.UNCAUGHT)
     return {error.rank for error in errors if error.rank is not None and error.meaning is Meaning.LOST_PEER}
 
 
 def went_first(attempt: Attempt, waiters: Collection[int]) -> dict[int, Death]:
     """Ranks that ended by themselves before anything timed out. A log's order does not rank them."""
-    crashes = (error for error in came_first(attempt, waiters) if error.kind is Kind.UNCAUGHT)
+    crashes = (error for error in came_first(attempt, waiters) if error.kind is Fatality.UNCAUGHT)
     crashed = {e.rank: Death(Ending.CRASHED, e.quote.text, e.quote.source, e.at) for e in crashes if e.rank is not None}
     victims = {*waiters, *lost_a_peer(attempt)}
     killed = [own for own in fatal_signals(attempt) if own.rank not in victims]
@@ -87,7 +87,7 @@ def came_first(attempt: Attempt, waiters: Collection[int]) -> list[Error]:
 
 def signalled(attempt: Attempt) -> list[Signalled]:
     rows = {row.process: row for row in attempt.exits.values()}
-    firsts: dict[Process, tuple[Source, float | None]] = {
+    firsts: dict[EndedWorker, tuple[Location, float | None]] = {
         own: (row.source, None) for own, row in rows.items() if row.first
     }
     firsts |= {failure.process: (failure.source, failure.at) for failure in attempt.failures.values()}
@@ -122,5 +122,5 @@ def _aborted_by_itself(attempt: Attempt, aborted: Signalled) -> bool:
         halfway = (attempt.began + attempt.fired) / 2
         return aborted.at is not None and aborted.at < halfway - CLOCK_SLACK
     missed = (report.ranks for report in attempt.reports.values() if report.progress is Progress.MISSED_BARRIER)
-    explained = any(error.kind is Kind.ABORT and error.meaning is Meaning.OWN for error in errors_of(attempt))
+    explained = any(error.kind is Fatality.ABORT and error.meaning is Meaning.OWN for error in errors_of(attempt))
     return not attempt.stuck and (explained or any(aborted.rank in ranks for ranks in missed))

@@ -6,13 +6,13 @@ from typing import NamedTuple
 USUAL_TIMEOUT = 600.0
 
 
-class Source(NamedTuple):
+class Location(NamedTuple):
     path: str
     line: int  # as `grep -n` counts
 
 
 class Quote(NamedTuple):
-    source: Source
+    source: Location
     text: str
 
 
@@ -51,7 +51,7 @@ class Timeout(NamedTuple):
         return self.ran or (self.work and self.work.timeout) or USUAL_TIMEOUT
 
 
-class Counters(NamedTuple):
+class LoggedCounters(NamedTuple):
     """The last collectives that a rank has called and finished in one group."""
 
     rank: int | None
@@ -114,7 +114,7 @@ class FailedCheck(NamedTuple):
     quote: Quote
 
 
-class Kind(Enum):
+class Fatality(Enum):
     """How sure it is that an error ended its process."""
 
     UNCAUGHT = "uncaught"  # torch's own hook or its watchdog printed it
@@ -136,7 +136,7 @@ class Meaning(Enum):
 
 class Error(NamedTuple):
     rank: int | None
-    kind: Kind
+    kind: Fatality
     quote: Quote
     meaning: Meaning = Meaning.OWN
     at: float | None = None
@@ -146,7 +146,7 @@ class Error(NamedTuple):
     whole_stack: bool = False  # its traceback begins at the top of a process, so each is another process's
 
 
-class Process(NamedTuple):
+class EndedWorker(NamedTuple):
     """A worker that has ended, as torchrun knows it."""
 
     local_rank: int
@@ -159,8 +159,8 @@ class Failure(NamedTuple):
 
     at: float | None
     agent: str
-    process: Process
-    source: Source
+    process: EndedWorker
+    source: Location
     workers: int = 1  # that one, and those that it stopped
 
 
@@ -168,9 +168,9 @@ class Exit(NamedTuple):
     """A row of torchrun's summary."""
 
     rank: int
-    process: Process
+    process: EndedWorker
     first: bool  # it is listed as the root cause
-    source: Source
+    source: Location
 
 
 class Killed(NamedTuple):
@@ -179,7 +179,7 @@ class Killed(NamedTuple):
     number: int  # of a rank, or else of a launcher's task
     is_rank: bool
     signal: str
-    source: Source
+    source: Location
 
 
 class Hidden(NamedTuple):
@@ -196,7 +196,7 @@ class JobId(NamedTuple):
 
 Event = (
     Timeout
-    | Counters
+    | LoggedCounters
     | Waited
     | StuckWatchdog
     | Report
@@ -210,7 +210,7 @@ Event = (
 )
 
 
-class Part(Enum):
+class Fragment(Enum):
     """A line that means something only together with the lines around it."""
 
     TRACEBACK = "traceback"

@@ -9,7 +9,7 @@ from fr_exporter.recorder.calls import call_of
 from fr_exporter.recorder.groups import DEFAULT
 from fr_exporter.recorder.logs import endings
 from fr_exporter.recorder.logs.attempts import Attempt
-from fr_exporter.recorder.logs.events import Counters, Fingerprint, Progress, Report, Tag, Timeout, Work
+from fr_exporter.recorder.logs.events import Fingerprint, LoggedCounters, Progress, Report, Tag, Timeout, Work
 
 _OPS = {
     "ALLREDUCE": "all_reduce",
@@ -26,7 +26,7 @@ class Member:
 
     tag: Tag
     timeout: Timeout | None = None
-    counters: Counters | None = None
+    counters: LoggedCounters | None = None
     call: Call | None = None  # the one that it did not finish
     sequence: int = 0  # of that call
     backend: str = ""
@@ -79,7 +79,7 @@ def _add_watchdogs(members: Members, attempt: Attempt) -> None:
     # An earlier attempt's signal can be left in the store, and counters from before a wait say nothing of it.
     waiting_by = min((timeout.at - timeout.waited / 2 for timeout in timeouts if timeout.at is not None), default=0.0)
     counters = [own for own in attempt.counters.values() if own.at is None or own.at >= waiting_by]
-    events: list[Timeout | Counters] = [*timeouts, *counters]
+    events: list[Timeout | LoggedCounters] = [*timeouts, *counters]
     ranked = any(event.rank is not None for event in events)
     # A line that is cut, or shares its place with another rank's, has lost its sizes. Then no sizes are compared.
     sized = all(timeout.work.elements for timeout in timeouts if timeout.work and timeout.work.op)
@@ -90,7 +90,7 @@ def _add_watchdogs(members: Members, attempt: Attempt) -> None:
         members.guessed |= rank is None and tag.name != DEFAULT
         rank = tag.own_rank if rank is None else rank
         member = members.groups[tag.name].setdefault(rank, Member(tag))
-        if isinstance(event, Counters):
+        if isinstance(event, LoggedCounters):
             member.counters = event
             if (timed_out := event.signaller if event.failed is None else rank) is not None:
                 members.gave_up.add(timed_out)
@@ -163,7 +163,7 @@ def _add_reports(members: Members, attempt: Attempt) -> None:
         for rank in set(report.ranks) - members.waiting:
             member = group.setdefault(rank, Member(Tag(name, "", rank, name == DEFAULT)))
             done = min(report.sequence, before)
-            member.counters = member.counters or Counters(rank, None, member.tag, done, done, None)
+            member.counters = member.counters or LoggedCounters(rank, None, member.tag, done, done, None)
 
 
 def _limit_finished(members: Members) -> None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Sequence
 
 from fr_exporter.recorder.logs.attempts import CLOCK_SLACK, LONGEST_AFTERMATH, Attempt
-from fr_exporter.recorder.logs.events import Kind, Meaning
+from fr_exporter.recorder.logs.events import Fatality, Meaning
 from fr_exporter.recorder.logs.fields import DAY, days_apart
 
 _SAME_MOMENT = 60.0  # seconds between the failures in two files, where only their times say that they are one job's
@@ -94,7 +94,9 @@ def _ranks_differ(attempt: Attempt, piece: Attempt) -> bool:
     if any(rank is not None and attempt.contradicts(timeout) for (rank, _), timeout in piece.timeouts.items()):
         return True
     errors = (logged.error for logged in piece.errors.values())
-    crashed = {error.rank for error in errors if error.kind is Kind.UNCAUGHT and error.meaning is Meaning.OWN} - {None}
+    crashed = {error.rank for error in errors if error.kind is Fatality.UNCAUGHT and error.meaning is Meaning.OWN} - {
+        None
+    }
     return (
         bool(crashed) and not piece.hung and any(rank in crashed for rank, _ in (*attempt.timeouts, *attempt.counters))
     )

@@ -7,14 +7,14 @@ from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Frame
 from fr_exporter.recorder.logs import endings
 from fr_exporter.recorder.logs.attempts import Attempt
-from fr_exporter.recorder.logs.events import Error, Kind, Meaning, Progress, Quote, Source
+from fr_exporter.recorder.logs.events import Error, Fatality, Location, Meaning, Progress, Quote
 from fr_exporter.recorder.logs.members import Members
 
 _LEADS = {
-    Kind.UNCAUGHT: "This came first in the log, and is the likelier cause",
-    Kind.OUT_OF_MEMORY: "A process was killed for lack of memory, which is the likelier cause",
-    Kind.ABORT: "Native code ended a process, which is the likelier cause",
-    Kind.PRINTED: "This came earlier in the log; if it was not caught, it is the likelier cause",
+    Fatality.UNCAUGHT: "This came first in the log, and is the likelier cause",
+    Fatality.OUT_OF_MEMORY: "A process was killed for lack of memory, which is the likelier cause",
+    Fatality.ABORT: "Native code ended a process, which is the likelier cause",
+    Fatality.PRINTED: "This came earlier in the log; if it was not caught, it is the likelier cause",
 }
 _ALONE = "The log has this exception, and does not show whether it was caught"
 _GUESSED = "This log gives each rank's number in its group alone. They are taken to be ranks of the default group."
@@ -31,7 +31,7 @@ class Notes:
         known = [*errors, *signals, *self._timeouts(), *self._reports()]
         return (*known, *self._unplaced(bool(errors or signals)), *self._hidden(), *[_GUESSED] * self._members.guessed)
 
-    def place(self, source: Source) -> str:
+    def place(self, source: Location) -> str:
         name = os.path.relpath(source.path, self._top) if os.path.isabs(source.path) else "stdin"
         return f"{clean(name, 256)}:{source.line}"
 
@@ -40,13 +40,16 @@ class Notes:
         placed = [error for error in endings.errors_of(attempt) if error.kind in _LEADS]
         own = [error for error in placed if error.meaning is Meaning.OWN]
         # A scheduler reports an out-of-memory kill only as the job ends, however early it was.
-        causes = [*endings.came_first(attempt, waiters), *(error for error in own if error.kind is Kind.OUT_OF_MEMORY)]
+        causes = [
+            *endings.came_first(attempt, waiters),
+            *(error for error in own if error.kind is Fatality.OUT_OF_MEMORY),
+        ]
         firsts = {error.kind: error for error in sorted(causes, key=lambda error: error.at or 0.0)[::-1]}
-        sure = [firsts[kind] for kind in (Kind.UNCAUGHT, Kind.OUT_OF_MEMORY, Kind.ABORT) if kind in firsts]
+        sure = [firsts[kind] for kind in (Fatality.UNCAUGHT, Fatality.OUT_OF_MEMORY, Fatality.ABORT) if kind in firsts]
         # What may have been caught is shown only where nothing surer is.
-        shown = sure[:2] or [error for error in firsts.values() if error.kind is Kind.PRINTED]
+        shown = sure[:2] or [error for error in firsts.values() if error.kind is Fatality.PRINTED]
         for error in shown:
-            alone = error.kind is Kind.PRINTED and not (attempt.hung or attempt.gave_up or attempt.stuck)
+            alone = error.kind is Fatality.PRINTED and not (attempt.hung or attempt.gave_up or attempt.stuck)
             yield f"{_ALONE if alone else _LEADS[error.kind]}: {self._error(error)}"
         if not shown:
             lost = [] if attempt.hung or attempt.checks else [e for e in placed if e.meaning is Meaning.LOST_PEER]
@@ -95,7 +98,7 @@ class Notes:
     def _unplaced(self, explained: bool) -> Iterator[str]:
         """Beside a known failure, only the last such line before it."""
         attempt = self._attempt
-        lines = [error for error in endings.errors_of(attempt) if error.kind is Kind.UNPLACED]
+        lines = [error for error in endings.errors_of(attempt) if error.kind is Fatality.UNPLACED]
         if attempt.hung or attempt.gave_up or attempt.stuck or attempt.checks or attempt.reports or explained:
             lines = [] if explained else [error for error in lines if attempt.errors[error.rank, error.kind].first][-1:]
         elif attempt.first_unplaced:

@@ -16,13 +16,13 @@ _PART = re.compile(  # names one rank's, host's or launcher's share of a job's o
 _SAYS_NOTHING = frozenset(("log", "logs", "out", "output", "err", "error", "stdout", "stderr", "job", "slurm"))
 
 
-class Origin(NamedTuple):
+class LogOrigin(NamedTuple):
     job_id: str  # the scheduler's, where the path has it
     attempt: str  # as in torchrun's log folders
     words: frozenset[str]  # of the path, without those that differ within a job
     is_part: bool
 
-    def may_share_a_job(self, other: "Origin") -> bool:
+    def may_share_a_job(self, other: "LogOrigin") -> bool:
         """By names alone. The path of one rank's file often says less, or more, than that of the job's log."""
         if self.job_id and other.job_id:
             return self.job_id == other.job_id
@@ -30,12 +30,12 @@ class Origin(NamedTuple):
         return self.words == other.words or (nested and self.is_part != other.is_part)
 
 
-def origin_of(path: str) -> Origin:
+def origin_of(path: str) -> LogOrigin:
     path = _EXTENSIONS.sub("", path.lower())
     ids, attempts = _JOB_ID.findall("/".join(path.split("/")[-2:])), _ATTEMPT.findall(path)
     words = frozenset(re.findall(r"[a-z]+|[0-9]+(?:[-_:.][0-9]+)*", _PART.sub(" ", _ATTEMPT.sub(" ", path))))
     is_part = bool(_PART.search("/".join(path.split("/")[-2:])))
-    return Origin("".join(ids[-1]) if ids else "", attempts[-1] if attempts else "", words - _SAYS_NOTHING, is_part)
+    return LogOrigin("".join(ids[-1]) if ids else "", attempts[-1] if attempts else "", words - _SAYS_NOTHING, is_part)
 
 
 def shared_stem(paths: set[str]) -> str:

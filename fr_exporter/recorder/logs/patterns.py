@@ -9,14 +9,14 @@ from ahocorasick_rs import BytesAhoCorasick
 
 from fr_exporter.recorder.logs import builders as build
 from fr_exporter.recorder.logs.builders import SIGNAL_WORDS, Builder, Match
-from fr_exporter.recorder.logs.events import Kind, Meaning, Part, Progress
+from fr_exporter.recorder.logs.events import Fatality, Fragment, Meaning, Progress
 
 
 class Pattern(NamedTuple):
     name: str
     signs: tuple[str, ...]  # a line is tried only if it holds one of these texts
     regex: str  # its optional groups are what a cut line lacks
-    gives: Builder | Part | Meaning  # a Meaning is looked for only in an error, and the file of its innermost frame
+    gives: Builder | Fragment | Meaning  # a Meaning is looked for only in an error, and the file of its innermost frame
     common: bool = False  # a healthy job may print its signs on every line
 
 
@@ -146,14 +146,20 @@ PATTERNS = (
         "the job is being stopped",
         (" closing signal ", " CANCELLED AT "),
         r"process ([0-9]{1,9}) closing signal | CANCELLED AT ",
-        Part.STOPPING,
+        Fragment.STOPPING,
     ),
-    Pattern("torchrun's root cause", ("Root Cause (first",), r"Root Cause \(first observed", Part.ROOT_CAUSE),
+    Pattern("torchrun's root cause", ("Root Cause (first",), r"Root Cause \(first observed", Fragment.ROOT_CAUSE),
     Pattern(
-        "a rank in its summary", ("(local_rank: ",), rf"rank +: ({_RANK}) \(local_rank: ({_RANK})", Part.SUMMARY_RANK
+        "a rank in its summary",
+        ("(local_rank: ",),
+        rf"rank +: ({_RANK}) \(local_rank: ({_RANK})",
+        Fragment.SUMMARY_RANK,
     ),
     Pattern(
-        "a status in its summary", ("exitcode",), r"exitcode +: (-?[0-9]{1,4}) \(pid: ([0-9]{1,9})", Part.SUMMARY_STATUS
+        "a status in its summary",
+        ("exitcode",),
+        r"exitcode +: (-?[0-9]{1,4}) \(pid: ([0-9]{1,9})",
+        Fragment.SUMMARY_STATUS,
     ),
     Pattern(
         "a task of srun's died",
@@ -189,7 +195,7 @@ PATTERNS = (
         "a kill for lack of memory",
         ("oom-kill", "oom_kill", "OOMKilled", "Out Of Memory", "ut of memory: Kill", "running low on memory"),
         r"oom[-_]kill|OOMKilled|Out Of Memory|ut of memory: Kill|running low on memory",
-        build.error(Kind.OUT_OF_MEMORY),
+        build.error(Fatality.OUT_OF_MEMORY),
     ),
     Pattern(
         "the scheduler's job id",
@@ -198,36 +204,36 @@ PATTERNS = (
         build.job_id,
     ),
     Pattern(
-        "lines that Ray hid", ("across cluster]",), rf"\[repeated ({_RANK})x across cluster\]", Part.REPEATED, True
+        "lines that Ray hid", ("across cluster]",), rf"\[repeated ({_RANK})x across cluster\]", Fragment.REPEATED, True
     ),
     # Errors
-    Pattern("a traceback", ("Traceback (most",), r"Traceback \(most recent call last\)", Part.TRACEBACK),
-    Pattern("a frame", ('", line ',), r'File \\?"+(.*?)\\?"+, line ([0-9]{1,9}), in ([\w<>]+)', Part.FRAME),
+    Pattern("a traceback", ("Traceback (most",), r"Traceback \(most recent call last\)", Fragment.TRACEBACK),
+    Pattern("a frame", ('", line ',), r'File \\?"+(.*?)\\?"+, line ([0-9]{1,9}), in ([\w<>]+)', Fragment.FRAME),
     Pattern(
         "an exception",
         ("Error", "Exception", "Interrupt", "SystemExit"),
         r"(?<![\w.])[\w.]*(?:Error|Exception|Interrupt|Exit)(?=: |:?\s*$| \[repeated)",
-        Part.EXCEPTION,
+        Fragment.EXCEPTION,
         True,
     ),
     Pattern(
         "a kernel gave up waiting",
         ("DeepEP ", "SymmetricMemory::"),
         r"DeepEP (?!error)[\w ]{0,40}timeout(?: check| for|,| \()|SymmetricMemory::\w+: rank [0-9]+ failed to",
-        build.error(Kind.KERNEL_TIMEOUT, Meaning.GAVE_UP),
+        build.error(Fatality.KERNEL_TIMEOUT, Meaning.GAVE_UP),
     ),
     Pattern(
         "native code aborts",
         ("what():", "(): invalid ", "double free", "corrupted ", "Memory access fault"),
         r"what\(\): +(?=\S)|\w+\(\): invalid (?:pointer|size|next)|double free or corruption"
         r"|corrupted (?:size|double|top)|Memory access fault by GPU",
-        build.error(Kind.ABORT),
+        build.error(Fatality.ABORT),
     ),
     Pattern(
         "PyTorch logs an error",
         ("]:[E", "]:[F", "[E ProcessGroup", "[F ProcessGroup"),
         r"\[[EF](?:[0-9]{3,4} [0-9:.]+)? [\w.]+:[0-9]+\]",
-        build.error(Kind.UNPLACED),
+        build.error(Fatality.UNPLACED),
     ),
     Pattern(
         "any other error",
@@ -246,7 +252,7 @@ PATTERNS = (
         ),
         r"\b(?:ERROR|FATAL|CRITICAL|NCCL WARN|Xid|SIG(?:SEGV|BUS|FPE|ILL|ABRT|KILL)|Killed|Aborted)\b"
         r"|Segmentation fault|\b(?:[Ee]rror|Fatal[\w ]{0,20}): (?!\s*[-+]?[0-9.]+(?:e[-+]?[0-9]+)?(?:[\s,%|]|$)|nan\b)",
-        build.error(Kind.UNPLACED),
+        build.error(Fatality.UNPLACED),
         True,
     ),
     Pattern(
@@ -254,7 +260,7 @@ PATTERNS = (
         (".cpp:", ".cc:", "imed out", "core dumped", "Bus error", "Illegal instr", "Floating point ex", "failed with"),
         r"\b[EF][0-9]{3,4} [0-9:.]+ |\b[Tt]imed out\b|core dumped|Bus error|Illegal instruction"
         r"|Floating point exception|failed with (?:exit|error|code|status)",
-        build.error(Kind.UNPLACED),
+        build.error(Fatality.UNPLACED),
         True,
     ),
     # What an error means

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.logs import events
 from fr_exporter.recorder.logs.builders import Context, Match, agent_of
-from fr_exporter.recorder.logs.events import Error, Event, Kind, Meaning, Part, Source
+from fr_exporter.recorder.logs.events import Error, Event, Fatality, Fragment, Location, Meaning
 from fr_exporter.recorder.logs.fields import by_rank, time_of
 from fr_exporter.recorder.logs.lines import Record, read_records
 from fr_exporter.recorder.logs.order import oldest_first
@@ -35,7 +35,7 @@ def read_events(pieces: Iterable[bytes], path: str, file_rank: int | None = None
 
 
 class _Traceback(NamedTuple):
-    kind: Kind
+    kind: Fatality
     near: float | None
     frame: tuple[str, str, int] | None = None  # the innermost so far
 
@@ -51,11 +51,11 @@ class _Reader:
         self._stopping = self._root_cause = False
 
     def read(self, record: Record, mark: int | None, text: str) -> Iterator[Event]:
-        line = Context(self._file_rank if mark is None else mark, Source(self._path, record.number))
-        parts: dict[Part, Match] = {}
+        line = Context(self._file_rank if mark is None else mark, Location(self._path, record.number))
+        parts: dict[Fragment, Match] = {}
         event, name = None, "an exception"
         for pattern, match in matches(text):
-            if isinstance(pattern.gives, Part):
+            if isinstance(pattern.gives, Fragment):
                 parts[pattern.gives] = match
             elif event is None and callable(pattern.gives):
                 event, name = pattern.gives(match, line), pattern.name
@@ -63,13 +63,13 @@ class _Reader:
         if isinstance(event, events.Failure):
             found.append(self._with_workers(event))
         elif isinstance(event, Error):
-            in_a_traceback = mark in self._tracebacks or (parts.keys() - {Part.REPEATED})
-            if not (event.kind is Kind.UNPLACED and in_a_traceback):
+            in_a_traceback = mark in self._tracebacks or (parts.keys() - {Fragment.REPEATED})
+            if not (event.kind is Fatality.UNPLACED and in_a_traceback):
                 found.append(_with_meaning(event, text)._replace(late=self._stopping, near=record.near))
         elif event:
             found.append(event)
         yield from found
-        if (repeated := parts.get(Part.REPEATED)) and any(map(_is_a_ranks_own, found)):
+        if (repeated := parts.get(Fragment.REPEATED)) and any(map(_is_a_ranks_own, found)):
             yield events.Hidden(int(repeated[1]) - 1, any(map(_shows_a_wait, found)), name)
 
     def _with_workers(self, failure: events.Failure) -> events.Failure:
@@ -79,38 +79,38 @@ class _Reader:
         stopped = sum(at is not None and abs((failure.at or 0.0) - at) <= _LONGEST_STOP for at in times)
         return failure._replace(workers=1 + stopped)
 
-    def _summary(self, parts: dict[Part, Match], line: Context) -> Iterator[Event]:
-        if stop := parts.get(Part.STOPPING):
+    def _summary(self, parts: dict[Fragment, Match], line: Context) -> Iterator[Event]:
+        if stop := parts.get(Fragment.STOPPING):
             self._stopping = True
             if stop[1]:
                 self._stopped[agent_of(stop.string)][stop[1]] = time_of(stop.string)
-        self._root_cause |= Part.ROOT_CAUSE in parts
-        if row := parts.get(Part.SUMMARY_RANK):
+        self._root_cause |= Fragment.ROOT_CAUSE in parts
+        if row := parts.get(Fragment.SUMMARY_RANK):
             self._rows[1:] = [(int(row[1]), int(row[2]))]
-        if status := parts.get(Part.SUMMARY_STATUS):
+        if status := parts.get(Fragment.SUMMARY_STATUS):
             rows, first, self._rows, self._root_cause = self._rows, self._root_cause, [], False
             if len(rows) == 1:  # or else the summaries of several hosts run into each other
-                process = events.Process(rows[0][1], int(status[2]), int(status[1]))
+                process = events.EndedWorker(rows[0][1], int(status[2]), int(status[1]))
                 yield events.Exit(rows[0][0], process, first, line.source)
 
     def _exception(
-        self, parts: dict[Part, Match], record: Record, mark: int | None, text: str, line: Context
+        self, parts: dict[Fragment, Match], record: Record, mark: int | None, text: str, line: Context
     ) -> Iterator[Error]:
         # Only torch's hook leaves a space after the mark. Its loggers put the same mark on what was caught, and so
         # does `torchrun --role rank --tee`, with the local rank in it.
-        if header := parts.get(Part.TRACEBACK):
+        if header := parts.get(Fragment.TRACEBACK):
             hooked = mark is not None and text[: header.start()] == " "
-            self._tracebacks[mark] = _Traceback(Kind.UNCAUGHT if hooked else Kind.PRINTED, record.near)
+            self._tracebacks[mark] = _Traceback(Fatality.UNCAUGHT if hooked else Fatality.PRINTED, record.near)
             return
         known = self._tracebacks.get(mark)
-        if frame := parts.get(Part.FRAME):
+        if frame := parts.get(Fragment.FRAME):
             hooked = mark is not None and text[: frame.start()] == "   " and mark not in self._raised
-            known = known or _Traceback(Kind.UNCAUGHT if hooked else Kind.PRINTED, record.near)
+            known = known or _Traceback(Fatality.UNCAUGHT if hooked else Fatality.PRINTED, record.near)
             self._tracebacks[mark] = known._replace(frame=(clean(frame[3]), clean(frame[1], 256), int(frame[2])))
             self._tops += mark is None and frame[3] in _TOP_OF_A_PROCESS and not known.frame
             return
-        raised, hooked_line = parts.get(Part.EXCEPTION), mark is not None and _HOOKED_EXCEPTION.match(text)
-        if known and known.kind is Kind.UNCAUGHT:
+        raised, hooked_line = parts.get(Fragment.EXCEPTION), mark is not None and _HOOKED_EXCEPTION.match(text)
+        if known and known.kind is Fatality.UNCAUGHT:
             raised = hooked_line or None
         if not raised:
             return
@@ -118,7 +118,9 @@ class _Reader:
         if not known:  # Ray has hidden its traceback, or the log begins here
             if mark in self._raised and mark is not None:
                 return
-            known = _Traceback(Kind.UNCAUGHT if hooked_line and raised.start() == 1 else Kind.UNPLACED, record.near)
+            known = _Traceback(
+                Fatality.UNCAUGHT if hooked_line and raised.start() == 1 else Fatality.UNPLACED, record.near
+            )
         self._tracebacks.pop(mark, None)
         self._raised.add(mark)
         top, self._tops = mark is None and self._tops > 0, max(self._tops - (mark is None), 0)
@@ -126,9 +128,9 @@ class _Reader:
             known.frame and "torch/distributed/elastic/" in known.frame[1] and mark is None
         ):
             self._stopping = False
-            yield Error(None, Kind.UNPLACED, line.quote(words), late=True)
+            yield Error(None, Fatality.UNPLACED, line.quote(words), late=True)
             return
-        rank = mark if known.kind is Kind.UNCAUGHT else self._file_rank
+        rank = mark if known.kind is Fatality.UNCAUGHT else self._file_rank
         error = Error(
             rank, known.kind, line.quote(words), Meaning.OWN, None, known.frame, self._stopping, known.near, top
         )
@@ -137,25 +139,25 @@ class _Reader:
 
 def _with_meaning(error: Error, text: str) -> Error:
     """`text` is the whole line, of which a quote may be only the beginning."""
-    if error.meaning is not Meaning.OWN or error.kind is Kind.OUT_OF_MEMORY:
+    if error.meaning is not Meaning.OWN or error.kind is Fatality.OUT_OF_MEMORY:
         return error
     row = meaning_of(text[max(text.find(error.quote.text[:20]), 0) :], error.frame[1] if error.frame else "")
     if row is None or not isinstance(row.gives, Meaning):
         return error
-    if error.kind is Kind.UNPLACED:  # with no traceback, only the words of a known library count
+    if error.kind is Fatality.UNPLACED:  # with no traceback, only the words of a known library count
         is_known = any(sign in text for sign in row.signs) and "Error: " in text
-        return error._replace(kind=Kind.PRINTED, meaning=row.gives) if is_known else error
+        return error._replace(kind=Fatality.PRINTED, meaning=row.gives) if is_known else error
     return error._replace(meaning=row.gives)
 
 
 def _is_a_ranks_own(event: Event) -> bool:
-    uncaught = isinstance(event, Error) and event.kind is Kind.UNCAUGHT
-    return uncaught or _shows_a_wait(event) or isinstance(event, events.Counters | events.StuckWatchdog)
+    uncaught = isinstance(event, Error) and event.kind is Fatality.UNCAUGHT
+    return uncaught or _shows_a_wait(event) or isinstance(event, events.LoggedCounters | events.StuckWatchdog)
 
 
 def _shows_a_wait(event: Event) -> bool:
-    if isinstance(event, events.Counters):
+    if isinstance(event, events.LoggedCounters):
         return event.failed is not None
     if isinstance(event, Error):
-        return event.meaning is Meaning.GAVE_UP and event.kind is not Kind.KERNEL_TIMEOUT
+        return event.meaning is Meaning.GAVE_UP and event.kind is not Fatality.KERNEL_TIMEOUT
     return isinstance(event, events.Timeout | events.Waited | events.FailedCheck)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from fr_exporter.recorder.logs.builders import Context
-from fr_exporter.recorder.logs.events import Meaning, Source
+from fr_exporter.recorder.logs.events import Location, Meaning
 from fr_exporter.recorder.logs.fields import RANK_MARK, STAMP, by_rank
 from fr_exporter.recorder.logs.patterns import matches, meaning_of
 
@@ -20,7 +20,7 @@ _OF_AN_EXPORT = re.compile(
     re.MULTILINE,
 )
 _OPENING = re.compile(f"{RANK_MARK.pattern}|(?<![:\\[]){STAMP.pattern}|Traceback \\(most")
-_NOWHERE = Source("", 0)
+_NOWHERE = Location("", 0)
 _NARROWEST = 40
 _WIDTHS_TRIED = 3
 

@@ -3,15 +3,15 @@
 import re
 
 from fr_exporter.feeds.sidecars.discovery import dns, file_sd, hosts, kubernetes
-from fr_exporter.feeds.sidecars.discovery.source import DiscoveryError, Source, Target
+from fr_exporter.feeds.sidecars.discovery.source import Discoverer, DiscoveryError, Target
 
-__all__ = ["DiscoveryError", "Source", "Target", "parse_source", "split_sources"]
+__all__ = ["Discoverer", "DiscoveryError", "Target", "parse_source", "split_sources"]
 
 # Host lists and selectors hold commas but no colon, so a source ends at the first comma after its port.
 _SOURCE = re.compile(r"[\s,]*(file:[^,]*|(?:k8s:)?(?:\[[^\]]*\]|[^:])*:?[^,]*)")
 
 
-def parse_source(text: str) -> Source:
+def parse_source(text: str) -> Discoverer:
     """Parses one value of --sidecars, without contacting anything. Raises ValueError."""
     try:
         if text.startswith("dns+"):

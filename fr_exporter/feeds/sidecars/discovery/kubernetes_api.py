@@ -45,7 +45,7 @@ class ContainerStatus(Struct):
     started: bool = False
 
 
-class Status(Struct, rename="camel"):
+class PodStatus(Struct, rename="camel"):
     phase: str = ""
     ip: str = field(default="", name="podIP")
     container_statuses: list[ContainerStatus] = field(default_factory=list)
@@ -54,7 +54,7 @@ class Status(Struct, rename="camel"):
 class Pod(Struct):
     metadata: Metadata
     spec: Spec = field(default_factory=Spec)
-    status: Status = field(default_factory=Status)
+    status: PodStatus = field(default_factory=PodStatus)
 
 
 class Page(Struct):

@@ -28,7 +28,7 @@ class Target:
         return " on ".join(filter(None, ("/".join(filter(None, (self.namespace, self.pod))), self.node)))
 
 
-class Source(Protocol):
+class Discoverer(Protocol):
     @property
     def name(self) -> str:
         """The source as the user wrote it."""

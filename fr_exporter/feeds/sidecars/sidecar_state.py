@@ -27,10 +27,10 @@ class Unanswered(Refused):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Share:
+class WorldShard:
     """One sidecar's ranks of one world, as of its last answer."""
 
-    link: "Link"
+    sidecar: "SidecarState"
     part: schema.Part
     offset: float  # puts a time of the sidecar's on our clock
     error: float  # how far off that can be
@@ -69,10 +69,10 @@ class DumpShard(NamedTuple):
     written: Mapping[str, float]
 
 
-class Link:
+class SidecarState:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.shares: dict[Key, Share] = {}
+        self.shards: dict[Key, WorldShard] = {}
         self.dumps: dict[Key, tuple[schema.DumpPart, DumpShard | None]] = {}  # as listed, and if they came with it
         self.syncs: tuple[SyncStatus, ...] = ()
         self.problem: Refused | None = None  # of the last request
@@ -97,7 +97,7 @@ class Link:
             dumps = {
                 (clean(p.name), clean(p.label), self.target.namespace): _shard(p) for p in reply.dumps[:_MOST_WORLDS]
             }
-            self.shares = {k: self._share(k, part, offsets) for k, part in zip(keys, reply.parts, strict=True)}
+            self.shards = {k: self._world_shard(k, part, offsets) for k, part in zip(keys, reply.parts, strict=True)}
         except (msgspec.MsgspecError, ValueError, TypeError, RecursionError) as error:
             raise Refused("malformed", clean(f"gives an answer that cannot be read: {error}", 200)) from None
         self._offsets, self.dumps, self.problem = offsets, dumps, None
@@ -108,12 +108,12 @@ class Link:
         running = None if sent.since is None else RunningSync(sent.since + offset, awaited, sent.awaited_count)
         return SyncStatus(clean(sent.job), self.target.namespace, running, sent.last_at + offset, sent.last_seconds)
 
-    def _share(self, key: Key, part: schema.Part, offsets: tuple[float, float]) -> Share:
+    def _world_shard(self, key: Key, part: schema.Part, offsets: tuple[float, float]) -> WorldShard:
         numbers = {pulse.rank for pulse in part.pulses}
         if not numbers or max(numbers) >= part.size:
             raise ValueError("a world has no ranks, or more than its size")
         offset = _offset(offsets)
-        known = self.shares.get(key)
+        known = self.shards.get(key)
         detail: Mapping[int, Rank] | None = None
         if part.detail:
             detail, part.detail = read_detail(bytes(part.detail), numbers, self.target, offset), msgspec.Raw()
@@ -124,7 +124,7 @@ class Link:
         else:
             same = known and known.probes.keys() == numbers and known.part.started_at == part.started_at
             probes = known.probes if known and same else {}
-        return Share(self, part, offset, offsets[1] - offsets[0], probes, detail)
+        return WorldShard(self, part, offset, offsets[1] - offsets[0], probes, detail)
 
 
 def _shard(part: schema.DumpPart) -> tuple[schema.DumpPart, DumpShard | None]:

@@ -4,8 +4,8 @@ import logging
 import threading
 from collections.abc import Sequence
 
-from fr_exporter.feeds.sidecars.access import Access, read_access
-from fr_exporter.feeds.sidecars.discovery import DiscoveryError, Source, Target
+from fr_exporter.feeds.sidecars.access import ClientAccess, read_access
+from fr_exporter.feeds.sidecars.discovery import Discoverer, DiscoveryError, Target
 from fr_exporter.model.text import clean
 
 log = logging.getLogger(__name__)
@@ -13,13 +13,13 @@ log = logging.getLogger(__name__)
 _ACCESS_SECONDS = 30.0
 
 
-class Roster:
+class Targets:
     """The sidecars to poll. A source that fails keeps its last list, and a bad configuration its last good form."""
 
-    def __init__(self, sources: Sequence[Source], config_file: str | None) -> None:
+    def __init__(self, sources: Sequence[Discoverer], config_file: str | None) -> None:
         """Raises ValueError where the file is bad to begin with."""
         self.sources, self._config_file = sources, config_file
-        self.access = read_access(config_file) if config_file else Access()
+        self.access = read_access(config_file) if config_file else ClientAccess()
         self.problems: dict[str, str] = {}  # by source
         self._lists: dict[str, list[Target]] = {}
         self._stopping = threading.Event()
@@ -38,10 +38,10 @@ class Roster:
         """Whether every source has been asked once."""
         return all(source.name in self._lists for source in self.sources)
 
-    def targets(self) -> list[Target]:
+    def listed(self) -> list[Target]:
         return [target for source in self.sources for target in self._lists.get(source.name, ())]
 
-    def _follow(self, source: Source) -> None:
+    def _follow(self, source: Discoverer) -> None:
         pause = 0.0
         while not self._stopping.wait(pause):
             pause = source.interval

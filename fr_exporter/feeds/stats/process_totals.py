@@ -7,7 +7,7 @@ from fr_exporter.recorder.live.records import SECTIONS, Writer, decode
 from fr_exporter.stats.reader import Section
 
 
-class Account:
+class ProcessTotals:
     """One process's totals. A section that turns malformed keeps its last good value."""
 
     def __init__(self, writer: Writer) -> None:

@@ -20,7 +20,7 @@ _COMPARED = 32  # collectives of a group
 
 
 @dataclass(frozen=True, eq=False)
-class Place:
+class DumpFolder:
     """The dumps of one world in one folder."""
 
     root: str
@@ -67,19 +67,19 @@ class Place:
         return {g.label: g.members for dump in self.dumps for g in dump.rank.groups if g.members is not None}
 
 
-def places_of(files: Collection[DumpFile]) -> list[Place]:
+def places_of(files: Collection[DumpFile]) -> list[DumpFolder]:
     folders = defaultdict(list)
     for file in files:
         if file.dump or file.reported:
             folders[file.found.root.path, file.found.name.folder].append(file)
     return [
-        Place(root, folder, suffix, tuple(part))
+        DumpFolder(root, folder, suffix, tuple(part))
         for (root, folder), members in sorted(folders.items())
         for suffix, part in _split(members)
     ]
 
 
-def difference(one: Place, other: Place) -> str:
+def difference(one: DumpFolder, other: DumpFolder) -> str:
     """Why they are not one run. Empty where they may be."""
     a, b = one.newest, other.newest
     if a is None or b is None:
@@ -96,7 +96,7 @@ def difference(one: Place, other: Place) -> str:
     return "they made different calls" if _differ_in_history(a.rank.trace, b.rank.trace) else ""
 
 
-def share_a_process(one: Place, other: Place) -> bool | None:
+def share_a_process(one: DumpFolder, other: DumpFolder) -> bool | None:
     """Two dumps of one recorder have entries in common, to the nanosecond. None where no rank has entries in both."""
     theirs = {dump.rank.rank: dump.rank.trace for dump in other.dumps if dump.rank.trace}
     pairs = [(d.rank.trace, theirs[d.rank.rank]) for d in one.dumps if d.rank.trace and d.rank.rank in theirs]
