@@ -4,11 +4,14 @@ import math
 
 from fr_exporter.analysis.policy import Policy
 from fr_exporter.model.rank import Ending
-from fr_exporter.model.verdict import Cause, Culprit, Hang, State, Verdict
+from fr_exporter.model.verdict import Cause, Culprit, Hang, Reason, State, Verdict
 from fr_exporter.model.world import World
 
 
-def hang_of(world: World, verdict: Verdict, policy: Policy, now: float, *, timed_out: bool) -> Hang | None:
+def hang_of(
+    world: World, verdict: Verdict, policy: Policy, now: float, *, timed_out: bool, unblocked_at: float = -math.inf
+) -> Hang | None:
+    """`unblocked_at` is when `nobody_is_blocked` last held."""
     ranks = world.ranks
     held_up = verdict.state in (State.DESYNC, State.STALLED) and not _only_a_wrong_result(verdict)
     if not ranks or not (held_up or verdict.standstill):
@@ -21,16 +24,22 @@ def hang_of(world: World, verdict: Verdict, policy: Policy, now: float, *, timed
     beginnings = [since for since, _ in waits] + ([] if failed_at is None else [failed_at])
     timeouts = (ranks[number].timeout for number in verdict.waiting or verdict.suspects if number in ranks)
     waited = max((seconds for _, seconds in waits), default=0.0)
+    stands_since = max(_moved_at(world, verdict), unblocked_at) if verdict.culprits else -math.inf
     return Hang(
         began=min([seen, *beginnings]),
         dated=bool(beginnings),
         seen=seen,
         waited=waited,
-        stood=min(waited, seen - _moved_at(world, verdict)),
+        stood=min(waited, seen - stands_since),
         timeout=min(filter(None, timeouts), default=policy.default_timeout),
         failed_at=failed_at,
         wait_failed=timed_out or lost_at < cancelled_at or any(wait.retired for wait in verdict.waits),
     )
+
+
+def nobody_is_blocked(verdict: Verdict) -> bool:
+    """The unfinished calls were made asynchronously, and their callers are at other work."""
+    return not verdict.culprits and {doubt.code for doubt in verdict.doubts} == {Reason.NOT_AWAITED}
 
 
 def holds_nobody_up(verdict: Verdict, culprit: Culprit) -> bool:

@@ -1,10 +1,11 @@
 """The one function that decides: from what is remembered of a world and a new observation of it, to its verdict."""
 
+import math
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 
 from fr_exporter.analysis.attempts import began_again
-from fr_exporter.analysis.duration import hang_of
+from fr_exporter.analysis.duration import hang_of, nobody_is_blocked
 from fr_exporter.analysis.history import Assessment, History, follow
 from fr_exporter.analysis.inference import completed
 from fr_exporter.analysis.paging import KnownPauses, Paging, assess
@@ -20,6 +21,7 @@ class WorldState:
     history: History = field(default_factory=History)
     paging: Paging = field(default_factory=Paging)
     together: Together = field(default_factory=dict)
+    unblocked_at: float = -math.inf
 
 
 def step(
@@ -33,7 +35,8 @@ def step(
     if world.watched or (history.hang and not world.ranks):  # a dump is its own history
         history, shown = follow(history, shown, policy, now)
     world, verdict = shown
-    hang = hang_of(world, verdict, policy, now, timed_out=history.timed_out_at is not None)
+    unblocked_at = now if world.watched and nobody_is_blocked(verdict) else state.unblocked_at
+    hang = hang_of(world, verdict, policy, now, timed_out=history.timed_out_at is not None, unblocked_at=unblocked_at)
     paging = state.paging if world.watched else Paging()
     paging, verdict = assess(paging, world, replace(verdict, hang=hang) if hang else verdict, policy, pauses)
-    return WorldState(observation, history, paging, together), Assessment(world, verdict)
+    return WorldState(observation, history, paging, together, unblocked_at), Assessment(world, verdict)

@@ -98,6 +98,17 @@ def test_an_early_call_does_not_make_culprits_of_peers_that_do_the_same_work():
     assert (verdict.culprits, verdict.suspects, verdict.due) == ((), (1, 2), False)
 
 
+def test_the_allowance_for_an_early_call_counts_from_when_its_rank_begins_to_wait_for_it():
+    ranks = with_an_early_call("gloo", peers_wait=False)
+
+    def ranks_at(second):
+        return [at(r, second, 6, ".wait") if r.rank == 0 and second > 200 else at(r, second, 5, "f") for r in ranks]
+
+    found = verdicts(ranks_at, range(190, 460, 10))
+    assert blamed(found[210]) == {1: "absent", 2: "absent"}
+    assert min(t for t, verdict in found.items() if verdict.due or verdict.act) == 440
+
+
 def test_a_scripts_own_function_that_saves_a_checkpoint_is_spared():
     story = Story(3, start=T).run()
     story.call(by=[1, 2], finished=False)
