@@ -68,3 +68,11 @@ def test_marks_come_back_twenty_seconds_after_a_burst_and_later_after_each_faile
         absences.append(next(seconds for seconds in range(1000) if allowance.may_renew(now + seconds)))
         allowance.renew(now := now + absences[-1])
     assert absences == pytest.approx([20, 40, 80, 160, 320, 600, 600], abs=1)
+
+
+def test_a_long_pause_without_calls_does_not_forgive_the_time_before_it():
+    allowance = Allowance(0.0)
+    for call in range(10_000):
+        allowance.spend(25e-6, call / 5000, gpu_is_behind=True)
+    allowance.spend(25e-6, 30.0)
+    assert allowance.resting

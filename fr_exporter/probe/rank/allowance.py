@@ -21,7 +21,7 @@ class Allowance:
         self.overdrawn = False  # even calls that leave no mark cost too much
         self._spent_until = now - _BURST_SECONDS
         self._slack = 0.0  # the waits for the GPU, less the time that was spent while the GPU was behind
-        self._caught_up_at = self._renewed_at = self._absent_until = now
+        self._caught_up_at = self._behind_at = self._renewed_at = self._absent_until = now
         self._absence = 0.0
 
     def is_short(self, now: float) -> bool:
@@ -31,9 +31,9 @@ class Allowance:
     def spend(self, seconds: float, now: float, *, gpu_is_behind: bool = False) -> None:
         seconds = min(seconds, _MOST_A_CALL)
         if gpu_is_behind:
-            self._slack -= seconds + _READING_SECONDS
+            self._slack, self._behind_at = self._slack - seconds - _READING_SECONDS, now
             return
-        if now - self._caught_up_at > _QUEUE_SECONDS:
+        if self._behind_at - self._caught_up_at > _QUEUE_SECONDS:
             self._slack = max(self._slack, 0.0)
         elif self._slack < -_UNSEEN_SLACK:
             seconds, self._slack = seconds - self._slack, 0.0
@@ -54,7 +54,7 @@ class Allowance:
 
     def renew(self, now: float) -> None:
         self.resting = self.overdrawn = False
-        self._renewed_at = now
+        self._renewed_at = self._caught_up_at = now
 
     def _overdraw(self, now: float) -> None:
         """A job that is too busy each time is tried ever more seldom."""

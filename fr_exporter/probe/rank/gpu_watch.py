@@ -165,7 +165,7 @@ class GpuWatch:
     def _training_thread_waits(self) -> bool:
         before = (position(self.training), len(self.marks.unread))
         time.sleep(_STILL_SECONDS)
-        return before == (position(self.training), len(self.marks.unread))
+        return before[0] is not None and before == (position(self.training), len(self.marks.unread))
 
     def _query(self) -> None:
         changes = captures.changes

@@ -21,6 +21,7 @@ T = TypeVar("T")
 _DEEPEST = 2000
 _GLANCE = 4  # frames, which tell what a thread is doing
 _MAX_NAMES = 24
+_HOST_CALLS = {"sleep", ".sleep", "open", ".read", ".readinto", ".write", ".recv"}
 _MAX_HELPERS = 4
 _STANDARD_LIBRARY = (os.path.join(os.path.dirname(threading.__file__), ""), "<frozen ")
 
@@ -52,9 +53,13 @@ def frames_of(thread: int) -> list[dict[str, Any]]:
 
 
 def position(thread: int) -> tuple[int, int] | None:
-    """The same for as long as that thread stays in one instruction."""
+    """The same for as long as that thread stays in one instruction. None where that cannot be a wait for the GPU."""
     with other_threads(sys._current_frames) as frames:
-        return (id(frames[thread].f_code), frames[thread].f_lasti) if thread in frames else None
+        if thread not in frames:
+            return None
+        code, line, instruction = frames[thread].f_code, frames[thread].f_lineno or 0, frames[thread].f_lasti
+    on_the_host = is_standard(code) or not _HOST_CALLS.isdisjoint(_names_on_line(code, line))
+    return None if on_the_host else (id(code), instruction)
 
 
 def walk(frame: FrameType | None, most: int = _DEEPEST) -> Stack:
