@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from fr_exporter.analysis.causes import CAUSES
 from fr_exporter.analysis.duration import holds_nobody_up
+from fr_exporter.analysis.evaluation import evaluates_alone
 from fr_exporter.analysis.policy import Policy
 from fr_exporter.analysis.proof import slow_work
 from fr_exporter.model.frames import own_frame
 from fr_exporter.model.rank import Ending, Rank
 from fr_exporter.model.trace import Frame
-from fr_exporter.model.verdict import Activity, Cause, Culprit, Hang, Kind, Reason, State, Verdict
+from fr_exporter.model.verdict import Activity, Cause, Culprit, Kind, Reason, State, Verdict
 from fr_exporter.model.world import World
 
 KnownPauses = Mapping[str, float]  # the lines at which the job has stood still and resumed, each with its longest time
@@ -117,10 +118,13 @@ def _follow(
     hang, rank, row = verdict.hang, world.ranks[culprit.rank], CAUSES[culprit.cause]
     assert hang
     stack, seen_at = _stack(culprit, rank), hang.seen
+    culprit = now = replace(culprit, stack=stack, worker_stack=_worker_stack(rank) if stack is rank.stack else None)
     # A rank that resumes passes other lines before its peers are released, so it keeps its line for a while.
-    moved = before and before.culprit.stack and own_frame(stack) != before.culprit.where
+    moved = before and before.culprit.stack and _place(now) != _place(before.culprit)
+    moved = moved and not now.worker_stack
     if before and moved and (rank.end or hang.seen - before.stack_seen_at < policy.stall_after):
         stack, seen_at = before.culprit.stack, before.stack_seen_at
+        culprit = replace(culprit, worker_stack=before.culprit.worker_stack)
     usual, earned = policy.hang_allowance(hang.timeout), before.allowance if before else None
     if holds_nobody_up(verdict, culprit):
         return _Followed(_described(culprit, stack, Kind.WRONG_RESULT), seen_at, None)
@@ -132,7 +136,7 @@ def _follow(
     if row.cannot_resume(world, verdict, culprit) or row.urgent(world, verdict, culprit):
         return _Followed(_described(culprit, stack, Kind.HANG, hang.seen, True), seen_at, None)
 
-    if longer := _longer_allowance(culprit, rank, hang, policy, pauses):
+    if longer := _longer_allowance(now, world, verdict, policy, pauses):
         earned = Allowance(longer.kind, min(longer.seconds, hang.stood + usual))  # it lapses once the rank has left
     kind, seconds = earned or (Kind.HANG, usual)
     full = longer.seconds if longer else seconds
@@ -156,16 +160,29 @@ def _stack(culprit: Culprit, rank: Rank) -> tuple[Frame, ...]:
     return (rank.stack or rank.last_call) if CAUSES[culprit.cause].on_the_cpu else (rank.last_call or rank.stack)
 
 
+def _worker_stack(rank: Rank) -> tuple[Frame, ...] | None:
+    outside = rank.probe.outside if rank.probe else None
+    return outside.of_the_work if outside and outside.of_worker else None
+
+
+def _place(culprit: Culprit) -> object:
+    return own_frame(culprit.stack), culprit.where
+
+
 def _longer_allowance(
-    culprit: Culprit, rank: Rank, hang: Hang, policy: Policy, pauses: KnownPauses
+    culprit: Culprit, world: World, verdict: Verdict, policy: Policy, pauses: KnownPauses
 ) -> Allowance | None:
+    rank, hang = world.ranks[culprit.rank], verdict.hang
+    assert hang
     slow = policy.slow_allowance(hang.timeout)
     if culprit.late_for:
         return Allowance(Kind.LATE_START, slow)
     if kind := slow_work(rank):
         return Allowance(kind, slow)
-    frame = own_frame(_stack(culprit, rank))
-    if frame and (longest := pauses.get(f"{frame.file}:{frame.line}")):
+    waiting = (world.ranks[number] for number in verdict.waiting if number in world.ranks)
+    if culprit.cause is Cause.ABSENT and not rank.end and evaluates_alone(rank, waiting):
+        return Allowance(Kind.EVALUATION, slow)
+    if longest := pauses.get(culprit.pause_key):
         # Not all of `slow`: a loader that once took 15 s is also where most hangs are.
         usual = policy.hang_allowance(hang.timeout)
         return Allowance(Kind.KNOWN_PAUSE, min(slow, max(2 * usual, policy.known_pause_factor * longest)))

@@ -36,6 +36,7 @@ _SLOW_WORK = {
     Kind.CHECKPOINT: re.compile(
         r"/torch/distributed/checkpoint/|/torch/serialization\.py _?(legacy_)?save$|/safetensors/\w+\.py save"
         r"| (_?save_checkpoint|save_pretrained|save_model|save_state|_upload_checkpoint)$"
+        r"| on_save(_checkpoint)?$"  # Trainer's and Lightning's hooks
     ),
     Kind.COMPILE: re.compile(
         r"/torch/_dynamo/(convert_frame|output_graph|symbolic_convert)\.py |/torch/utils/cpp_extension\.py "

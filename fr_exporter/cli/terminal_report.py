@@ -152,7 +152,7 @@ def _step(step: Step, style: str) -> Span:
 
 def _stacks(stacks: Stacks) -> Iterator[Line]:
     for index, stack in enumerate(stacks.shown):
-        yield [(named(stack.ranks), _ROLES[stack.role]), (f" {stack.what} ", "dim"), (str(stack.own), "")]
+        yield [(named(stack.ranks), _ROLES[stack.role]), (f" {stack.what} ", "dim"), (stack.line, "")]
         if index == 0 and stack.role < Role.WAITING and stack.own:
             for frame in stack.frames[stack.frames.index(stack.own) :][:_FRAMES]:
                 yield [(f"  {frame.function} ", ""), (f"{frame.file}:{frame.line}", "dim")]

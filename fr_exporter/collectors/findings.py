@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from fr_exporter.collectors.metric import RANK, UNKNOWN, WORLD, Metric, Sample, relayed
-from fr_exporter.model.frames import own_frame
 from fr_exporter.model.rank import Ending, Probe
 from fr_exporter.model.snapshot import Job, Snapshot
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Activity, State
+from fr_exporter.report.frames import own_line
 
 CULPRIT = Metric(
     "fr_rank_culprit",
@@ -66,7 +66,7 @@ def _culprits(snapshot: Snapshot, job: Job) -> Iterator[Sample]:
         who = (job.name, job.label, str(culprit.rank))
         yield CULPRIT((*who, culprit.cause.value), 1)
         yield DUE((*who, culprit.kind.value), culprit.due)
-        yield _finding(snapshot, job, culprit.rank, "culprit", culprit.where, culprit.cause.value)
+        yield _finding(snapshot, job, culprit.rank, "culprit", culprit.whole_stack, culprit.cause.value)
         if culprit.late_for:
             yield LATE((*who, culprit.late_for), 1)
 
@@ -82,7 +82,7 @@ def _others(snapshot: Snapshot, job: Job) -> Iterator[Sample]:
     for role, numbers in (("suspect", placed), ("waiting", waiting)):
         for number in numbers:
             rank = world.ranks.get(number)
-            yield _finding(snapshot, job, number, role, own_frame(rank.stack or rank.last_call) if rank else None)
+            yield _finding(snapshot, job, number, role, (rank.stack or rank.last_call) if rank else ())
 
 
 def _vanished(snapshot: Snapshot, job: Job) -> Iterator[Sample]:
@@ -96,9 +96,9 @@ def _vanished(snapshot: Snapshot, job: Job) -> Iterator[Sample]:
     yield from (VANISHED((job.name, job.label, *place), count) for place, count in places.most_common(_FEW))
 
 
-def _finding(snapshot: Snapshot, job: Job, number: int, role: str, where: Frame | None, cause: str = "") -> Sample:
+def _finding(snapshot: Snapshot, job: Job, number: int, role: str, stack: tuple[Frame, ...], cause: str = "") -> Sample:
     probe = job.world.probe_of(number) or Probe()
-    place = (probe.host, *_pod_and_node(snapshot, job, number), probe.gpu_uuid, clean(str(where or ""), 200))
+    place = (probe.host, *_pod_and_node(snapshot, job, number), probe.gpu_uuid, clean(own_line(stack), 200))
     return FINDING((job.name, job.label, str(number), role, cause, *place, job.world.sidecars.get(number, "")), 1)
 
 

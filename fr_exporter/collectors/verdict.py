@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from fr_exporter.collectors.metric import WORLD, Metric, Sample
-from fr_exporter.model.frames import own_frame
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.text import clean
 from fr_exporter.model.verdict import State
+from fr_exporter.report.frames import own_line
 
 DESYNC = Metric("fr_collective_desync", "gauge", WORLD, "1 in state desync, absent in no_data, else 0.")
 STATE = Metric(
@@ -66,7 +66,7 @@ def collect_job(job: Job) -> Iterator[Sample]:
     if not job.current:
         yield OUTDATED(world, 1)
     if still := verdict.standstill:
-        yield STANDSTILL((*world, clean(str(own_frame(still.where) or ""), 200)), still.seconds)
+        yield STANDSTILL((*world, clean(own_line(still.where), 200)), still.seconds)
     if verdict.state is not State.NO_DATA:
         yield DESYNC(world, verdict.state is State.DESYNC)
         yield PARTIAL(world, any(rank.partial for rank in ranks.values()))

@@ -9,6 +9,7 @@ from fr_exporter.model.rank import Probe
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.text import clean
 from fr_exporter.model.verdict import Culprit, Hang, Kind
+from fr_exporter.report.frames import library_call
 from fr_exporter.report.summary import summary
 
 MAX_CULPRITS = 32
@@ -31,7 +32,7 @@ def brought_up_to_date(incident: Incident, job: Job, hang: Hang, now: float) -> 
         return incident  # a culprit leaves the record only if it turns out to have waited
     gravest = sorted(verdict.culprits, key=lambda culprit: _GRAVITY[culprit.kind])
     culprits = tuple(_culprit_record(job, culprit) for culprit in gravest[:MAX_CULPRITS])
-    lines = (culprit.where for culprit in culprits if culprit.where)
+    lines = filter(None, (culprit.pause_key for culprit in gravest[:MAX_CULPRITS]))
     return replace(
         incident,
         named=incident.named or (now if culprits else None),
@@ -47,6 +48,7 @@ def brought_up_to_date(incident: Incident, job: Job, hang: Hang, now: float) -> 
 
 def _culprit_record(job: Job, culprit: Culprit) -> CulpritRecord:
     probe, frame = job.world.probe_of(culprit.rank) or Probe(), culprit.where
+    call = library_call(culprit.whole_stack)
     return CulpritRecord(
         culprit.rank,
         culprit.cause,
@@ -60,6 +62,7 @@ def _culprit_record(job: Job, culprit: Culprit) -> CulpritRecord:
         file=frame.file if frame else "",
         line=frame.line if frame else 0,
         error=probe.end.detail if probe.end else "",
+        library_call=call.what if call else "",
     )
 
 
@@ -90,7 +93,7 @@ def document(incident: Incident) -> dict[str, Any]:
 
 
 def _culprit(culprit: CulpritRecord) -> dict[str, Any]:
-    texts = ("evidence", "node", "host", "pod", "gpu_uuid", "function", "where", "error")
+    texts = ("evidence", "node", "host", "pod", "gpu_uuid", "function", "where", "library_call", "error")
     known = {name: getattr(culprit, name) or None for name in texts}
     return {"rank": culprit.rank, "cause": culprit.cause.value, "kind": culprit.kind.value, **known}
 

@@ -18,6 +18,7 @@ class StoredCulprit(msgspec.Struct):
     file: str = ""
     line: int = 0
     error: str = ""
+    library_call: str = ""
 
 
 class StoredSlowdown(msgspec.Struct):

@@ -10,17 +10,37 @@ _RUNTIME = re.compile(
 )
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/(\w+)")
 _GENERATED = re.compile(r"^<|/bin/[\w-]+$|/torchinductor_")  # an entry point's stub, or compiled code
+_TRAINING_LOOPS = frozenset({"train", "fit", "run", "main", "_inner_training_loop", "_fit_impl"})
 
 
 @functools.lru_cache(maxsize=256)  # thousands of ranks have a few stacks between them
 def own_frame(frames: tuple[Frame, ...]) -> Frame | None:
     """The script's innermost frame. If the script is an installed package, the innermost outside PyTorch and Python."""
-    outside = [frame for frame in frames if not (frame.standard or _RUNTIME.search(frame.file))]
+    outside = [frame for frame in frames if not _is_runtime(frame)]
     script = (frame for frame in outside if not (package_of(frame) or _GENERATED.search(frame.file)))
     return next(script, next(iter(outside or frames), None))
+
+
+def called_frames(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    """Those that the script's line has called, the outermost first."""
+    own = own_frame(frames)
+    return frames[: frames.index(own)][::-1] if own else ()
 
 
 def package_of(frame: Frame) -> str:
     """Empty for a file that is not installed."""
     found = _INSTALLED.findall(frame.file)
     return found[-1] if found else ""
+
+
+def pause_key(frames: tuple[Frame, ...]) -> str:
+    """Two pauses with the same key are the same pause. It is the script's line, unless that runs a framework's whole
+    loop, as `trainer.train()` does: every pause of the job is then at that line, so the framework's own is added."""
+    library = [frame for frame in called_frames(frames) if not _is_runtime(frame)]
+    in_a_loop = any(frame.function in _TRAINING_LOOPS for frame in library[:3])
+    places = (own_frame(frames), library[-1] if in_a_loop else None)
+    return " ".join(f"{frame.file}:{frame.line}" for frame in places if frame)
+
+
+def _is_runtime(frame: Frame) -> bool:
+    return frame.standard or bool(_RUNTIME.search(frame.file))

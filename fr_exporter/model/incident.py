@@ -42,6 +42,7 @@ class CulpritRecord:
     file: str = ""
     line: int = 0
     error: str = ""
+    library_call: str = ""  # that its line was in
 
     @property
     def where(self) -> str:
@@ -82,7 +83,7 @@ class Incident:
     culprit_count: int = 0
     suspects: tuple[int, ...] = ()  # likewise
     suspect_count: int = 0
-    lines: tuple[str, ...] = ()  # where its culprits have been seen
+    lines: tuple[str, ...] = ()  # where its culprits have been seen, as `Culprit.pause_key`
     done: frozenset[Step] = frozenset()
     slowdown: SlowdownRecord | None = None
     vanished_node: str = ""

@@ -15,5 +15,11 @@ class OutsideStack:
     problem: str = ""  # why there are none; empty while they are being read
 
     @property
+    def of_the_work(self) -> tuple[Frame, ...]:
+        """A forked worker's stack goes on with the frames that its rank had at the fork."""
+        loop = next((depth for depth, frame in enumerate(self.frames) if frame.function == "_worker_loop"), None)
+        return self.frames if loop is None else self.frames[: loop + 1]
+
+    @property
     def command(self) -> str:
         return f"py-spy dump --nonblocking --pid {self.pid}"

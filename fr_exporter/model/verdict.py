@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
-from fr_exporter.model.frames import own_frame
+from fr_exporter.model.frames import own_frame, pause_key
 from fr_exporter.model.trace import Frame, Signature
 
 
@@ -52,6 +52,7 @@ class Kind(Enum):
     LATE_START = "late_start"
     KNOWN_PAUSE = "known_pause"
     CHECKPOINT = "checkpoint"
+    EVALUATION = "evaluation"
     COMPILE = "compile"
     SHUTDOWN = "shutdown"  # in the program's handler for SIGTERM
     EXCEPTION = "exception"
@@ -85,14 +86,25 @@ class Culprit:
     late_for: str = ""  # the call that makes or destroys a group, such as new_group, where that is what it holds up
     kind: Kind = Kind.HANG
     stack: tuple[Frame, ...] = ()  # innermost first: where the fault is
+    # Of the DataLoader worker that it waits for: None if it waits for none, and empty if that cannot be read.
+    worker_stack: tuple[Frame, ...] | None = None
     due_at: float | None = None  # when it has used up its allowance
     due: bool = False
     advice: str = ""
 
     @property
+    def whole_stack(self) -> tuple[Frame, ...]:
+        return (self.worker_stack or ()) + self.stack
+
+    @property
+    def pause_key(self) -> str:
+        """Empty where nothing tells this pause from another."""
+        return "" if self.worker_stack == () else pause_key(self.whole_stack)
+
+    @property
     def where(self) -> Frame | None:
         """The one line that the page, the alert and the incident all quote."""
-        return own_frame(self.stack)
+        return own_frame(self.whole_stack)
 
     @property
     def pages(self) -> bool:

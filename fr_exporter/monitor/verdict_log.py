@@ -18,7 +18,8 @@ class VerdictLog:
         before, self._logged = self._logged, {}
         for job in snapshot.jobs:
             verdict = job.verdict
-            culprits = [(culprit.rank, culprit.cause) for culprit in verdict.culprits]
+            # A stack can arrive after the counters that name a rank, and the log must have its line too.
+            culprits = [(c.rank, c.cause, bool(c.stack), bool(c.worker_stack)) for c in verdict.culprits]
             self._logged[job.key] = (verdict.state, culprits, verdict.suspects, verdict.standstill is None)
             if self._logged[job.key] != before.get(job.key):
                 log_verdict("verdict", job)

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import cached_property
 
-from fr_exporter.model.frames import own_frame
 from fr_exporter.model.rank import Ending
 from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import Activity, Cause, Wait
 from fr_exporter.report.certainty import Certainty
+from fr_exporter.report.frames import own_line
 from fr_exporter.report.tense import have_ended
 
 _ENDED = {Activity.EXITED: "exited cleanly", Activity.FAILED: "ended with the job", Activity.DEAD: "died"}
@@ -98,8 +98,7 @@ class Cast:
         if spots := rank.blind_spots:
             reason = rank.describe(spots[0])
             return reason if reason.startswith(("waits", "is ")) else f"is still; {reason}"
-        frame = own_frame(rank.stack)
-        return f"is in {frame}" if frame else "waits in nothing"
+        return f"is in {own_line(rank.stack)}" if rank.stack else "waits in nothing"
 
 
 def agreeing(text: str, ranks: Sequence[int]) -> str:

@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fr_exporter.model.frames import own_frame
 from fr_exporter.model.verdict import Cause, Wait
 from fr_exporter.report.cast import Cast, Role, agreeing, counted
+from fr_exporter.report.frames import own_line
 from fr_exporter.report.summary import duration
 from fr_exporter.report.tense import past
 
@@ -169,7 +169,7 @@ def _root(cast: Cast, ranks: list[int]) -> Node:
         alike = all(cast.culprits[number].evidence == culprit.evidence for number in ranks)
         evidence = past(culprit.evidence, culprit.cause is not Cause.DEAD and cast.ended(ranks))
         evidence = agreeing(evidence, ranks) if alike else f"such as rank {first}, which {evidence}"
-        frames = {own_frame(cast.world.ranks[number].stack) for number in ranks}
+        frames = {own_line(cast.world.ranks[number].stack) for number in ranks}
         where = f"in {frame}" if len(frames) == 1 and (frame := frames.pop()) else ""
         return Node(0, Role.CULPRIT, tuple(ranks), culprit.cause.value, evidence, where)
     if first in cast.doubts:

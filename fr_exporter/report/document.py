@@ -51,7 +51,7 @@ def _job(job: Job) -> dict[str, Any]:
 
 def _culprit(job: Job, culprit: Culprit) -> dict[str, Any]:
     rank = job.world.ranks[culprit.rank]
-    call = library_call(rank.stack)
+    call = library_call(culprit.stack or rank.stack)
     return {
         "rank": culprit.rank,
         "cause": culprit.cause.value,

@@ -1,8 +1,9 @@
 """What a stack says to a person: the user's line, and the library call below it."""
 
+import re
 from typing import NamedTuple
 
-from fr_exporter.model.frames import own_frame, package_of
+from fr_exporter.model.frames import called_frames, own_frame, package_of
 from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.trace import Frame
 
@@ -13,6 +14,10 @@ _NAMES = {
     "/torch/_inductor/": "torch.compile",
     "/torch/_dynamo/convert_frame.py": "torch.compile",
 }
+# Parts of a framework's loop. They say more than the `train()` that has called them.
+_PHASES = frozenset({"evaluate", "predict", "generate", "_save_checkpoint", "save_checkpoint", "save_model"})
+_WRAPPER = re.compile(r"wrap|^_?(inner|fn|call_impl|decorate_context|new_forward)$|^<")
+_MODULE = re.compile(r"/(torch)/|(?:^<frozen |/lib/python3\.\d+/)(\w+)")
 
 
 class LibraryCall(NamedTuple):
@@ -21,17 +26,32 @@ class LibraryCall(NamedTuple):
 
 
 def library_call(frames: tuple[Frame, ...]) -> LibraryCall | None:
-    """What the user's line has called and is still in. Parts of PyTorch that everybody knows go by their names."""
-    own = own_frame(frames)
-    below = frames[: frames.index(own)] if own else ()
-    for frame in reversed(below):
+    """What the user's line has called and is still in. It has no line number, which would change between looks."""
+    called = called_frames(frames)
+    for frame in called:
         if what := next((name for place, name in _NAMES.items() if place in frame.file), None):
             return LibraryCall(what, frame)
-    if not below:
-        return None
-    # The innermost line of a library changes between looks, so name the call into it.
-    entry = next((frame for frame in reversed(below) if package_of(frame) not in ("", "torch")), None)
-    return LibraryCall(f"{package_of(entry)}'s {entry}", entry) if entry else LibraryCall(str(below[0]), below[0])
+        if frame.function in _PHASES and package_of(frame):
+            return _call_of(frame)
+    entry = next((frame for frame in called if not _is_a_wrapper(frame)), None)
+    return _call_of(entry) if entry else None
+
+
+def _is_a_wrapper(frame: Frame) -> bool:
+    return bool(_WRAPPER.search(frame.function)) or "/fr_exporter/probe/" in frame.file
+
+
+def _call_of(frame: Frame) -> LibraryCall:
+    module = _MODULE.search(frame.file)
+    package = package_of(frame) or (
+        module[1] or module[2] if module else frame.file.rpartition("/")[2].removesuffix(".py")
+    )
+    return LibraryCall(f"{frame.function}() of {package}", frame)
+
+
+def own_line(frames: tuple[Frame, ...]) -> str:
+    """The user's line with the library call beside it, or nothing for an empty stack."""
+    return f"{own_frame(frames)}{below_own_frame(frames)}" if frames else ""
 
 
 def below_own_frame(frames: tuple[Frame, ...]) -> str:
@@ -49,5 +69,5 @@ def from_outside(stack: OutsideStack | None) -> str:
         why = f" ({stack.problem})" if stack.problem else ""
         return f"; to see where {whose} is, run `{stack.command}` beside it{why}"
     if stack.of_worker:
-        return f"; its worker (pid {stack.pid}) is in {own_frame(stack.frames)}{below_own_frame(stack.frames)}"
+        return f"; its worker (pid {stack.pid}) is in {own_line(stack.of_the_work)}"
     return ""

@@ -12,6 +12,7 @@ KINDS = {
     Kind.LATE_START: "late start",
     Kind.KNOWN_PAUSE: "known pause",
     Kind.CHECKPOINT: "slow checkpoint",
+    Kind.EVALUATION: "slow evaluation",
     Kind.COMPILE: "slow compilation",
     Kind.SHUTDOWN: "slow shutdown",
     Kind.EXCEPTION: "exception",
@@ -74,7 +75,8 @@ def harm(node: Offender) -> str:
 
 def place(culprit: CulpritRecord) -> str:
     """Its line, or what it died of."""
-    return f"{culprit.function} ({culprit.file.rpartition('/')[2]}:{culprit.line})" if culprit.file else culprit.error
+    line = f"{culprit.function} ({culprit.file.rpartition('/')[2]}:{culprit.line})"
+    return line + (culprit.library_call and f", in {culprit.library_call}") if culprit.file else culprit.error
 
 
 def actions(incident: Incident) -> list[str]:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fr_exporter.model.frames import own_frame
 from fr_exporter.model.verdict import Mismatch
 from fr_exporter.report.cast import Cast, Role
+from fr_exporter.report.frames import own_line
 from fr_exporter.report.lanes import call_of
 
 MAX_MISMATCHES = 3
@@ -40,12 +40,12 @@ def _compare(cast: Cast, mismatch: Mismatch) -> Comparison:
         fields.append((name, tuple(map(Value, texts, marks))))
     ranks = [cast.world.ranks[numbers[0]] for _, numbers in sides]
     calls = [call_of(rank, label, sequence) for rank in ranks]
-    inside = (rank if (at := rank.pending.get(label)) and at.sequence == sequence else None for rank in ranks)
-    frames = [own_frame(rank.stack or rank.last_call) if rank else None for rank in inside]
+    inside = [rank if (at := rank.pending.get(label)) and at.sequence == sequence else None for rank in ranks]
     fields += [
         ("input shapes", tuple(Value(call.inputs if call else "") for call in calls)),
         ("output shapes", tuple(Value(call.outputs if call else "") for call in calls)),
-        ("where", tuple(Value(str(frame or "")) for frame in frames)),
+        ("called from", tuple(Value(own_line(rank.last_call) if rank else "") for rank in inside)),
+        ("now in", tuple(Value(own_line(rank.stack) if rank else "") for rank in inside)),
     ]
     return Comparison(
         f"collective #{sequence} in {cast.group_name(label)}",

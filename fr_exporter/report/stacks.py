@@ -8,6 +8,7 @@ from fr_exporter.model.rank import Rank
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Activity
 from fr_exporter.report.cast import Cast, Role
+from fr_exporter.report.frames import own_line
 
 MAX_STACKS = 8
 
@@ -19,6 +20,10 @@ class Stack:
     what: str  # what the frames are of
     frames: tuple[Frame, ...]  # innermost first
     own: Frame | None
+
+    @property
+    def line(self) -> str:
+        return own_line(self.frames)
 
 
 @dataclass(frozen=True)

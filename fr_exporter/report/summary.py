@@ -7,7 +7,7 @@ from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Kind, Reason, State
 from fr_exporter.report import speed
 from fr_exporter.report.folding import named
-from fr_exporter.report.frames import below_own_frame, from_outside
+from fr_exporter.report.frames import below_own_frame, from_outside, own_line
 from fr_exporter.report.tense import have_ended, past
 
 _SHOWN = 3
@@ -27,11 +27,13 @@ def accusation(job: Job, culprit: Culprit) -> str:
     evidence = past(culprit.evidence, bool(rank.end) and culprit.cause is not Cause.DEAD)
     text = f"rank {culprit.rank}{_place(job.world.probe_of(culprit.rank))} {evidence}"
     outside = rank.probe.outside if rank.probe else None
-    frame, lost = culprit.where, culprit.rank in job.verdict.lost
+    frame, lost = own_frame(culprit.stack), culprit.rank in job.verdict.lost
     if frame and culprit.cause is Cause.DEAD:
-        text += f"; that was raised in {frame}"
+        text += f"; that was raised in {own_line(culprit.stack)}"
     elif frame and (culprit.stack == rank.last_call or not rank.stack):
-        text += f"; its {'unfinished' if rank.unfinished else 'last'} call came from {frame}"
+        text += f"; its {'unfinished' if rank.unfinished else 'last'} call came from {own_line(culprit.stack)}"
+    elif frame and not (lost or rank.end) and _may_be_past_its_call(job, culprit):
+        text += f"; that call's line is not known, and the rank is now in {own_line(culprit.stack)}"
     elif frame:
         if lost:
             text += f"; it was last seen stuck at {frame}"
@@ -49,9 +51,19 @@ def accusation(job: Job, culprit: Culprit) -> str:
     return text + from_outside(outside)
 
 
+def _may_be_past_its_call(job: Job, culprit: Culprit) -> bool:
+    """The probe's samples have no frames, and a CPU does not wait for a call to a GPU."""
+    if culprit.cause is not Cause.MISMATCH:
+        return False
+    rank, group = job.world.ranks[culprit.rank], job.world.groups.get(culprit.group or "")
+    head = rank.pending.get(culprit.group or "")
+    unfinished = group is not None and not group.on_device and head is not None and head.sequence == culprit.sequence
+    return not (unfinished and "/torch/distributed/" in culprit.stack[0].file)
+
+
 def _suspicion(job: Job, doubt: Doubt) -> str:
     ranks = (job.world.ranks.get(number) for number in doubt.ranks[:_COMPARED])
-    places = {own_frame(rank.stack): rank for rank in reversed([rank for rank in ranks if rank and rank.stack])}
+    places = {own_line(rank.stack): rank for rank in reversed([rank for rank in ranks if rank and rank.stack])}
     lines = [f"rank {rank.rank} is in {frame}" for frame, rank in reversed(places.items())][:2]
     where = f" ({', and '.join(lines)})" if lines and doubt.code in _TOLD_BY_THEIR_LINES else ""
     return f"{named(doubt.ranks)} cannot be ruled out: {doubt.reason}{where}"
@@ -98,7 +110,7 @@ def _standing(job: Job) -> str:
     if (still := job.verdict.standstill) is None:
         return ""
     who = "every rank" if len(still.ranks) == job.world.size else named(still.ranks)
-    where = f" in {frame}{below_own_frame(still.where)}" if (frame := own_frame(still.where)) else ""
+    where = f" in {own_line(still.where)}" if still.where else ""
     verb = "have" if who.startswith("ranks") else "has"
     return f"{who} {verb} stood still for {duration(still.seconds)}{where}"
 

@@ -31,7 +31,9 @@ def test_every_field_and_page_of_version_1_is_read(tmp_path):
     for incident in incidents:
         again, before = json.loads(schema.encode(incident)), stored[incident.id]
         assert set(again.pop("done")) == set(before.pop("done"))
-        assert {name: again[name] for name in before} == before
+        pairs = zip([again, *again.pop("culprits")], [before, *before.pop("culprits")], strict=True)
+        for new, old in pairs:  # a later release may have more fields
+            assert {name: new[name] for name in old} == old
         assert b"rank 2" in zlib.decompress(store.evidence(incident.id)).lower()
 
 

@@ -112,11 +112,11 @@ def test_a_stack_is_dropped_as_soon_as_the_rank_has_moved_on(sleeper):
     [
         (["/usr/lib/python3.12/queue.py", "/x/torch/utils/data/dataloader.py", "train.py"], "a DataLoader"),
         (["/x/torch/serialization.py", "/x/torch/distributed/checkpoint/x.py", "train.py"], "a distributed checkpoint"),
-        (["/usr/lib/python3.12/socket.py", "/usr/lib/python3.12/http/client.py", "train.py"], "f (socket.py:1)"),
+        (["/usr/lib/python3.12/socket.py", "/usr/lib/python3.12/http/client.py", "train.py"], "f() of http"),
         (["data.py", "/x/torch/utils/data/dataloader.py", "train.py"], None),
         ([], None),
     ],
 )
 def test_the_library_call_is_what_lies_below_the_users_line(files, what):
-    call = library_call([Frame("f", file, 1) for file in files])
+    call = library_call(tuple(Frame("f", file, 1) for file in files))
     assert (call and call.what) == what

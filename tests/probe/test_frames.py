@@ -121,4 +121,4 @@ def test_a_handler_for_sigterm_is_recognised_at_any_depth_and_after_it_has_repla
 def test_a_deep_stack_in_a_dump_keeps_the_scripts_frames_too():
     files = ["/venv/site-packages/torch/module.py"] * 90 + ["/app/train.py", "/usr/lib/python3.12/runpy.py"]
     frames = read_frames([{"name": "f", "filename": file, "line": 1} for file in files])
-    assert (len(frames), frames[-1].file) == (41, "/app/train.py")
+    assert (len(frames), frames[-1].file) == (53, "/app/train.py")
