@@ -9,6 +9,7 @@ from fr_exporter.analysis import Policy
 from fr_exporter.analysis.inference import completed
 from fr_exporter.feeds.feed import world_of_probes
 from fr_exporter.model.gpu import Queue
+from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import Probe
 from fr_exporter.model.sight import Coverage
 from fr_exporter.model.trace import Frame
@@ -29,14 +30,14 @@ class Probed:
         identity = {"epoch": 1, "world": "w", "rank": number, "size": 2, "started": 1, "groups": [GROUP]}
         self._identity, self._called, self._memory = sections.read_identity(identity), called, Memory()
 
-    def at(self, second, name, since=0.0):
+    def at(self, second, name, since=0.0, *, syncing=False, gpu=None):
         """It has finished five collectives, and is at a line that calls `name`."""
         counters = {"status": {"gloo": {"0": [self._called, -1, 5]}}, "calls": {"gloo:0": self._called}}
         pulse = sections.read_pulse(
             {"epoch": 1, "at": second, "progress": 1, "idle": second, "recorder": "on"} | counters
         )
         stack = sections.Stack(1, 1, (Frame("fetch", "train.py", len(name)),), (name,), (), since=since)
-        rank = live_rank(self._identity, pulse, stack, self._memory, syncing=False, now=second)
+        rank = live_rank(self._identity, pulse, stack, self._memory, syncing=syncing, now=second, gpu=gpu)
         return replace(rank, probe=Probe())
 
 
@@ -60,6 +61,12 @@ def test_a_rank_is_absent_only_once_it_has_been_out_of_its_wait_for_long_enough(
     waiter, late = Probed(0, called=6), Probed(1, called=5)
     verdicts = {t: verdict_on(waiter.at(t, ".wait"), late.at(t, ".sleep" if t > 30 else ".get")) for t in range(1, 60)}
     assert [t for t, verdict in verdicts.items() if verdict.culprits] == list(range(40, 60))
+
+
+def test_a_gpu_that_was_read_during_a_weight_sync_is_not_taken_for_hung_as_the_sync_ends():
+    rank, stuck = Probed(0, called=5), Reading(1, 1, 0.0, "on", 0.0, math.inf, False, "stuck")
+    waits = [rank.at(t, ".synchronize", syncing=t <= 20, gpu=stuck).hidden_wait for t in (20, 21, 22, 23)]
+    assert waits == [HiddenWait.WEIGHT_SYNC] * 3 + [HiddenWait.GPU]
 
 
 def test_a_standstill_after_a_long_wait_counts_from_the_end_of_that_wait():

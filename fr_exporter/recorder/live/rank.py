@@ -18,6 +18,7 @@ from fr_exporter.recorder.live.sections import Identity, Stack
 from fr_exporter.recorder.live.stacks import asks_the_gpu, hidden_wait, in_host_call, stack_gaps
 
 _IN_A_TRANSFER = (HiddenWait.TRANSFER, HiddenWait.HANDLE, HiddenWait.THREAD)
+_STALE_SECONDS = 2.5  # after a wait has ended, the stack and the GPU can still be shown as they were in it
 _SETTLED_SECONDS = 0.5  # a call raises the group's number a moment before the recorder's
 
 
@@ -91,6 +92,10 @@ def live_rank(
         rank = replace(rank, gaps=rank.gaps | {Gap.UNRECORDED_FINISH})
     if syncing and rank.hidden_wait is not HiddenWait.BARRIER:
         rank = replace(rank, hidden_wait=HiddenWait.WEIGHT_SYNC)
+    if rank.hidden_wait is HiddenWait.GPU and memory.hidden and memory.hidden[0] == pulse.progress:
+        earlier = memory.hidden[1]
+        if earlier.wait is not HiddenWait.GPU and pulse.idle_seconds - earlier.idle_seconds < _STALE_SECONDS:
+            return replace(rank, hidden_wait=earlier.wait)
     if wait := rank.hidden_wait or (HiddenWait.GPU if Gap.GRAPH_REPLAY in rank.gaps else None):
         memory.hidden = pulse.progress, EarlierWait(wait, pulse.idle_seconds)
         return rank
