@@ -97,3 +97,11 @@ def test_each_world_has_its_one_alert_under_vmalert(tmp_path):
         vmalert(tmp_path, targets, interval="2s", alertmanager=receiver.address, small=True) as server,
     ):
         check_alerts(server, ONE_CAUSE)
+
+
+@pytest.mark.wide
+def test_prometheus_does_not_give_its_targets_pod_to_a_culprit_whose_pod_is_unknown(tmp_path):
+    text = exposition(replace(sidecar("b", named(True), source="dumps"), pod="", node=""))
+    with many_exporters(["b"], lambda _: text) as targets, prometheus(tmp_path, targets, interval="2s") as server:
+        found = wait_for(lambda: firing(server), "the page")
+    assert found == {"llama": {("CollectiveDesync", "critical", "2", "absent", "", "b:19870"): 1}}
