@@ -8,6 +8,7 @@ import yaml
 
 from fr_exporter.collectors import registry
 from fr_exporter.collectors.registry import COLLECTORS, declared
+from fr_exporter.web.query import Query
 from fr_exporter.web.runbook import runbook_page
 from rules.generate import generate
 from tests.support.cluster import CHART, checked, render
@@ -109,10 +110,11 @@ def test_values_add_labels_leave_alerts_out_and_say_where_the_runbooks_are():
 
 
 def test_by_default_each_alert_links_to_its_heading_in_the_served_runbooks():
+    page = runbook_page(Query())
     for name, rule in alerts_of(rendered(CHART)).items():
         anchor = rule["annotations"]["runbook_url"].partition("/runbook#")[2]
-        assert f'<h3 id="{anchor}">{name}</h3>'.encode() in runbook_page()
-    assert set(re.findall(rb'href="#?(.*?)"', runbook_page())) <= set(re.findall(rb' id="(.*?)"', runbook_page()))
+        assert f'<h3 id="{anchor}">{name}</h3>'.encode() in page
+    assert set(re.findall(rb'href="#?(.*?)"', page)) - {b"./?"} <= set(re.findall(rb' id="(.*?)"', page))
 
 
 @pytest.mark.parametrize(
