@@ -1,3 +1,5 @@
+"""Runs the command line for `python -m fr_exporter`."""
+
 import sys
 
 from fr_exporter.cli.main import main

@@ -1,3 +1,5 @@
+"""The settings that say where the feeds look, and how much they read."""
+
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -40,6 +42,7 @@ class Settings:
     rescan_seconds: float = 5.0
     keep_ended_seconds: float = 600.0
     local_ranks_only: bool = False
+    by_user: bool = False  # a job's name begins with the owner of its stats files
     since: float = 0.0  # files last written before then belong to earlier jobs
     pod: str = ""
     node: str = ""

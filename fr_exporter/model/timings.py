@@ -1,3 +1,5 @@
+"""The types for a world's collective durations, arrival skew and straggler time."""
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

@@ -1,3 +1,5 @@
+"""The ranks and groups of one process-group world, as one source sees them."""
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

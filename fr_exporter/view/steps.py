@@ -1,5 +1,8 @@
-"""The steps in /api/v1/view. A hub asks for them with `steps=WORLD.SOURCE.LAST`, and decodes them apart from the rest,
-so that a fault in them costs no verdict. The structs of `model/steps.py` are their schema."""
+"""Encodes and decodes the step timings in /api/v1/view.
+
+A hub asks for them with `steps=WORLD.SOURCE.LAST`, and decodes them apart from the rest, so that a fault in them costs
+no verdict. The structs of `model/steps.py` are their schema.
+"""
 
 import logging
 import re

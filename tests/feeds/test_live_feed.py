@@ -20,7 +20,7 @@ from fr_exporter.report.document import report
 from fr_exporter.stats.reader import read_stats
 from fr_exporter.stats.writer import StatsWriter
 from tests.support.fuzz import mutate
-from tests.support.rig import ROOT, process, wait_for
+from tests.support.rig import ROOT, missing, process, wait_for
 
 EXAMPLES = int(os.environ.get("PROPERTY_EXAMPLES", "400"))
 
@@ -49,6 +49,15 @@ def test_version_1_rank_sections_and_samples_are_read_whole(recorded):
         "node-0",
         "/dumps/rank_1",
     )
+
+
+def test_by_user_a_rank_that_another_user_writes_is_no_part_of_the_job(recorded):
+    if os.geteuid():
+        missing("giving a file to another user needs root")
+    os.chown(recorded / "1.frstats", 54321, -1)
+    with contextlib.closing(LiveFeed(Settings(by_user=True), Pool(Limits()), str(recorded))) as feed:
+        jobs = {seen.name: list(seen.world.ranks) for seen in feed.poll().observations}
+    assert jobs == {"root:llama": [0], "54321:llama": [1]}
 
 
 def test_a_living_world_is_not_superseded_by_a_second_job_with_its_name_and_label(recorded):

@@ -71,7 +71,7 @@ def test_a_task_for_each_gpu_is_seen_by_the_nodes_exporters_and_the_clusters_hub
 
     job = submit(cluster, tmp_path / "job", "task-per-gpu.sbatch", "--ntasks-per-node=1", stuck=1)
     found = wait_for(lambda: verdicts(cluster, "http://login:19870/"), cluster.box.logs)
-    assert found == [("llama", 1, "hold_until_released")]
+    assert found == [("root:llama", 1, "hold_until_released")]
     assert re.search(
         r'fr_rank_finding_info\{.*node="gpu002".*rank="1"', cluster.box.fetch("http://login:19870/metrics")
     )

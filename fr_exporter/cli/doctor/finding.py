@@ -1,3 +1,5 @@
+"""The result of one of the doctor's checks."""
+
 from enum import Enum
 from typing import NamedTuple
 

@@ -38,6 +38,8 @@ def stats(path: str) -> Iterator[Finding]:
     what = f"the stats directory {path}"
     if not os.path.lexists(path) and _can_be_made(path):
         yield Finding(Level.OK, f"{what} will be made by the first probe")
+    elif os.access(path, os.W_OK | os.X_OK) and not os.access(path, os.R_OK):
+        yield Finding(Level.OK, f"{what} is writable, and only the node's exporter can list it")
     elif fault := _unusable(path, what):
         yield fault
     elif not os.access(path, os.W_OK):

@@ -40,6 +40,7 @@ def configure(parser: Parser) -> None:
     parser.flag(
         "--local-ranks-only", action="store_true", help="read only the dumps of the ranks in the stats directory"
     )
+    parser.flag("--by-user", action="store_true", help="name jobs USER:NAME, by the owner of their stats files")
     parser.flag(
         "--rescan",
         type=seconds,
@@ -91,6 +92,7 @@ def main(args: argparse.Namespace) -> int:
         stats_dir=os.path.abspath(stats_dir) if stats_dir else None,
         workers=workers.workers_from(args),
         local_ranks_only=args.local_ranks_only,
+        by_user=args.by_user,
         rescan_seconds=args.rescan,
         since=args.since,
         keep_ended_seconds=args.keep_ended,

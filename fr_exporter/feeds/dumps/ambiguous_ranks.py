@@ -1,5 +1,8 @@
-"""Finds the ranks in names whose prefix ends in a number: the job's, as in `trace_47110` and `trace_47111`, or the
-rank's own, as in `rank_00` and `rank_11`. Such names show by numbers that are too high for ranks of their job."""
+"""Finds the rank in a file name whose prefix ends in a number.
+
+The number may be the job's, as in `trace_47110` and `trace_47111`, or the rank's own, as in `rank_00` and `rank_11`.
+Such names show by numbers that are too high for ranks of their job.
+"""
 
 import os
 from collections import Counter, defaultdict

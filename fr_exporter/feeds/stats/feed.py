@@ -11,6 +11,7 @@ from fr_exporter.feeds.dumps.scan import is_below
 from fr_exporter.feeds.feed import DEFAULT_NAME, View, with_awaited_actors
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.feeds.stats.ledger import Ledger
+from fr_exporter.feeds.stats.owners import owner_of
 from fr_exporter.feeds.stats.starting import without_false_starts
 from fr_exporter.feeds.stats.tracked import Tracked
 from fr_exporter.feeds.stats.world import LiveWorld
@@ -163,7 +164,8 @@ class LiveFeed:
         return Writer(tracked.file, self._job(tracked), tracked.gone_since is None, *place)
 
     def _job(self, tracked: Tracked) -> str:
-        return self._settings.training_job or tracked.process.job or DEFAULT_NAME
+        name = self._settings.training_job or tracked.process.job or DEFAULT_NAME
+        return clean(f"{owner_of(tracked.path)}:{name}") if self._settings.by_user else name
 
     def _dump_visible(self, path: str) -> bool:
         return any(is_below(path, root) for root in self._settings.roots)

@@ -1,5 +1,7 @@
-"""Finds out which thread trains, and which groups another thread uses beside it. A health check or a checkpoint in such
-a group must not pass for progress."""
+"""Finds out which thread trains, and which groups another thread uses beside it.
+
+A health check or a checkpoint in such a group must not pass for progress.
+"""
 
 import pickle
 import threading

@@ -1,5 +1,7 @@
-"""When each of a rank's counters last changed, so that a group which turns out to be a background thread's can be left
-out of the progress after the fact."""
+"""Records when each of a rank's counters last changed.
+
+A group that turns out to be a background thread's can then be left out of the progress after the fact.
+"""
 
 from collections.abc import Collection, Hashable, Mapping
 

@@ -1,4 +1,4 @@
-"""Looks at the training thread now and then during a traced step: is the GPU idle, and at which line?"""
+"""Samples the training thread's line, and whether the GPU is idle, during a traced step."""
 
 import sys
 import time

@@ -1,5 +1,7 @@
-"""Tells, during a traced step, which of torch's calls make the compute stream wait for communication, and in which
-group. Each public method is the `Before` of an intercepted call."""
+"""Finds the calls of a traced step that make the compute stream wait for communication, and their groups.
+
+Each public method is the `Before` of an intercepted call.
+"""
 
 import contextlib
 import sys
