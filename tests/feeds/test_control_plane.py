@@ -136,7 +136,7 @@ def on_nccl(recorder, before=lambda: None):
     return answer
 
 
-def test_on_nccl_entries_are_asked_for_once_a_stall_and_a_stack_only_of_the_suspect(tmp_path):
+def test_on_nccl_entries_are_asked_only_of_waiting_ranks_and_a_stack_only_of_the_suspect(tmp_path):
     story, hanging, lock = Story(3).run(), threading.Event(), threading.Lock()
 
     def step():
@@ -162,7 +162,7 @@ def test_on_nccl_entries_are_asked_for_once_a_stall_and_a_stack_only_of_the_susp
         wait_for(lambda: workers[0][1][COUNTERS] >= polls + 2, "more polls")
         assert [(asked[ENTRIES], bool(asked["dump_traceback"])) for _, asked in workers] == [
             (1, False),
-            (1, True),
+            (0, True),  # it may be capturing a graph
             (1, False),
         ]
         assert ever_blamed(exporter) == {1}

@@ -113,7 +113,7 @@ def standstill_is_reported(exporter, job):
     job.advance()
     (job.home / "all-stuck").touch()
     report = job_where(exporter, job, lambda own: len((own["standstill"] or {}).get("ranks", ())) == 4, "a standstill")
-    assert (report["state"], report["suspects"]) == ("healthy", [])
+    assert (report["state"], report["suspects"]) == ("standstill", [])
     assert "every rank has stood still for" in report["summary"]
     assert exporter.scrape().value("fr_world_standstill_seconds", where=f"wait_while (gpu_job.py:{STUCK_LINE})") >= 2
     (job.home / "all-stuck").unlink()

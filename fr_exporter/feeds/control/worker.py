@@ -102,7 +102,9 @@ class WorkerPoller:
             return PollResult(state, self._always_entries, asked_at, time.monotonic())
         sighting = replace(self.sighting, asked_at=asked_at)
         stalled = state.recording and asked_at - sighting.still_since >= self._stall_after
-        if stalled and not sighting.exact and asked_at >= self._entries_due:
+        # Asking for entries queries their CUDA events, which ruins a graph capture. A capture begins by synchronising,
+        # so a rank with an unfinished call is in none.
+        if stalled and not sighting.exact and state.rank.unfinished and asked_at >= self._entries_due:
             try:
                 sighting = replace(sighting, dump=self._read(backend, entries=True), exact=True)
                 self._no_entries = None
