@@ -29,7 +29,7 @@ class Watched:
 
     def runs_healthily(self):
         def has_stepped():
-            assert "Traceback" not in self.job.output(), self.job.output()
+            assert self.job.process.poll() is None, self.job.output()
             return any(own["state"] == "healthy" and (own["speed"] or {}).get("steps", 0) > 21 for own in self._jobs())
 
         wait_for(has_stepped, lambda: f"steps: {self._jobs()} {self.job.output()}", _START_SECONDS)
