@@ -10,7 +10,7 @@ from fr_exporter.analysis.causes import CAUSES
 from fr_exporter.analysis.duration import holds_nobody_up
 from fr_exporter.analysis.evaluation import evaluates_alone
 from fr_exporter.analysis.policy import Policy
-from fr_exporter.analysis.proof import slow_work
+from fr_exporter.analysis.proof import awaits_own_thread, slow_work
 from fr_exporter.model.frames import own_frame
 from fr_exporter.model.rank import Ending, Rank
 from fr_exporter.model.trace import Frame
@@ -79,7 +79,8 @@ def assess(
     notify, act = due, not blamed or any(_may_be_acted_on(c, world, verdict, policy) for c in blamed if c.pages)
     if policy.act_after is not None and verdict.state is not State.STANDSTILL:
         notify = act = hang.seen - hang.began - (hang.waited - hang.stood) >= policy.act_after
-    spared = at_slow_work and hang.seen - hang.began < policy.page_slow_after
+    may_be_saving = at_slow_work or any(awaits_own_thread(world.ranks[culprit.rank]) for culprit in blamed)
+    spared = may_be_saving and hang.seen - hang.began < policy.page_slow_after
     copied = not world.watched and hang.seen - hang.began - hang.waited > policy.old_dumps
     notify = notify and not (paused or copied)
     act = (

@@ -47,6 +47,7 @@ _SLOW_WORK = {
 # Waits that end only when the rank's own call does, and waits that have nothing to do with it. The rest may be either.
 _FOR_ITS_CALL = frozenset({HiddenWait.TORCH_DISTRIBUTED, HiddenWait.TRANSFER, HiddenWait.HANDLE, HiddenWait.GPU})
 _FOR_SOMETHING_ELSE = frozenset({HiddenWait.LOCK, HiddenWait.STORE_OR_THE_LIKE})
+_AWAITS_A_THREAD = re.compile(r"/concurrent/futures/_base\.py (result|wait|as_completed)$|/threading\.py join$")
 _MAY_HIDE_A_CALL = re.compile(r"/torch/|/threading\.py$")
 _BLOCKS_WITHOUT_A_FRAME = re.compile(r"/torch/(autograd|distributed|nn/parallel)/|/torch/_ops\.py$")
 
@@ -87,6 +88,11 @@ def slow_work(rank: Rank) -> Kind | None:
 def _slow_work(stack: tuple[Frame, ...]) -> Kind | None:
     places = [f"{frame.file} {frame.function}" for frame in stack]
     return next((kind for kind, pattern in _SLOW_WORK.items() if any(map(pattern.search, places))), None)
+
+
+def awaits_own_thread(rank: Rank) -> bool:
+    """It waits for a thread or a future, whose work is out of sight and may be a checkpoint."""
+    return not rank.end and any(_AWAITS_A_THREAD.search(f"{f.file} {f.function}") for f in rank.stack[:3])
 
 
 def is_elsewhere(rank: Rank) -> bool:

@@ -53,8 +53,8 @@ def pytorch_roots(environ: Mapping[str, str]) -> tuple[Root, ...]:
     """Where PyTorch writes, by its own variables and the defaults of each version."""
     if variable := torch_settings.prefix_variable(environ):
         folder, name = os.path.split(environ[variable])
-        return (Root(os.path.abspath(folder), (name, EVIDENCE_FOLDER) if name else ()),)
+        return (Root(os.path.abspath(folder), (name, f"{EVIDENCE_FOLDER}/") if name else ()),)
     names: dict[str, list[str]] = {}
     for folder, name in map(os.path.split, torch_settings.default_prefixes(environ)):
         names.setdefault(folder, []).append(name)
-    return tuple(Root(folder, (*own, EVIDENCE_FOLDER)) for folder, own in names.items())
+    return tuple(Root(folder, (*own, f"{EVIDENCE_FOLDER}/")) for folder, own in names.items())

@@ -129,3 +129,20 @@ def test_a_group_that_stands_still_while_another_goes_on_is_not_healthy_but_a_sp
     found = verdicts(ranks_at, [20, 40, 1900])
     assert [verdict.state for verdict in found.values()] == [State.HEALTHY, state, state]
     assert [verdict.due for verdict in found.values()] == [False, False, state is State.STANDSTILL]
+
+
+def test_a_rank_that_awaits_its_own_thread_pages_as_a_hang_but_is_not_ended_since_it_may_be_saving():
+    story = Story(3, start=T).run()
+    story.call(by=[1, 2], finished=False)
+    ranks = ranks_of(story)
+    library = "/usr/lib/python3.12"
+    future = (
+        Frame("wait", f"{library}/threading.py", 1, True),
+        Frame("result", f"{library}/concurrent/futures/_base.py", 1, True),
+    )
+    found = verdicts(
+        lambda t: [at(ranks[0], t, 5, inner=future), *(at(r, t, 9, inner=[C10D]) for r in ranks[1:])], [20, 300, 1900]
+    )
+    assert [(blamed(v), v.due, v.act) for v in found.values()] == [
+        ({0: "absent"}, due, act) for due, act in [(False, False), (True, False), (True, True)]
+    ]

@@ -13,7 +13,7 @@ from fr_exporter.feeds.decoding.decoder import Decoder, Task
 from fr_exporter.feeds.decoding.pool import Pool
 from fr_exporter.model.dump import Dump
 from fr_exporter.recorder.refusal import Limits
-from tests.support.exporter import COMMAND
+from tests.support.exporter import COMMAND, serve
 from tests.support.rig import missing, program
 from tests.support.story import Story
 
@@ -126,3 +126,10 @@ def test_a_refusal_for_memory_names_the_shells_limit_where_that_is_the_lower(tmp
     limited = ("bash", "-c", f'ulimit {option} {1500 << 10}; exec "$@"', "-")
     (refusal,) = analyze(tmp_path, wrapper=limited)["unreadable"]
     assert f"the 1500 MB that `ulimit {option}` allows" in refusal["detail"]
+
+
+def test_by_default_only_our_own_folder_is_searched_and_none_whose_name_begins_alike(tmp_path):
+    for folder in ("fr-exporter/llama/w", "fr-exporter-checkout/demo"):
+        Story(2).run().write(tmp_path / folder)
+    with serve(tmp_path, FR_EXPORTER_DUMP_DIR="", TORCH_FR_DUMP_TEMP_FILE=tmp_path / "rank_") as exporter:
+        assert [job["name"] for job in exporter.report()["jobs"]] == ["llama"]

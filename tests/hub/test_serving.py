@@ -45,7 +45,8 @@ def test_a_deadlock_across_two_pods_is_named_with_its_line_by_the_hub_alone(tmp_
         assert ever_blamed(a) | ever_blamed(b) == set()
 
         a.process.kill()
-        assert wait_for_job(hub, state="stalled", suspects=[2])["summary"].startswith("node gpu-a has vanished")
+        wait_for(lambda: "last seen" in hub.report()["jobs"][0]["summary"], lambda: hub.report()["jobs"][0]["summary"])
+        assert "vanished" not in wait_for_job(hub, state="desync")["summary"]  # its host still refuses connections
         assert hub.scrape().value("fr_exporter_sidecars", state="failing") == 1
         assert ever_blamed(hub) == {(2, "deadlock")}
 

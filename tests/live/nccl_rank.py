@@ -62,8 +62,10 @@ probe.start()
 
 scope = {"time": time}
 exec(compile("def all_reduce(): time.sleep(600)", "/torch/distributed/distributed_c10d.py", "exec"), scope)
+scope["run_backward"] = time.sleep
+exec(compile("def backward(): run_backward(0.1)", "/torch/autograd/graph.py", "exec"), scope)
 while True:
     if state["inside_a_call"]:
         scope["all_reduce"]()
-    time.sleep(0.1)
+    scope["backward"]()
     state = pickle.loads(STATE.read_bytes())

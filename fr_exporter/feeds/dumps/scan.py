@@ -64,7 +64,7 @@ class Scanner:
                         if (names := names + 1) > MAX_NAMES:
                             self.problems[root.path] = ("limit", f"holds over the limit of {MAX_NAMES} files")
                             return
-                        if not folder and root.only and not entry.name.startswith(root.only):
+                        if not folder and root.only and not f"{entry.name}/".startswith(root.only):
                             continue
                         if _is_folder(entry):
                             if folder.count("/") < MAX_DEPTH and not entry.name.startswith("."):

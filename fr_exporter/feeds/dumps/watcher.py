@@ -33,7 +33,9 @@ class _Handler(events.FileSystemEventHandler):
     def dispatch(self, event: events.FileSystemEvent) -> None:
         for path in filter(None, (event.src_path, event.dest_path)):
             relative = os.fsdecode(path).removeprefix(self._root.path).lstrip("/")
-            if relative.startswith(self._root.only or "") and (event.is_directory or self._naming.parse(relative)):
+            if f"{relative}/".startswith(self._root.only or "") and (
+                event.is_directory or self._naming.parse(relative)
+            ):
                 self._changed.set()
 
 
