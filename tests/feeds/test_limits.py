@@ -132,4 +132,4 @@ def test_by_default_only_our_own_folder_is_searched_and_none_whose_name_begins_a
     for folder in ("fr-exporter/llama/w", "fr-exporter-checkout/demo"):
         Story(2).run().write(tmp_path / folder)
     with serve(tmp_path, FR_EXPORTER_DUMP_DIR="", TORCH_FR_DUMP_TEMP_FILE=tmp_path / "rank_") as exporter:
-        assert [job["name"] for job in exporter.report()["jobs"]] == ["llama"]
+        assert [job["world"] for job in exporter.report()["jobs"]] == ["fr-exporter/llama/w"]
