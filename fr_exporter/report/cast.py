@@ -9,6 +9,7 @@ from fr_exporter.model.snapshot import Job
 from fr_exporter.model.verdict import Activity, Cause, Wait
 from fr_exporter.report.certainty import Certainty
 from fr_exporter.report.frames import own_line
+from fr_exporter.report.summary import duration
 from fr_exporter.report.tense import have_ended
 
 _ENDED = {Activity.EXITED: "exited cleanly", Activity.FAILED: "ended with the job", Activity.DEAD: "died"}
@@ -69,6 +70,10 @@ class Cast:
 
     def ended(self, ranks: Iterable[int]) -> bool:
         return self.over or have_ended(self.verdict, ranks)
+
+    def waited(self, seconds: float) -> str:
+        """The length of a wait in words, unless it only stands in for one that a log does not state."""
+        return "" if self.world.log and not self.world.log.timed else duration(seconds)
 
     def doing(self, number: int) -> str:
         """Completes "rank 5 ...". The same text for ranks that are in the same place."""

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from fr_exporter.model.verdict import Cause, Wait
 from fr_exporter.report.cast import Cast, Role, agreeing, counted
 from fr_exporter.report.frames import own_line
-from fr_exporter.report.summary import duration
 from fr_exporter.report.tense import past
 
 MAX_LEVELS = 4
@@ -192,4 +191,4 @@ def _waiters(cast: Cast, level: int, ranks: list[int], via: Mapping[int, _Link])
         where = f"{cast.world.groups[first.group].description} ({counted(len(groups), 'group')})".strip()
     verb = "timed out" if first.retired else past("waits", cast.ended(ranks))
     verb = agreeing(f"{verb} in {operation}", ranks)
-    return Node(level, Role.WAITING, tuple(ranks), duration(max(wait.seconds for wait in waits)), verb, where)
+    return Node(level, Role.WAITING, tuple(ranks), cast.waited(max(wait.seconds for wait in waits)), verb, where)

@@ -84,7 +84,7 @@ def _member(cast: Cast, number: int) -> Row:
         str(number),
         cast.culprits[number].cause.value if role is Role.CULPRIT else "" if role is Role.OTHER else role.word,
         cast.doing(number),
-        duration(rank.idle_seconds) if rank and 1 <= rank.idle_seconds < math.inf else "",
+        cast.waited(rank.idle_seconds) if rank and 1 <= rank.idle_seconds < math.inf else "",
         duration(lag) if lag and lag >= 1 else "",
         f"{delay:.2f} s" if delay else "",
         *_place(cast.world.probe_of(number)),

@@ -237,6 +237,15 @@ def test_the_fingerprint_check_names_the_rank(tmp_path, odd, ranks):
     assert named(only(log(tmp_path, *lines)))[0] == {ranks[1]: "mismatch"}
 
 
+def test_a_wait_whose_length_the_log_does_not_state_is_shown_without_one(tmp_path):
+    usual, other = fingerprint(0), fingerprint(1, "512")
+    lines = [failed_check(r, *((other, usual) if r == 1 else (fingerprint(r), other))) for r in range(4)]
+    (tmp_path / "train.log").write_text("\n".join(lines))
+    told = subprocess.run([*COMMAND, "analyze", tmp_path], capture_output=True, text=True).stdout
+    assert "waited in all_reduce" in told
+    assert "10 s" not in told
+
+
 def test_one_failed_check_cannot_tell_which_side_is_wrong(tmp_path):
     job = only(log(tmp_path, failed_check(0, fingerprint(0), fingerprint(1, "512"))))
     assert (job["state"], named(job)) == ("desync", ({}, [0, 1]))

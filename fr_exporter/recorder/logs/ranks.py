@@ -49,7 +49,8 @@ def world_of(attempt: Attempt, stall_after: float, size: int = 0, top: str = "/"
         for number, member in group.items():
             own[number].append((groups[name], member))
     # Log times have no year or zone. All that the judge needs of them is that the ranks had stood still.
-    waited = max([stall_after, *(t.ran or (t.work and t.work.timeout) or 0.0 for t in attempt.timeouts.values())])
+    stated = max((t.ran or (t.work and t.work.timeout) or 0.0 for t in attempt.timeouts.values()), default=0.0)
+    waited = max(stall_after, stated)
     times = [death.at for death in dead.values() if death.at is not None]
     ranks = {}
     for number in sorted(in_sight):
@@ -72,7 +73,7 @@ def world_of(attempt: Attempt, stall_after: float, size: int = 0, top: str = "/"
         set_aside=dict.fromkeys(missing, why) if (why := why_missing(attempt, members)) else {},
         sized=bool(size),
         notes=notes.all(),
-        log=LogFacts(named, unnamed, members.first_to_time_out),
+        log=LogFacts(named, unnamed, members.first_to_time_out, timed=stated >= stall_after),
     )
     return with_doubts(world, ranks.keys(), hidden=any(not waits for waits, _ in attempt.hidden))
 
