@@ -1,6 +1,7 @@
 """Whatever a page links to or names must exist."""
 
 import re
+from collections import Counter
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -15,7 +16,9 @@ PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 # A command of another program, up to the end of its line or its code span.
-OTHER_PROGRAMS = re.compile(r"\b(docker|helm|kubectl|pip|py-spy|sbatch|srun|torchrun|make test) (\\\n|[^\n`|])*")
+OTHER_PROGRAMS = re.compile(
+    r"\b(docker|helm|kubectl|pip|py-spy|ray start|sbatch|srun|torchrun|make test) (\\\n|[^\n`|])*"
+)
 FLAGS_OF_OTHERS = {"--feature-gates", "--runtime-config", "--kube-version", "--build-arg", "--nonblocking"}
 
 
@@ -26,10 +29,10 @@ def links(page):
 
 
 def anchors(page):
-    """As GitHub makes them."""
+    """As GitHub makes them, except that a repeated heading gets no number."""
     tokens = parse(page)
     headings = (tokens[index + 1].content for index, token in enumerate(tokens) if token.type == "heading_open")
-    return {re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings}
+    return [re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings]
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +51,7 @@ def flags(text):
     return set(re.findall(r"(?<![\w-])--[a-z][a-z.-]*[a-z]", text))
 
 
-@each_page
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_and_anchors_resolve(page):
     broken = []
     for link in links(page):
@@ -56,6 +59,21 @@ def test_links_and_anchors_resolve(page):
         if not link.scheme and not (target.exists() and (not link.fragment or link.fragment in anchors(target))):
             broken.append(link.geturl())
     assert broken == []
+
+
+@each_page
+def test_no_two_headings_share_an_anchor(page):
+    assert [anchor for anchor, count in Counter(anchors(page)).items() if count > 1] == []
+
+
+def test_the_pages_that_code_and_charts_name_exist():
+    folders = ("fr_exporter", "deploy", "examples", "grafana", "rules", "scripts", "benchmarks")
+    suffixes = {".py", ".yaml", ".yml", ".tpl", ".txt", ".json", ".sbatch", ".service"}
+    files = (file for folder in folders for file in (ROOT / folder).rglob("*") if file.suffix in suffixes)
+    named = {found for file in files for found in re.findall(r"\bdocs/([\w-]+\.md)(?:#([\w-]+))?", file.read_text())}
+    assert ("alerts.md", "collectivedesync") in named
+    existing = {(page.name, anchor) for page in PAGES for anchor in ["", *anchors(page)]}
+    assert named - existing == set()
 
 
 def test_the_readme_leads_to_every_page():
