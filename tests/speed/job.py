@@ -22,6 +22,7 @@ parser.add_argument("--workload", default="ddp")
 parser.add_argument("--backend", default="nccl")
 parser.add_argument("--steps", type=int)
 parser.add_argument("--work", type=float, default=0.3)
+parser.add_argument("--scale", type=float, default=1, help="multiplies the work and every cause")
 parser.add_argument("--collectives", type=int, default=300, help="in a step of the workload `many`")
 parser.add_argument("--workers", type=int, default=0)
 flags = parser.parse_args()
@@ -41,7 +42,7 @@ def causes():
 def extra(cause):
     """The key "turn" stands for a different rank in each step."""
     seconds = causes().get(cause, {})
-    return seconds.get(str(RANK), seconds.get("all", seconds.get("turn", 0) * (number % SIZE == RANK)))
+    return flags.scale * seconds.get(str(RANK), seconds.get("all", seconds.get("turn", 0) * (number % SIZE == RANK)))
 
 
 def compute(share):
@@ -240,7 +241,7 @@ loss = torch.ones(1, device=DEVICE)
 gc.freeze()
 with (flags.home / f"steps-{RANK}").open("wb", buffering=0) as progress:
     for number in range(flags.steps) if flags.steps else itertools.count():
-        work = flags.work + extra("work")
+        work = flags.scale * flags.work + extra("work")
         if ON_GPU:
             ctypes.CDLL(None).nogpu_slow_link(ctypes.c_double(extra("link")))
         next(loader)

@@ -179,7 +179,7 @@ def test_more_work_on_every_gpu_is_said_and_at_last_becomes_usual():
 
 @pytest.mark.parametrize("ranks", [(2,), ()])
 def test_without_a_gpu_more_work_is_host_code_at_its_line(ranks):
-    run = Run(Job(on_device=False))
+    run = Run(Job(on_device=False, layers=4))
     assert run.advance(20).costs == ()
     speed = run.advance(16, host=on(ranks or None, 0.2))
     assert shares(speed) == {"host_code": pytest.approx(run.job.true_share(host=nothing), abs=0.03)}

@@ -25,6 +25,8 @@ CAUSES = {
     "uneven work": ({"work": {"turn": 0.4}}, "uneven_work", [], "", 0.2),  # with two ranks
     "slow link": ({"link": {"1": 0.1}}, "slow_link", [], "default_pg", None),
 }
+# On a busy machine, FSDP's own Python would leave the GPU idle in a short step, which hides a part of other costs.
+SCALES = {"fsdp": 4, "hybrid_shards": 4}
 
 
 @pytest.fixture(scope="module", params=[LATEST, pytest.param(OLDER_BACKEND, marks=pytest.mark.wide)])
@@ -63,9 +65,10 @@ def has(speed, cause, ranks, function, seconds):
     )
 
 
-def go_through(exporter, home, *names):
+def go_through(exporter, home, *names, scale=1):
     for name in names:
         told, *expected = CAUSES[name] if isinstance(name, str) else name
+        expected[-1] = expected[-1] and scale * expected[-1]
         tell(home, told)
         speed = speed_once(exporter, lambda speed: has(speed, *expected), name)  # noqa: B023
         print(name, speed["steps"], speed["summary"], speed["costs"], expected[-1])
@@ -87,11 +90,12 @@ def test_ddp_has_a_slow_gpu_and_then_a_slow_loader(torch, tmp_path):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("workload", ["ddp", "fsdp"])
 def test_every_cause_of_a_job_with_one_stage(torch, tmp_path, workload):
-    with serve(tmp_path) as exporter, torch.job(tmp_path, ranks=2, script=JOB, workload=workload):
+    scale = SCALES.get(workload, 1)
+    with serve(tmp_path) as exporter, torch.job(tmp_path, ranks=2, script=JOB, workload=workload, scale=scale):
         usual(exporter)
-        go_through(exporter, tmp_path, *CAUSES)
+        go_through(exporter, tmp_path, *CAUSES, scale=scale)
         tell(tmp_path, {"work": {"1": 0.2}, "loader": {"all": 0.3}})
-        both = (("slow_gpu", [1], "", 0.2), ("data_loader", [], "read_shard", 0.3))
+        both = (("slow_gpu", [1], "", 0.2 * scale), ("data_loader", [], "read_shard", 0.3 * scale))
         speed_once(exporter, lambda speed: all(has(speed, *cost) for cost in both), "two causes")
 
 
@@ -102,9 +106,10 @@ def test_every_cause_of_a_job_with_one_stage(torch, tmp_path, workload):
 )
 def test_a_gpu_that_is_slow_from_the_first_step(torch, tmp_path, workload, ranks):
     tell(tmp_path, CAUSES["slow GPU"][0])
-    with serve(tmp_path) as exporter, torch.job(tmp_path, ranks=ranks, script=JOB, workload=workload):
-        assert go_through(exporter, tmp_path, "slow GPU")["step_seconds"] >= 0.5
-        go_through(exporter, tmp_path, "one loader")
+    scale = SCALES.get(workload, 1)
+    with serve(tmp_path) as exporter, torch.job(tmp_path, ranks=ranks, script=JOB, workload=workload, scale=scale):
+        assert go_through(exporter, tmp_path, "slow GPU", scale=scale)["step_seconds"] >= 0.5 * scale
+        go_through(exporter, tmp_path, "one loader", scale=scale)
 
 
 @pytest.mark.wide

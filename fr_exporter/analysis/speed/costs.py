@@ -10,7 +10,7 @@ from fr_exporter.analysis.speed.host import line_that_grew, ranks_at_fault, seco
 from fr_exporter.analysis.speed.links import SlowLinks, find_slow_links
 from fr_exporter.analysis.speed.policy import SpeedPolicy
 from fr_exporter.analysis.speed.slow_ranks import find_slow_ranks
-from fr_exporter.analysis.speed.table import Floats, lower_median
+from fr_exporter.analysis.speed.table import Floats, StepTable, lower_median
 from fr_exporter.analysis.speed.usual import Profile
 from fr_exporter.analysis.speed.what_if import StepModel
 from fr_exporter.model.speed import Cost, SlowCause
@@ -54,7 +54,7 @@ class CostAnalysis:
         self._models = models
         self.parts = np.array([own.busy.sum(axis=1) for own in tables], np.float64)  # by step, rank and part
         self.waiting = np.mean([own.waiting for own in tables], axis=0)
-        work = self._work = self.parts[:, :, Part.WORK]
+        work = self.parts[:, :, Part.WORK]
         self._slow, noise = find_slow_ranks(work, self.waiting, self._roles, self._step, past, policy)
         slack = float(np.median([own.seconds - model.actual for own, model in zip(tables, self._models, strict=True)]))
         self._links = find_slow_links(tables, slack, past, policy)
@@ -96,27 +96,44 @@ class CostAnalysis:
         if cause in _LOGGED:
             logged = float(self._log[:, _LOGGED[cause]].mean())
             return max(logged, float(self.parts[:, :, _PARTS[cause]].max(axis=1).mean()))
-        removed = self._work - self._work_without([cause])
-        if cause is SlowCause.HOST_CODE:
-            removed += self.parts[:, :, Part.HOST]
-        return float(removed.max(axis=1).mean()) * (self._table.stages.max() + 1 if removed.max() > 0 else 1)
+        if cause is SlowCause.HEAVY_STAGE:
+            return float(np.ptp(self._stage_work()))
+        if cause is SlowCause.UNEVEN_WORK:
+            removed = (own.busy[:, :, Part.WORK] - self._work_without(own, [cause]) for own in self._tables)
+            return float(np.mean([own.max(axis=0).sum() for own in removed]) * len(self._stage_work()))
+        if cause is SlowCause.SLOW_GPU:
+            return float(self._slow.sum()) * self._on_device
+        host = float(self.parts[:, :, Part.HOST].max(axis=1).mean())
+        return host if self._on_device else float(self._slow.sum()) + self.common_growth
 
-    def _work_without(self, causes: Collection[SlowCause]) -> Floats:
-        """By step and rank. A rank's work is its role's mean, what makes it uneven, and what makes the rank slow."""
-        sound = self._work - self._slow
-        level = np.empty_like(sound)
-        for members in self._roles:
-            level[:, members] = sound[:, members].mean(axis=1, keepdims=True)
-        work = level.copy() if SlowCause.UNEVEN_WORK in causes else sound
+    def _work_without(self, table: StepTable, causes: Collection[SlowCause]) -> NDArray[np.float32]:
+        """By rank and segment. A rank's work is its role's mean, what makes it uneven, and what makes the rank slow."""
+        slow = self._slow_by_segment(table)
+        work = table.busy[:, :, Part.WORK] - slow
+        if SlowCause.UNEVEN_WORK in causes:
+            for members in self._roles:
+                work[members] = work[members].mean(axis=0)
         if SlowCause.HEAVY_STAGE in causes and self._whole:
             stages = self._stage_work()
-            work = work * (stages.mean() / np.maximum(stages, 1e-9))[self._table.stages]
+            work *= (stages.mean() / np.maximum(stages, 1e-9))[table.stages, None]
         # Without a GPU the work is the host's, so what a rank has more of than its peers or its past is host code.
         if (SlowCause.SLOW_GPU if self._on_device else SlowCause.HOST_CODE) not in causes:
-            work = work + self._slow
+            work += slow
         elif not self._on_device and self.common_growth >= self._policy.change * self._step:
-            work = work - self.common_growth
-        return np.maximum(work, 0.0)
+            work *= np.maximum(1 - self.common_growth / np.maximum(work.sum(axis=1, keepdims=True), 1e-9), 0.0)
+        return work
+
+    def _slow_by_segment(self, table: StepTable) -> NDArray[np.float32]:
+        """A slow rank loses its time in the segments in which it is behind its peers, or else evenly over its work."""
+        work = table.busy[:, :, Part.WORK]
+        slow = np.zeros_like(work)
+        for members in self._roles:
+            if len(ranks := members[self._slow[members] > 0]):
+                sound, excess = members[self._slow[members] == 0], self._slow[ranks, None]
+                behind = np.maximum(work[ranks] - lower_median(work[sound if len(sound) else members]), 0.0)
+                weights = np.where(behind.sum(axis=1, keepdims=True) >= excess / 2, behind, work[ranks])
+                slow[ranks] = np.minimum(excess * weights / np.maximum(weights.sum(axis=1)[:, None], 1e-9), work[ranks])
+        return slow
 
     def _stage_work(self) -> Floats:
         stages = self._table.stages
@@ -124,11 +141,10 @@ class CostAnalysis:
 
     def _saved(self, causes: Collection[SlowCause]) -> float:
         """Seconds of the mean step."""
-        scales = self._work_without(causes) / np.maximum(self._work, 1e-9)
         saved = []
-        for table, model, scale in zip(self._tables, self._models, scales, strict=True):
+        for table, model in zip(self._tables, self._models, strict=True):
             busy = table.busy.copy()
-            busy[:, :, Part.WORK] *= scale[:, None]
+            busy[:, :, Part.WORK] = self._work_without(table, causes)
             busy[:, :, [part for cause, part in _PARTS.items() if cause in causes]] = 0.0
             saved.append((model.actual - model.seconds(busy)) * min(table.seconds / max(model.actual, 1e-9), 1.0))
         links = self._links.seconds if SlowCause.SLOW_LINK in causes else 0.0
