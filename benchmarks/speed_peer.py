@@ -31,14 +31,16 @@ def train(fault: str, under_traceml: bool) -> None:
                 yield torch.ones(4, 8)
 
     class Garbage:
+        def __init__(self):
+            self.cycle = self
+
         def __del__(self):
             time.sleep(SLOW_SECONDS)
 
     class Model(torch.nn.Linear):
         def forward(self, batch):
             if fault == "collections" and step % 2 == rank:
-                (garbage := Garbage()).cycle = garbage
-                del garbage
+                Garbage()
                 gc.collect()
             time.sleep(WORK_SECONDS + SLOW_SECONDS * ((fault, rank) == ("one-rank-computes", 1)))
             return super().forward(batch)

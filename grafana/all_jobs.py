@@ -4,7 +4,7 @@ from grafana_foundation_sdk.builders.dashboard import Dashboard
 
 from grafana.board import ALL_JOBS, NAMESPACE, board, variable
 from grafana.panels import STATES, TOP, counted_once, graph, highest, highest_from_verdict, listing, number, states
-from rules.promql import WORLD
+from rules.promql import WORLD, chosen
 from rules.verdict import CODES
 
 JOBS = f'{NAMESPACE}, training_job=~"$training_job"'
@@ -14,6 +14,8 @@ _TOTALS = ("fr_incidents_total", "fr_incident_gpu_seconds_lost_total")
 
 
 def build() -> Dashboard:
+    costs = chosen(f"fr_slowdown_info{{{JOBS}}}")
+
     def jobs_in(state: str) -> str:
         # With no rules loaded there must be no reassuring zero.
         return f"sum({STATE} == bool {CODES[state]})"
@@ -63,6 +65,12 @@ def build() -> Dashboard:
             "percentunit",
             {"{{training_job}}": highest_from_verdict(f"fr_world_timeout_used_ratio{{{JOBS}}}", WORLD)},
         ).max(1),
+        listing(
+            "Slow jobs",
+            f"The {TOP} largest costs. Only slow_gpu and slow_link are a machine's problem.",
+            f"topk({TOP}, round(100 * max by (namespace, training_job, cause, where) {costs}))",
+            {"training_job": "Job", "cause": "Cause", "where": "Where", "Value": "% of a step"},
+        ),
         graph(
             "Worst stragglers",
             f"The share of time that its job loses to each of the {TOP} slowest ranks.",

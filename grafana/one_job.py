@@ -1,4 +1,4 @@
-"""One job: its state and culprit first, then lag, progress, stragglers and durations."""
+"""One job: its state and culprit first, then lag, progress, speed and durations."""
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.models.common import BigValueColorMode, BigValueTextMode
@@ -166,7 +166,38 @@ def build() -> Dashboard:
         ),
     ]
     waiting = f"rate(fr_rank_waiting_seconds_total{{{WORLD}}}[$__rate_interval])"
-    stragglers = [
+    steps = counted_once("rate", f"fr_step_duration_seconds_sum{{{WORLD}}}")
+    steps = f"({steps}) / ({counted_once('rate', f'fr_step_duration_seconds_count{{{WORLD}}}')})"
+    lost = chosen(f"rate(fr_step_lost_seconds_total{{{WORLD}}}[$__rate_interval])")
+    shares = chosen(f'fr_rank_step_share_ratio{{{WORLD}, part!="communication"}}')
+    speed = [
+        graph(
+            "Time of a step",
+            "The mean, with evaluations and checkpoints, and what a step took when all was well.",
+            "s",
+            {
+                "{{world}}": f"max by (world) ({steps})",
+                "{{world}} usual": f"max by (world) {chosen(f'fr_step_usual_seconds{{{WORLD}}}')}",
+            },
+        ),
+        graph(
+            "Lost time by cause",
+            "The share of the job's time that would be saved without each cause.",
+            "percentunit",
+            {"{{cause}}": f"max by (cause) {lost} > 0"},
+        ),
+        listing(
+            "Costs",
+            "What slows the job down now.",
+            f"round(100 * max by (cause, rank, node, where) {chosen(f'fr_slowdown_info{{{WORLD}}}')})",
+            {"cause": "Cause", "rank": "Rank", "node": "Node", "where": "Where", "Value": "% of a step"},
+        ),
+        listing(
+            "Ranks that stand out",
+            "The parts of their steps beside the median rank's. The rest of a step is waiting for peers.",
+            f"round(100 * max by (rank, part) {shares}) >= 5",
+            {"rank": "Rank", "part": "Part", "Value": "% of a step"},
+        ),
         graph(
             "Stragglers",
             f"The share of time that the others lose to each of the {TOP} slowest ranks.",
@@ -175,7 +206,7 @@ def build() -> Dashboard:
         ),
         graph(
             "Time inside collectives",
-            "The share of time with a collective unfinished. A straggler is the rank with the least.",
+            "The share of time with a collective unfinished.",
             "percentunit",
             {"most": f"max({waiting})", "median": f"quantile(0.5, {waiting})", "least": f"min({waiting})"},
         ),
@@ -210,7 +241,7 @@ def build() -> Dashboard:
             "Hardware": hardware,
             "Lag": lag,
             "Progress": progress,
-            "Stragglers": stragglers,
+            "Speed": speed,
             "Durations": durations,
         },
     )

@@ -7,14 +7,14 @@ from typing import Any
 
 import yaml
 
-from rules import exporters, hangs, trends, verdict, weight_sync
+from rules import exporters, hangs, speed, trends, verdict, weight_sync
 
 _DEPLOY = Path(__file__).resolve().parents[1] / "deploy"
 _CHART = _DEPLOY / "helm/fr-exporter"
 PLAIN_FILE, CHART_FILE = _DEPLOY / "prometheus/rules.yml", _CHART / "files/rules.yml"
 
 _THRESHOLD = re.compile(r"@(\w+)@")
-_SLOWER = (trends, weight_sync, exporters)
+_SLOWER = (speed, trends, weight_sync, exporters)
 _PLAIN_HEADER = """\
 # fr-exporter's rules. docs/alerts.md has the runbooks. This file is generated from the Python in rules/.
 #

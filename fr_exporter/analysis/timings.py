@@ -1,4 +1,4 @@
-"""Durations, arrival skew, and the waiting that each rank caused."""
+"""Counts the durations of collectives and the skew of their members' arrivals, from the recorder's entries."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fr_exporter.analysis.aligned import Aligned, align
-from fr_exporter.analysis.stragglers import add_delays
 from fr_exporter.model.histogram import Histogram
 from fr_exporter.model.timings import Kind, Timings
 from fr_exporter.model.trace import EntryState
@@ -24,15 +23,7 @@ Floats = NDArray[np.float64]
 
 
 def accumulate(world: World, before: Timings) -> Timings:
-    """Adds the collectives that `before` has not counted. A trace has the CPU's times, which say little of a GPU's
-    unless timing is on. So delays come from the probe's marks where there are any."""
-    totals, ranks = _from_traces(world, before), world.ranks.values()
-    if not any(r.arrivals for r in ranks) or any(r.trace and not np.isnan(r.trace.duration).all() for r in ranks):
-        return totals
-    return add_delays(world, replace(totals, delays=before.delays))
-
-
-def _from_traces(world: World, before: Timings) -> Timings:
+    """Adds the collectives that `before` has not counted."""
     aligned = align([rank for rank in world.ranks.values() if rank.trace and rank.trace.gapless])
     if aligned is None:
         return before
@@ -61,7 +52,7 @@ def _from_traces(world: World, before: Timings) -> Timings:
     if not fresh.any():
         return totals
 
-    early, waited = _waits(aligned, duration)
+    early = _earliness(aligned, duration)
     if any(trace.lasted is not None for trace in aligned.traces):
         least = _least_durations(aligned, early)
         bounded = fresh[aligned.slot] & np.isnan(duration) & (least > 0)
@@ -70,22 +61,12 @@ def _from_traces(world: World, before: Timings) -> Timings:
     np.maximum.at(skew, aligned.slot, early)
     kind_of_slot = np.zeros(aligned.slots, np.int32)
     kind_of_slot[aligned.slot] = kind
-    sizes = np.array([len(world.groups[label].members or ()) if label else 0 for label in aligned.labels])
-    measured = (whole & (in_sight == sizes[group_of_slot]))[aligned.slot] | ~np.isnan(duration)
-    last, caused = _caused(aligned, np.flatnonzero(fresh & (skew > 0)), early, waited, duration, measured, in_sight)
-    by_owner = np.bincount(aligned.owner_of(last), caused, len(aligned.ranks)).tolist()
-    delays = {
-        number: before.delays.get(number, 0.0) + delay
-        for number, delay in zip(aligned.ranks, by_owner, strict=True)
-        if not world.ranks[number].unrecorded_transfers  # it may be late from a wait that left no entry
-    }
 
     reached = counted.copy()
     np.maximum.at(reached, group_of_slot[fresh], sequence[fresh])
     return replace(
         totals,
         skews=_observe(before.skews, kinds, kind_of_slot[fresh], skew[fresh]),
-        delays={**before.delays, **delays},
         compared=before.compared + int(fresh.sum()),
         missed=before.missed + sum((reached - counted).tolist()) - int(fresh.sum()),
         compared_up_to={**before.compared_up_to, **dict(zip(aligned.labels, reached.tolist(), strict=True))},
@@ -115,60 +96,21 @@ def _newly_timed(
     return timed, reached
 
 
-def _waits(aligned: Aligned, duration: NDArray[Any]) -> tuple[Floats, Floats]:
-    """By row: how much earlier than the last member it arrived, and how much of that it can have spent waiting."""
+def _earliness(aligned: Aligned, duration: NDArray[Any]) -> Floats:
+    """By row: how much earlier than the last member it arrived."""
     slot, created = aligned.slot, aligned.column(attrgetter("created"))
     latest = np.full(aligned.slots, -np.inf)
     np.maximum.at(latest, slot, created)
-    early = latest[slot] - created
-    until_next_call = np.diff(created, append=np.inf)  # an asynchronous op does not hold the caller up
-    until_next_call[aligned.ends - 1] = np.inf
-    waited = np.clip(until_next_call, 0.0, early)
+    early: Floats = latest[slot] - created
     if not np.isnan(duration).all():  # the last to arrive has the shortest duration, on whatever clock
         shortest = np.full(aligned.slots, np.inf)
         with np.errstate(invalid="ignore"):
             np.minimum.at(shortest, slot, duration.astype(np.float64))
         on_gpu = duration - shortest[slot]
         timed = ~np.isnan(on_gpu)
-        early[timed] = waited[timed] = on_gpu[timed]
-    early[slot == 0] = waited[slot == 0] = 0.0
-    return early, waited
-
-
-def _caused(
-    aligned: Aligned,
-    slots: NDArray[np.intp],
-    early: Floats,
-    waited: Floats,
-    duration: NDArray[Any],
-    measured: NDArray[np.bool_],
-    in_sight: NDArray[Any],
-) -> tuple[NDArray[np.intp], Floats]:
-    """The row of each collective's last arrival, and how much of the others' mean wait is its own doing.
-
-    Members leave a collective together, so by the group's next one they have all spent the same time, on work or on
-    waiting. The last is at fault only as far as it waited less than the others in between, in any group.
-    """
-    slot = aligned.slot
-    group = aligned.column(attrgetter("group"))
-    order = np.argsort(group, kind="stable")
-    order = order[slot[order] > 0]
-    previous = np.full(len(slot), -1)
-    follows = (slot[order[1:]] == slot[order[:-1]] + 1) & (group[order[1:]] == group[order[:-1]])
-    previous[order[1:][follows]] = order[:-1][follows]
-    previous[aligned.owner_of(previous) != aligned.owner_of(np.arange(len(slot)))] = -1
-    spent = np.cumsum(np.where(np.isnan(duration), waited, duration))
-    between = spent - spent[previous]
-
-    last_of_slot = np.zeros(aligned.slots, np.intp)
-    last_of_slot[slot[early == 0]] = np.flatnonzero(early == 0)
-    last, others = last_of_slot[slots], in_sight[slots] - 1
-    lateness = np.bincount(slot, waited, aligned.slots)[slots] / others
-    excess = (np.bincount(slot, between, aligned.slots)[slots] - between[last]) / others - between[last]
-    unmeasured = np.cumsum(~measured)
-    known = np.bincount(slot, previous < 0, aligned.slots)[slots] == 0
-    known &= unmeasured[last - 1] == unmeasured[previous[last]]  # or it may have waited out of sight
-    return last, np.where(known, np.clip(excess, 0.0, lateness), 0.0)
+        early[timed] = on_gpu[timed]
+    early[slot == 0] = 0.0
+    return early
 
 
 def _observe(

@@ -27,8 +27,8 @@ WAITED = Metric(
     "fr_rank_waiting_seconds_total",
     "counter",
     RANK,
-    "Time with a collective unfinished, sampled at each heartbeat. Across pods, a straggler is the rank with the "
-    "least. Absent for a rank that also waits out of the recorder's sight, in gloo receives or CUDA graphs.",
+    "Time with a collective unfinished, sampled at each heartbeat. "
+    "Absent for a rank that also waits out of the recorder's sight, in gloo receives or CUDA graphs.",
 )
 CPU = Metric("fr_rank_cpu_seconds_total", "counter", RANK, "CPU time of the rank's process, where its pid is visible.")
 MEMORY = Metric("fr_rank_resident_memory_bytes", "gauge", RANK, "Resident memory of the rank's process, likewise.")

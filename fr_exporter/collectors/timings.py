@@ -1,8 +1,8 @@
-"""Durations, arrival skew and stragglers."""
+"""Durations of collectives, and the skew of their members' arrivals."""
 
 from collections.abc import Iterator
 
-from fr_exporter.collectors.metric import RANK, WORLD, Metric, Sample
+from fr_exporter.collectors.metric import WORLD, Metric, Sample
 from fr_exporter.model.snapshot import Job
 
 DURATION = Metric(
@@ -18,12 +18,6 @@ SKEW = Metric(
     (*WORLD, "op", "description"),
     "From the first member in sight arriving at a collective to the last.",
 )
-DELAY = Metric(
-    "fr_straggler_delay_seconds_total",
-    "counter",
-    RANK,
-    "Waiting that this rank caused, not what it passed on: the other members' mean, over the collectives compared.",
-)
 COMPARED = Metric("fr_collective_compared_total", "counter", WORLD, "Collectives whose members were compared for skew.")
 COVERAGE = Metric(
     "fr_collective_sample_coverage_ratio", "gauge", WORLD, "The share of collectives so far that were compared."
@@ -35,8 +29,6 @@ def collect_job(job: Job) -> Iterator[Sample]:
     for metric, histograms in ((DURATION, timings.durations), (SKEW, timings.skews)):
         for kind, histogram in histograms.items():
             yield metric((*world, *kind), histogram)
-    for number, delay in timings.delays.items():
-        yield DELAY((*world, str(number)), delay)
     if timings.compared:
         yield COMPARED(world, timings.compared)
         yield COVERAGE(world, timings.compared / (timings.compared + timings.missed))

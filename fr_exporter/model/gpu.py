@@ -24,13 +24,3 @@ class Gpu(NamedTuple):
     @property
     def is_behind(self) -> bool:
         return self.queue in (Queue.BEFORE, Queue.STUCK)
-
-
-class Arrivals(NamedTuple):
-    """When a GPU reached its latest collectives of one group, as the mean of each block of them."""
-
-    at: float  # on the judge's clock
-    first: int  # the number of the first block; block n begins with collective n * stride, counted from 0
-    stride: int  # a power of two, so that the blocks of all members line up
-    times: tuple[float, ...]  # in seconds from `at`
-    resolution: float  # the time between two looks at the GPU

@@ -6,7 +6,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from fr_exporter.model.gap import GAP_WORDS, Gap
-from fr_exporter.model.gpu import REPLAY, Arrivals, Gpu
+from fr_exporter.model.gpu import REPLAY, Gpu
 from fr_exporter.model.hidden_wait import WAIT_WORDS, HiddenWait
 from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.sight import Sight
@@ -154,7 +154,6 @@ class Rank:
     stack: tuple[Frame, ...] = ()  # innermost first: where its training thread is now
     probe: Probe | None = None
     gpu: Gpu | None = None  # read only while the rank stands still
-    arrivals: Mapping[str, Arrivals] = field(default_factory=dict)  # by group label
     setup: Setup | None = None
     still_since: float = 0.0  # how long it had been idle when its stack was last seen somewhere new
     in_host_call: bool = False  # its stack is in a sleep, a read or Python's library, which no collective can block

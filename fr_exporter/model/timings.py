@@ -14,9 +14,7 @@ class Timings:
 
     durations: Mapping[Kind, Histogram] = field(default_factory=dict)
     skews: Mapping[Kind, Histogram] = field(default_factory=dict)
-    delays: Mapping[int, float] = field(default_factory=dict)  # waiting caused, by rank
     compared: int = 0  # collectives whose members were compared
     missed: int = 0  # collectives that left a ring before they could be
     compared_up_to: Mapping[str, int] = field(default_factory=dict)  # by group
     timed_up_to: Mapping[tuple[int, str], int] = field(default_factory=dict)  # by rank and group
-    arrived_up_to: Mapping[str, int] = field(default_factory=dict)  # by group, in the numbers of its marks

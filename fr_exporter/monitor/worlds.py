@@ -40,7 +40,7 @@ class WorldTracker:
         anew = False
         try:
             if anew := bool(before and began_again(before, seen)):
-                self._timings = replace(self._timings, compared_up_to={}, timed_up_to={}, arrived_up_to={})
+                self._timings = replace(self._timings, compared_up_to={}, timed_up_to={})
             if not (shown and before and seen.world is before.world and not self.fault):
                 now = max((rank.sight.latest for rank in seen.world.ranks.values()), default=0.0)
                 pauses = self._pauses((seen.name, seen.namespace))

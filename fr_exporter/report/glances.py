@@ -1,12 +1,10 @@
-"""Weight syncs, the event cache, the planner and stragglers, as a few figures each."""
+"""Weight syncs, the event cache and the planner, as a few figures each."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from fr_exporter.model.records import EventCache, Records, summed
-from fr_exporter.model.snapshot import Job
-from fr_exporter.model.verdict import State
 from fr_exporter.report.cast import counted
 from fr_exporter.report.summary import duration
 
@@ -27,23 +25,12 @@ class Glance:
     facts: tuple[Fact, ...]
 
 
-def glances(records: Records | None, job: Job | None, now: float) -> list[Glance]:
-    # In a hang, who was late before it is beside the point, and would read as blame.
-    found = [*_stragglers(job)] if job and job.verdict.state is State.HEALTHY else []
-    if records:
-        found += [*_weight_sync(records, now), *_event_cache(records), *_planner(records)]
-    return found
+def glances(records: Records | None, now: float) -> list[Glance]:
+    return [*_weight_sync(records, now), *_event_cache(records), *_planner(records)] if records else []
 
 
 def _seconds(value: float) -> str:
     return f"{value * 1000:.0f} ms" if value < 1 else f"{value:.1f} s" if value < 120 else duration(value)
-
-
-def _stragglers(job: Job) -> Iterator[Glance]:
-    if (whole := sum(job.timings.delays.values())) >= 0.001:
-        worst = sorted(job.timings.delays.items(), key=lambda item: -item[1])[:3]
-        facts = tuple(Fact(f"rank {n}", f"{_seconds(delay)}, {delay / whole:.0%}") for n, delay in worst if delay)
-        yield Glance("Late arrivals", _seconds(whole), "of waiting caused", facts)
 
 
 def _weight_sync(records: Records, now: float) -> Iterator[Glance]:

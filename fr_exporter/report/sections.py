@@ -54,7 +54,7 @@ def sections(
         yield Section(Kind.LAG, "Lag by rank and group", lags)
     if Kind.SPEED in kinds and cast.job.speed:
         yield Section(Kind.SPEED, "Speed", cast.job.speed)
-    if Kind.CARDS in kinds and (cards := glances(records, cast.job, now)):
+    if Kind.CARDS in kinds and (cards := glances(records, now)):
         yield Section(Kind.CARDS, "", cards)
     if Kind.TABLES in kinds and (rows := tables(cast, whole=whole_tables)):
         yield Section(Kind.TABLES, "", rows)

@@ -78,7 +78,7 @@ def _members(cast: Cast, whole: bool) -> Table:
 
 def _member(cast: Cast, number: int) -> Row:
     rank, role = cast.world.ranks.get(number), cast.role(number)
-    lag, delay = cast.verdict.lag_seconds.get(number), cast.job.timings.delays.get(number)
+    lag, delay = cast.verdict.lag_seconds.get(number), cast.job.speed and cast.job.speed.delays.get(number)
     groups = rank.groups if rank else ()
     cells = (
         str(number),

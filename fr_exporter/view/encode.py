@@ -63,7 +63,6 @@ def _rank(rank: Rank, groups: Mapping[Group, int], rows: int) -> schema.Rank:
         stack=rank.stack,
         probe=_probe(rank.probe) if rank.probe else None,
         gpu=(rank.gpu.queue.value, rank.gpu.since, rank.gpu.blind) if rank.gpu else None,
-        arrivals=dict(rank.arrivals),
         setup=(dict(setup.entered), meeting, setup.starting) if setup else None,
         still_since=rank.still_since,
         in_host_call=rank.in_host_call,

@@ -43,7 +43,6 @@ Setup = tuple[dict[str, int], Meeting | None, bool]  # entered by series, inside
 End = tuple[str, float, float, str]  # how, earliest, latest, detail
 Usage = tuple[float, int, str]  # CPU seconds, resident bytes, state
 Gpu = tuple[str, float, str]  # queue, since, why it is blind
-Arrivals = tuple[float, int, int, tuple[float, ...], float]  # at, first, stride, times, resolution
 
 
 class Trace(Struct):
@@ -107,7 +106,6 @@ class Rank(Struct, omit_defaults=True):
     stack: tuple[Frame, ...] = ()
     probe: Probe | None = None
     gpu: Gpu | None = None
-    arrivals: dict[str, Arrivals] = {}
     setup: Setup | None = None
     still_since: float = 0.0
     in_host_call: bool = False

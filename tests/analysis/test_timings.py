@@ -28,21 +28,11 @@ def timings(story, before=None, **options):
     return accumulate(world_of(story.dumps(**options)), before or Timings())
 
 
-def test_delay_goes_to_the_rank_that_caused_it_not_the_one_that_passed_it_on():
-    delays = timings(play(Story(4, **MESH), 11)).delays
-    assert delays == pytest.approx({0: 0, 1: 0, 2: 10 * 2 * LATE, 3: 0}, abs=1e-3)
-
-
 def test_with_timing_no_shared_clock_is_needed():
     found = timings(play(Story(4, timing=True, **MESH), 11, clock_error=(3, -2, -1, 0.5)))
-    assert found.delays == pytest.approx({0: 0, 1: 0, 2: 10 * 2 * LATE, 3: 0}, abs=1e-3)
     durations = found.durations["all_reduce", "tp"]
     assert (sum(durations.counts), durations.total) == (44, pytest.approx(44 * 0.002 + 11 * LATE, abs=1e-3))
     assert found.skews["all_reduce", "tp"].total == pytest.approx(11 * LATE, abs=1e-3)
-
-
-def test_a_rank_that_may_have_waited_out_of_sight_is_not_charged():
-    assert sum(timings(play(Story(4, **MESH), 11), without=[0, 2]).delays.values()) == 0
 
 
 def test_durations_are_absent_without_timing():

@@ -14,6 +14,7 @@ import textwrap
 import time
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from fr_exporter.analysis import Policy
@@ -24,6 +25,7 @@ from fr_exporter.model.rank import Group, Pending, Position, Probe, Rank
 from fr_exporter.model.records import EventCache, Records
 from fr_exporter.model.sight import Coverage, Sight
 from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.speed import Cost, SlowCause, Speed, Split
 from fr_exporter.model.timings import Timings
 from fr_exporter.model.trace import Call, Frame, Signature
 from fr_exporter.model.world import World
@@ -130,8 +132,19 @@ def slow_job(t):
     ]
     durations, skews = (Histogram((0.01, 0.1), counts, t) for counts in ((0, int(99 * t), 0), (int(99 * t), 0, 0)))
     kind = ("all_reduce", "mesh_tp")
-    timings = Timings(durations={kind: durations}, skews={kind: skews}, delays={STRAGGLER: 0.8 * t})
-    return job("slow", 24, ranks, timings)
+    timings = Timings(durations={kind: durations}, skews={kind: skews})
+    shares = np.array([[0.2, 0.8, 0, 0, 0] if n == STRAGGLER else [0.2, 0, 0, 0, 0.8] for n in range(24)])
+    speed = Speed(
+        0.05,
+        0.01,
+        Histogram((1.0,), (int(100 * t), 0), 0.05 * int(100 * t)),
+        counted_here=True,
+        costs=(Cost(SlowCause.DATA_LOADER, 0.8, (STRAGGLER,), "load (data.py:41)"),),
+        split=Split(np.arange(24), np.zeros(24), shares, np.zeros(24), (STRAGGLER,), on_device=True),
+        lost_seconds={SlowCause.DATA_LOADER: 0.8 * t, SlowCause.SLOW_GPU: 0.0},
+        delays={STRAGGLER: 0.8 * t},
+    )
+    return replace(job("slow", 24, ranks, timings), speed=speed)
 
 
 def slow(t):
@@ -240,6 +253,7 @@ EXPECTED = {
         ),
         "State by job": (".*", STATES),
         "Timeout used": (".*", {"hung": near(0.6), "lone": near(0.2)}),
+        "Slow jobs": (".*", {"slow data_loader load (data.py:41)": 80}),
         "Worst stragglers": (".*", leads(f"slow rank {STRAGGLER}")),
         "Incidents": (".*", only("hung absent", 0)),
         "GPU-hours lost": (".*", only("hung absent", 0)),
@@ -272,6 +286,10 @@ EXPECTED = {
             lambda lines: len(lines) == 2 and 0 < lines["mesh_tp"] == near(10 * lines["unnamed"]),
         ),
         "What ranks wait in": ("hung", {"nccl:0 all_reduce": 998}),
+        "Time of a step": ("slow", {"w": near(0.05), "w usual": 0.01}),
+        "Lost time by cause": ("slow", only("data_loader", 0)),
+        "Costs": ("slow", {f"data_loader {STRAGGLER} h load (data.py:41)": 80}),
+        "Ranks that stand out": ("slow", {"5 data_loader": 80, "5 work": 20, "median work": 20}),
         "Stragglers": ("slow", leads(f"rank {STRAGGLER}")),
         "Time inside collectives": (
             "slow",

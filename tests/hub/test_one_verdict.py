@@ -64,7 +64,7 @@ def test_the_hub_agrees_with_one_exporter_whatever_the_pods_and_their_clocks():
     assert causes == set(Cause)
 
 
-def test_a_straggler_is_found_across_pods_whose_clocks_differ():
+def test_skew_is_measured_across_pods_whose_clocks_differ():
     story = Story(4, backend="gloo")
     for _ in range(50):
         story.now += 1.0
@@ -79,7 +79,7 @@ def test_a_straggler_is_found_across_pods_whose_clocks_differ():
     pods = deal(ranks, 4, [[0, 1], [2, 3]])
     pods[0].ahead, pods[0].samples, pods[1].samples = 180, 1, 1
     hub = TestHub(pods)
-    delays, expected = hub.job(now).timings.delays, accumulate(world, Timings()).delays
-    assert delays == pytest.approx(expected, abs=0.3)
-    assert delays[2] > 20
-    assert hub.job(now + 1).timings.delays == delays
+    (skew,), (expected,) = hub.job(now).timings.skews.values(), accumulate(world, Timings()).skews.values()
+    assert skew.total == pytest.approx(expected.total, abs=0.3)
+    assert skew.total > 20
+    assert list(hub.job(now + 1).timings.skews.values()) == [skew]

@@ -1,10 +1,8 @@
-"""What only probes know, through two sidecars whose clocks differ: start-up, replays, standstills and arrivals."""
-
-from dataclasses import replace
+"""What only probes know, through two sidecars whose clocks differ: start-up, replays and standstills."""
 
 import pytest
 
-from fr_exporter.model.gpu import REPLAY, Arrivals, Gpu, Queue
+from fr_exporter.model.gpu import REPLAY, Gpu, Queue
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import INIT, Group, Meeting, Pending, Position, Probe, Rank, Setup, Usage
 from fr_exporter.model.sight import Sight
@@ -84,13 +82,3 @@ def test_the_detail_of_a_rank_that_stands_still_is_sent_once():
         sizes += [len(pod.answer(pod.queries[-1], NOW + second)) for pod in pods if second > 1]
         hub.job(NOW + second)
     assert max(sizes) < 250
-
-
-def test_a_slow_gpu_is_charged_and_the_clocks_difference_is_not():
-    def arriving(late):
-        times = tuple(late - ago for ago in range(20, 0, -1))
-        return lambda number: rank(number, 0.0, groups=(ALL,), arrivals={ALL.label: Arrivals(NOW, 0, 1, times, 0.05)})
-
-    pods = [replace(pod, samples=1) for pod in pods_of(arriving(0.0), arriving(0.5))]
-    counted = 19  # the newest block of the 20 may not be over yet
-    assert TestHub(pods).job(NOW).timings.delays == pytest.approx({0: 0, 1: 0, 2: 0.5 * counted, 3: 0}, abs=0.1)

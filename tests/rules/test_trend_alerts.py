@@ -34,48 +34,44 @@ def world(ranks, size=None):
     return found
 
 
-def per_rank(name, seconds_a_minute):
-    found = world(len(seconds_a_minute))
-    for rank, seconds in enumerate(seconds_a_minute):
-        found |= series(name, f"0+{seconds}x60", world="w", rank=rank)
-    return found
+def cost(cause, values="0.3x60", **labels):
+    return series("fr_slowdown_info", values, world="w", cause=cause, **labels)
 
 
-STRAGGLER = alert("PersistentStraggler", rank=2, pod="pod-2")
+def slowed(cause, **labels):
+    return series("fr_world_slowdown_ratio", "_x4 1.6x55", world="w", cause=cause, **labels)
 
 
-@batched
-def test_a_rank_that_keeps_causing_delay_is_a_straggler():
-    yield expect(per_rank("fr_straggler_delay_seconds_total", [0, 1, 20, 0]), {14: [], 20: [STRAGGLER]})
+STRAGGLER = alert("PersistentStraggler", rank=2, pod="pod-2", cause="slow_gpu")
 
 
 @batched
-def test_across_pods_the_straggler_is_the_rank_that_waits_least():
-    yield expect(per_rank("fr_rank_waiting_seconds_total", [30, 31, 5, 29]), {14: [], 20: [STRAGGLER]})
+def test_a_slow_gpu_or_link_is_a_straggler_even_with_a_gap_in_its_measurement():
+    yield expect(world(4) | cost("slow_gpu", "0.3x8 stale 0.3x50", rank=2), {14: [], 17: [STRAGGLER]})
+    yield expect(world(4) | cost("slow_link", where="dp"), {17: [alert("PersistentStraggler", cause="slow_link")]})
 
 
 @batched
-def test_even_waits_and_a_heavier_stage_are_no_straggler():
-    for waits in [[30, 31, 28, 29], [30] * 40 + [5] * 20]:
-        yield expect(per_rank("fr_rank_waiting_seconds_total", waits), {25: []})
+def test_the_jobs_own_costs_and_a_small_one_are_no_straggler():
+    delay = series("fr_straggler_delay_seconds_total", "0+20x60", world="w", rank=2)
+    own = cost("data_loader", rank=2) | cost("heavy_stage") | cost("uneven_work")
+    yield expect(world(4) | delay | own | cost("slow_gpu", "0.08x60", rank=1), {25: []})
 
 
 @batched
-def test_a_hubs_measure_of_delay_outranks_the_sidecars():
-    """Rank 1's pod sees it arrive late, and only the hub sees that it had waited for rank 2."""
-    hub = {"world": "w", "instance": "hub:19870", "scope": "job"}
-    given = per_rank("fr_straggler_delay_seconds_total", [0, 20, 0, 0])
-    given |= series("fr_world_info", "1x60", source="sidecars", **hub)
-    given |= series("fr_world_state", "1x60", state="healthy", **hub)
-    yield expect(
-        given | series("fr_straggler_delay_seconds_total", "0+20x60", rank=2, **hub), {14: [], 20: [STRAGGLER]}
-    )
+def test_a_hubs_costs_outrank_the_sidecars():
+    hub = {"instance": "hub:19870", "scope": "job"}
+    given = world(4) | cost("slow_gpu", rank=1) | cost("slow_gpu", rank=2, **hub)
+    given |= series("fr_world_info", "1x60", world="w", source="sidecars", **hub)
+    yield expect(given | series("fr_world_state", "1x60", world="w", state="healthy", **hub), {20: [STRAGGLER]})
 
 
 @batched
-def test_the_rank_that_sends_the_weights_is_no_straggler():
-    syncs = series("fr_weight_sync_duration_seconds_sum", "0+24x60", instance="driver:19870")
-    yield expect(per_rank("fr_rank_waiting_seconds_total", [5, 30, 31, 29]) | syncs, {25: []})
+def test_a_lasting_slowdown_warns_once_with_the_cause_that_any_sidecar_knows():
+    given = world(4) | slowed("unknown", instance="b:19870")
+    yield expect(given, {3: [], 8: [alert("JobSlowedDown", cause="unknown")]})
+    given = given | slowed("data_loader", where="read_shard (data.py:41)")
+    yield expect(given, {3: [], 8: [alert("JobSlowedDown", cause="data_loader")]})
 
 
 def cache(source, misses, rank=0):

@@ -186,6 +186,10 @@ def test_on_gloo_a_rank_that_is_late_for_two_groups_is_charged_once(tmp_path):
     script = [JOB, "--home", tmp_path / "job", "--backend", "gloo", "--workload", "mesh", "--work", "0.1"]
     with serve(tmp_path) as exporter, gloo.fork(tmp_path, script, ranks=4):
         speed_once(exporter, lambda speed: has(speed, "data_loader", [2], "read_shard", 0.2), "the loader")
+        speed_once(exporter, lambda speed: speed["steps"] >= 14, "the steps that are traced in any job")
+        scrape = exporter.scrape()
+    delay = scrape.value("fr_straggler_delay_seconds_total", rank=2) / scrape.value("fr_step_duration_seconds_count")
+    assert 0.1 < delay < 0.25
 
 
 @pytest.mark.wide

@@ -23,7 +23,9 @@ from fr_exporter.web.history import evidence, history_page, incident_page
 from fr_exporter.web.page import served_page
 from fr_exporter.web.query import Query
 from fr_exporter.web.selection import Selection
+from tests.support.exporter import Scrape
 from tests.support.pods import TestHub, deal
+from tests.support.prometheus import exposition
 from tests.support.slow_jobs import Job, Run, nothing, observed, on, running, slow_gpu
 
 
@@ -69,6 +71,27 @@ def test_the_api_has_the_contracts_document_and_the_sentence():
     )
     assert job["summary"] == "s" + speed["summary"][1:-1]
     assert "num_workers" in job["next_step"]
+
+
+def test_the_metrics_have_the_step_the_loss_and_the_ranks_that_stand_out():
+    exporter = Exporter(Job(transfer=0.01, noise=0.002))
+    exporter.advance(14)
+    scrape = Scrape(exposition(exporter.advance(60, loader=on({2}, 0.2))).decode())
+    count, total = (scrape.value(f"fr_step_duration_seconds_{name}") for name in ("count", "sum"))
+    assert (count, total) == pytest.approx((exporter.run.step, exporter.run.now), rel=0.01)
+    assert scrape.value("fr_step_usual_seconds") == pytest.approx(0.31, abs=0.002)
+    lost = pytest.approx(total - 0.31 * count, rel=0.06)
+    assert scrape.value("fr_step_lost_seconds_total", cause="data_loader") == lost
+    assert scrape.value("fr_straggler_delay_seconds_total", rank=2) == lost
+    assert scrape.value("fr_step_lost_seconds_total", cause="slow_gpu") == 0
+    cost = {"cause": "data_loader", "where": "read_shard (data.py:41)"}
+    assert scrape.value("fr_slowdown_info", rank=2, node="gpu-1", **cost) == pytest.approx(0.39, abs=0.01)
+    assert scrape.value("fr_world_slowdown_ratio", **cost) == pytest.approx(0.51 / 0.31, rel=0.01)
+    waits = {s.labels["rank"]: s.value for s in scrape.select("fr_rank_step_share_ratio", part="communication")}
+    assert waits == pytest.approx({"2": 0.02, "median": 0.41}, abs=0.01)
+
+    ended = Scrape(exposition(exporter.advance(2, ended=True)).decode())
+    assert not ended.select("fr_slowdown_info") + ended.select("fr_world_slowdown_ratio")
 
 
 def test_speed_is_null_until_steps_have_been_seen():

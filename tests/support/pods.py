@@ -38,7 +38,6 @@ def on_another_clock(rank, ahead):
         positions={label: p._replace(pending=pending(p.pending)) for label, p in rank.positions.items()},
         trace=rank.trace and replace(rank.trace, created=rank.trace.created + ahead),
         probe=replace(rank.probe, end=end),
-        arrivals={label: own._replace(at=own.at + ahead) for label, own in rank.arrivals.items()},
     )
 
 

@@ -25,7 +25,7 @@ def _add_flags(parser: Parser) -> None:
     parser.flag(
         "--sample",
         choices=("auto", "on", "off", "never"),
-        help="sample the recorder for durations and stragglers; `never` also leaves out the sample of a stall",
+        help="sample the recorder for durations and skew; `never` also leaves out the sample of a stall",
     )
     parser.flag("--count-events", action="store_true", help="count the CUDA event cache's hits and misses")
     parser.flag("--serve", action="store_true", help="also run the exporter, which takes any flag of `serve`")

@@ -13,7 +13,7 @@ from fr_exporter import backends
 from fr_exporter.feeds.sidecars.discovery import Target
 from fr_exporter.model.dump import Dump, Origin
 from fr_exporter.model.gap import Gap
-from fr_exporter.model.gpu import Arrivals, Gpu, Queue
+from fr_exporter.model.gpu import Gpu, Queue
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.rank import (
@@ -98,7 +98,6 @@ def _rank(sent: schema.Rank, groups: list[Group], target: Target, offset: float)
         stack=_frames(sent.stack),
         probe=_probe(sent.probe or schema.Probe(), target, offset),
         gpu=Gpu(Queue(sent.gpu[0]), *sent.gpu[1:]) if sent.gpu else None,
-        arrivals={label: Arrivals(own[0] + offset, *own[1:]) for label, own in sent.arrivals.items()},
         setup=_setup(*sent.setup) if sent.setup else None,
         still_since=sent.still_since,
         in_host_call=sent.in_host_call,

@@ -65,8 +65,6 @@ class LiveFeed:
                 if member.fetch_sample(self._decoder):
                     self._samples_read += 1
                     self._worlds[key].note_sample(clock)
-                if member.has_new_arrivals:
-                    self._worlds[key].note_sample(clock)
                 if member.sample_problem:
                     problems[member.path + " (sample)"] = (member.sample_problem.reason, member.sample_problem.detail)
             strangers = {child: parent for child, parent in parents.items() if parent not in members}

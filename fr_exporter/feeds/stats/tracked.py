@@ -20,7 +20,7 @@ from fr_exporter.model.text import clean
 from fr_exporter.recorder.dumps.dump import Dump
 from fr_exporter.recorder.live import schema, sections
 from fr_exporter.recorder.live.checked import MALFORMED
-from fr_exporter.recorder.live.gpu import Arrived, arrivals_of, read_arrived, read_reading
+from fr_exporter.recorder.live.gpu import read_reading
 from fr_exporter.recorder.live.rank import Memory, live_rank
 from fr_exporter.recorder.live.records import in_weight_sync
 from fr_exporter.recorder.live.setup import Start, read_setup, read_start
@@ -46,8 +46,6 @@ class Tracked:
         self.memory = Memory()
         self._steps = StepsReader()
         self.sample_problem: Refused | None = None
-        self.has_new_arrivals = False
-        self._arrived: Arrived | None = None
         self._start: Start | None = None
         self._decoded: dict[str, tuple[Section, Any]] = {}
         self._heard_at = 0.0  # on the monotonic clock, which a step of the wall clock cannot move
@@ -75,8 +73,6 @@ class Tracked:
         self._section("pause", sections.read_pause)
         self._section("gpu", read_reading)
         self._section("setup", read_setup)
-        arrived, self._arrived = self._arrived, self._section("arrivals", read_arrived)
-        self.has_new_arrivals = self._arrived is not arrived
         if self.pulse and self.pulse is not before:
             self._heard_at = clock if before else clock - max(now - self.pulse.at, 0.0)
             # Closing any descriptor of the file drops the lock, and then only silence says anything.
@@ -162,8 +158,7 @@ class Tracked:
         if probe.outside and probe.outside.frames and not probe.outside.of_worker:
             rank = replace(rank, stack=probe.outside.frames)
         epoch, setup = (0, self._start.setup) if self._start else self._section("setup", read_setup) or (0, None)
-        arrivals = arrivals_of(identity, pulse, self._arrived)
-        return replace(rank, probe=probe, setup=setup if epoch == identity.epoch else None, arrivals=arrivals)
+        return replace(rank, probe=probe, setup=setup if epoch == identity.epoch else None)
 
     def steps(self) -> StepReport | None:
         identity = self.identity

@@ -9,8 +9,6 @@ from bisect import bisect_left
 from collections import defaultdict, deque
 from typing import Any, NamedTuple
 
-from fr_exporter.probe.channel import channel
-from fr_exporter.probe.rank.arrivals import Arrivals
 from fr_exporter.probe.rank.stack import position
 from fr_exporter.probe.threads import UnlistedThread
 from fr_exporter.probe.torch import cuda
@@ -21,15 +19,11 @@ from fr_exporter.probe.torch.replays import Replays
 
 SWITCH = "FR_EXPORTER_GPU_MARKS"
 LOOK_SECONDS = 0.05
-_SLOW_LOOK_SECONDS = 0.4  # while there are no marks
-_SHARE = 0.0007  # of the time, for the looks
-_PUBLISH_SECONDS = 4.0
+_SLOW_LOOK_SECONDS = 0.4
 _FRESH_SECONDS = 2.0
 _WORKING_SECONDS = 3.0  # a default stream that gets through what it held in this time is working
-_MEMORY_SECONDS = 15.0
 _STILL_SECONDS = 0.002  # a thread that stays in one instruction for this long, with its GPU behind, waits for the GPU
 _JOIN_SECONDS = 1.0
-_MOST_LANES = 32
 
 
 class _Stream(NamedTuple):
@@ -51,7 +45,7 @@ class GpuWatch:
         self.cpu = 0.0
         self.looking = 0.0  # the part of that for which it has, or may have, the GIL
         self.thread = UnlistedThread(self._run)
-        self._epoch, self._local_rank = identity["epoch"], identity.get("local_rank")
+        self._local_rank = identity.get("local_rank")
         self._started = False
         self._stop = threading.Event()
         self._dice = random.Random()  # the module's own is the job's, which may have seeded it
@@ -64,10 +58,7 @@ class GpuWatch:
         self._unreached: dict[int, list[Mark]] = defaultdict(list)  # by stream
         self._first: Mark | None = None
         self._finished: dict[str, int] = {}  # replays, by lane
-        self._arrivals: dict[str, Arrivals] = defaultdict(Arrivals)
         self._looked_at = time.monotonic()
-        self._squared_gap = LOOK_SECONDS**2
-        self._publish_at: float | None = None
         self._groups = groups
         self._captures_seen = captures.changes  # at the last query
         self._may_record = True
@@ -124,7 +115,7 @@ class GpuWatch:
         }
 
     def _run(self) -> None:
-        pause = cost = 0.0
+        pause = 0.0
         while not self._stop.wait(pause):
             began = time.thread_time()
             try:
@@ -135,13 +126,9 @@ class GpuWatch:
                 return
             self.cpu = time.thread_time()
             self.looking += self.cpu - began
-            cost += (self.cpu - began - cost) / 16
-            usual = min(max(LOOK_SECONDS, cost / _SHARE), _SLOW_LOOK_SECONDS)
-            marking = self.marks.device is not None and not self.marks.problem
-            if self._is_busy:  # the waits for the GPU are sampled often, and the cost of reading is charged by the mark
-                usual = LOOK_SECONDS
-            # Unevenly, or a step whose length is a multiple of the pause would always be seen equally late.
-            pause = usual * self._dice.uniform(0.5, 1.5) if marking else _SLOW_LOOK_SECONDS
+            # A busy job's waits for the GPU are sampled often, and unevenly, so as not to keep time with its steps.
+            is_busy = self.marks.device is not None and self._is_busy
+            pause = LOOK_SECONDS * self._dice.uniform(0.5, 1.5) if is_busy else _SLOW_LOOK_SECONDS
 
     def _look(self) -> None:
         before = self._looked_at
@@ -152,10 +139,6 @@ class GpuWatch:
             self.marks.allowance.waited_for_the_gpu(min(self._looked_at - before, _SLOW_LOOK_SECONDS))
         if self.training == threading.main_thread().ident and self._stalled_at is None:
             self.marks.come_back_soon()
-        if self._publish_at and time.time() >= self._publish_at:
-            self._publish_at = None
-            with channel.guard("gpu"):
-                self._publish_arrivals()
 
     @property
     def _is_busy(self) -> bool:
@@ -189,20 +172,17 @@ class GpuWatch:
         while self.marks.unread and len(self._queue) < self.marks.MOST_HELD:
             self._queue.append(mark := self.marks.unread.popleft())
             self._unreached[mark.stream].append(mark)
-        before, self._looked_at = self._looked_at, time.monotonic()
-        if self._queue:  # a thread that is kept from the GIL or a core looks less often than it means to
-            gap = self._looked_at - before
-            self._squared_gap += (gap * gap - self._squared_gap) * min(gap / _MEMORY_SECONDS, 1.0)
+        self._looked_at = time.monotonic()
         for marks in filter(None, self._unreached.values()):
             count = len(marks)
             if not runtime.reached(marks[-1].event.cuda_event):  # a stream runs in order
                 count = bisect_left(marks, True, hi=count - 1, key=lambda m: not runtime.reached(m.event.cuda_event))
-            for number, mark in enumerate(marks[:count], 1):
-                mark.reached_at = before + (self._looked_at - before) * number / (count + 1)
+            for mark in marks[:count]:
+                mark.reached = True
             del marks[:count]
-        while self._queue and ((mark := self._queue[0]).reached_at is not None or (mark.lane and mark.lane.background)):
+        while self._queue and ((mark := self._queue[0]).reached or (mark.lane and mark.lane.background)):
             self._queue.popleft()
-            if mark.reached_at is None:  # it was made before its group was known to be a background thread's
+            if not mark.reached:  # it was made before its group was known to be a background thread's
                 self._unreached[mark.stream].remove(mark)
             else:
                 self._retire(mark)
@@ -210,13 +190,8 @@ class GpuWatch:
 
     def _retire(self, mark: Mark) -> None:
         self.marks.spare.append(mark.event)
-        for lane, number in mark.places:
-            if mark.ends:
-                self._finished[lane.name] = number
-            elif lane.name in self._arrivals or len(self._arrivals) < _MOST_LANES:
-                self._arrivals[lane.name].add(number, mark.reached_at or 0.0)
-        if self._publish_at is None:  # at the same instants on all ranks, as samples are taken
-            self._publish_at = (time.time() // _PUBLISH_SECONDS + 1) * _PUBLISH_SECONDS
+        if mark.ends:
+            self._finished |= {lane.name: number for lane, number in mark.places}
 
     def _read_stream(self, runtime: cuda.Runtime, progress: int) -> None:
         """Tells whether a busy default stream is hung or working, by whether it gets past an event of ours."""
@@ -234,14 +209,3 @@ class GpuWatch:
             self._stream = _Stream(progress, "stuck", now)  # for as long as the recording blocks
             state = "working" if known and (known.event or known.state == "idle") else "stuck"
             self._stream = _Stream(progress, state, now, runtime.mark_the_end())
-
-    def _publish_arrivals(self) -> None:
-        now, wall = time.monotonic(), time.time()
-        lanes = {name: blocks for name, own in self._arrivals.items() if (blocks := own.published(now))}
-        facts = {
-            "epoch": self._epoch,
-            "at": wall,
-            "resolution": self._squared_gap**0.5,
-            "transfers": self.marks.has_transfers,
-        }
-        channel.publish("arrivals", facts | {"groups": lanes})

@@ -39,19 +39,18 @@ class Lane:
         self.name = name
         self.mixed = mixed  # the group has a backend for the CPU as well
         self.background = False  # a background thread uses the group, so its calls leave no marks
-        self.count = 0
-        self.task = -1  # the backward pass that made the last call, if that was asynchronous
+        self.count = 0  # of replays
         self.threads: set[int] = set()
 
 
 class Mark:
-    __slots__ = ("called_at", "ends", "event", "lane", "places", "reached_at", "stream")
+    __slots__ = ("called_at", "ends", "event", "lane", "places", "reached", "stream")
 
     def __init__(self, event: Any, stream: int, places: tuple[tuple[Lane, int], ...], ends: bool) -> None:
         self.event, self.stream, self.places = event, stream, places
         self.ends = ends  # it follows a graph's replay, whereas all others precede something
         self.called_at = time.time()  # on the recorder's clock
-        self.reached_at: float | None = None
+        self.reached = False
         self.lane: Lane | None = None  # of the group whose call it precedes
 
 
@@ -64,20 +63,17 @@ class Marks:
         self.unread: deque[Mark] = deque()
         self.spare: list[Any] = []  # events that have been reached
         self.complete_since = 0.0  # every call from this time on has a mark
-        self.has_transfers = False
         self.device_error = ""
         self.problem = ""  # "busy", "failed" or "off", while there are no marks
         self.allowance = Allowance(time.perf_counter())
         self._newest: Any = None  # the event of the last mark
         self._gpu_is_behind = False
-        self._numbered = True  # no call has gone uncounted
         self._streams: dict[int, Any] = {}
         self._hooked: weakref.WeakKeyDictionary[Any, Lane] = weakref.WeakKeyDictionary()
         self._lanes: dict[str, Lane] = {}  # by the group's name
         self._groups, self._numbers = groups, itertools.count()
         self._retry_at, self._retry_after = 0.0, _FIRST_RETRY_SECONDS
         names = getattr(getattr(torch._C._distributed_c10d, "HookOpName", None), "__members__", {})
-        self._transfers = {names[name].value for name in ("SEND", "RECV") if name in names}
         self._unrecorded = {names[name].value for name in ("SPLIT", "NEW_WINDOW", "RECONFIGURE") if name in names}
         self.can_hook = bool(names)
 
@@ -148,7 +144,7 @@ class Marks:
             inside = any(place in file for file in interrupted for place in _INSIDE_A_CALL)
             if self.problem == "busy" and not inside and not others_are_calling():
                 self.allowance.renew(time.perf_counter())
-                self.problem, self.complete_since, self._numbered = "", math.inf, False
+                self.problem, self.complete_since = "", math.inf
                 self._retry_after = _FIRST_RETRY_SECONDS
                 try:
                     for group, name in self._groups.named():
@@ -186,9 +182,7 @@ class Marks:
             self.fail(error)
 
     def _mark_call(self, lane: Lane, call: Any) -> None:
-        op = call.name.value
-        counted = op not in self._transfers
-        if op in self._unrecorded:
+        if call.name.value in self._unrecorded:
             return
         if lane.mixed or self.device is None:
             tensors = call.input_tensors or call.output_tensors
@@ -196,16 +190,7 @@ class Marks:
                 return
             if tensors and self.device is None:
                 self.device = tensors[0].get_device()
-            counted = counted and (bool(tensors) or not lane.mixed)  # a barrier may be a background thread's
-        if not counted or not self._numbered:
-            self.has_transfers |= op in self._transfers
-            self.put((), lane=lane)
-            return
-        # Of DDP's buckets only the last holds the step up, so they share one number.
-        task = self._torch._C._current_graph_task_id() if call.async_op else -1
-        lane.count += task < 0 or task != lane.task
-        lane.task = task
-        self.put(((lane, lane.count),), lane=lane)
+        self.put((), lane=lane)
 
     def _leave_soon(self, now: float) -> None:
         """Uses `sys.setprofile` to unregister the hook after the collective returns. It does not in a backward pass,

@@ -2,14 +2,13 @@
 
 import functools
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fr_exporter.model.gap import Gap
-from fr_exporter.model.gpu import REPLAY, Arrivals, Gpu, Queue
+from fr_exporter.model.gpu import REPLAY, Gpu, Queue
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import Group, Pending, Position, Rank
 from fr_exporter.model.text import clean
@@ -32,8 +31,6 @@ _BLIND = {
 _UNSAMPLED = (
     "the recorder's ring is too large to be sampled, or too small for the queue: set TORCH_FR_BUFFER_SIZE=20000"
 )
-_MOST_BLOCKS = 256
-_ARRIVALS_KEEP_SECONDS = 60.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,13 +48,6 @@ class Reading:
     error: str = ""  # that has made the GPU unusable
 
 
-@dataclass(frozen=True, slots=True)
-class Arrived:
-    epoch: int
-    at: float
-    groups: Mapping[str, Arrivals]  # by the probe's name for the group
-
-
 def read_reading(raw: Any) -> Reading:
     section = checked(raw, schema.GpuSection)
     first, complete = section.unreached, section.complete_since
@@ -72,28 +62,6 @@ def read_reading(raw: Any) -> Reading:
         section.stream,
         clean(section.error),
     )
-
-
-def read_arrived(raw: Any) -> Arrived:
-    """A rank that sends or receives may be late from a wait that its arrivals do not show."""
-    section = checked(raw, schema.ArrivalsSection)
-    groups = {
-        name: Arrivals(section.at, own.first, own.stride, own.times[:_MOST_BLOCKS], section.resolution)
-        for name, own in section.groups.items()
-    }
-    return Arrived(section.epoch, section.at, {} if section.transfers else groups)
-
-
-def arrivals_of(identity: Identity, pulse: Pulse, arrived: Arrived | None) -> dict[str, Arrivals]:
-    if arrived is None or arrived.epoch != pulse.epoch or pulse.at - arrived.at > _ARRIVALS_KEEP_SECONDS:
-        return {}
-    labels = {}
-    for declared, group in zip(identity.declared, identity.groups, strict=True):
-        if group.on_device and group.comparable:
-            labels[declared.name] = group.label
-            if declared.key in pulse.replays:
-                labels[f"graph:{declared.key}"] = _replayed(group).label
-    return {labels[name]: own for name, own in arrived.groups.items() if name in labels}
 
 
 def with_replays(rank: Rank, identity: Identity, pulse: Pulse, reading: Reading | None) -> Rank:

@@ -492,22 +492,18 @@ groups:
   rules:
   - record: rank:fr_straggling:ratio_rate5m
     expr: |-
-      (
-        max by (namespace, training_job, world, rank) (
-          rate(fr_straggler_delay_seconds_total{scope="job"}[5m])
-          and on (namespace, training_job, world, instance) fr_world_state{scope="job", state!="no_data"}
-          or on (namespace, training_job, world) (
-            label_replace(rate(fr_straggler_delay_seconds_total{scope=""}[5m]), "measure", "delay", "", "")
-            or
-            quantile by (namespace, training_job, world) (0.5, rate(fr_rank_waiting_seconds_total[5m]))
-            - on (namespace, training_job, world) group_right () rate(fr_rank_waiting_seconds_total[5m])
-          )
-        )
-        - on (namespace, training_job) group_left () (
-          max by (namespace, training_job) (rate(fr_weight_sync_duration_seconds_sum[5m]))
-          or 0 * group by (namespace, training_job) (fr_world_info)
-        )
+      max by (namespace, training_job, world, rank) (
+        rate(fr_straggler_delay_seconds_total[5m])
+        unless on (namespace, training_job, world, instance) fr_world_outdated
+        unless on (namespace, training_job, world, scope) group by (namespace, training_job, world) (fr_world_state{scope="job", state!="no_data"})
       ) > 0.01
+  - record: rank:fr_slow_hardware:ratio
+    expr: |-
+      max by (namespace, training_job, world, rank, cause, node) (
+        max_over_time(fr_slowdown_info{cause=~"slow_gpu|slow_link"}[2m])
+        unless on (namespace, training_job, world, instance) fr_world_outdated
+        unless on (namespace, training_job, world, scope) group by (namespace, training_job, world) (fr_world_state{scope="job", state!="no_data"})
+      )
   - record: rank:fr_event_cache_requests:rate5m
     expr: |-
       max by (namespace, training_job, world, rank, source) (
@@ -570,16 +566,10 @@ groups:
   rules:
   - alert: PersistentStraggler
     expr: |-
-      (
-        rank:fr_straggling:ratio_rate5m > {{ .thresholds.stragglerRatio }}
-        and on (namespace, training_job, world) count by (namespace, training_job, world) (
-          rank:fr_straggling:ratio_rate5m > {{ .thresholds.stragglerRatio }}
-        ) <= 16
-        unless on (namespace, training_job, world) world:fr_ranks:count{state="waiting"}
-      )
-      * on (namespace, training_job, world, rank) group_left (instance, pod, node, host) topk by (namespace, training_job, world, rank) (1,
-        fr_rank_info and on (namespace, training_job, world, rank) rank:fr_straggling:ratio_rate5m
-        or on (namespace, training_job, world, rank) group by (namespace, training_job, world, rank) (rank:fr_straggling:ratio_rate5m)
+      (rank:fr_slow_hardware:ratio > {{ .thresholds.stragglerRatio }})
+      * on (namespace, training_job, world, rank) group_left (instance, pod, host) topk by (namespace, training_job, world, rank) (1,
+        fr_rank_info and on (namespace, training_job, world, rank) rank:fr_slow_hardware:ratio
+        or on (namespace, training_job, world, rank) group by (namespace, training_job, world, rank) (rank:fr_slow_hardware:ratio)
       )
       * on (namespace, training_job, world) group_left (scope, page_url) topk by (namespace, training_job, world) (1, world:fr_exporter:info)
     for: '{{ .thresholds.stragglerFor }}'
@@ -588,10 +578,36 @@ groups:
       scope: ''
       page_url: ''
     annotations:
-      summary: Rank {{ $labels.rank }} costs {{ $labels.training_job }} {{ $value | humanizePercentage }} of its time.
+      summary: '{{ if eq $labels.cause "slow_gpu" }}A slow GPU{{ else }}A slow link{{ end }}{{ if $labels.rank }} of rank {{ $labels.rank }}{{ end }}{{ if $labels.node }} on {{ $labels.node }}{{ end }} costs {{ $labels.training_job }} {{ $value | humanizePercentage }} of its time.'
       exporter_url: '{{ or $labels.page_url (print "http://" $labels.instance) }}/?training_job={{ urlquery $labels.training_job }}&world={{ urlquery $labels.world }}{{ if $labels.scope }}&namespace={{ urlquery $labels.namespace }}{{ end }}'
       runbook: docs/alerts.md#persistentstraggler
       runbook_url: '{{ or $labels.page_url (print "http://" $labels.instance) }}/runbook#persistentstraggler'
+  - alert: JobSlowedDown
+    expr: |-
+      max by (namespace, training_job, world, cause, where) (
+        topk by (namespace, training_job, world) (1, (
+            fr_world_slowdown_ratio{cause!="unknown"}
+            unless on (namespace, training_job, world, instance) fr_world_outdated
+            unless on (namespace, training_job, world, scope) group by (namespace, training_job, world) (fr_world_state{scope="job", state!="no_data"})
+        ))
+        or on (namespace, training_job, world) topk by (namespace, training_job, world) (1, (
+            fr_world_slowdown_ratio
+            unless on (namespace, training_job, world, instance) fr_world_outdated
+            unless on (namespace, training_job, world, scope) group by (namespace, training_job, world) (fr_world_state{scope="job", state!="no_data"})
+        ))
+      )
+      * on (namespace, training_job, world) group_left (scope, page_url) topk by (namespace, training_job, world) (1, world:fr_exporter:info)
+    for: 1m
+    labels:
+      severity: warning
+      scope: ''
+      page_url: ''
+      where: ''
+    annotations:
+      summary: Steps of {{ $labels.training_job }} take {{ $value | printf "%.2f" }} times as long as usual. The cause is {{ $labels.cause }}{{ if $labels.where }}, in {{ $labels.where }}{{ end }}.
+      exporter_url: '{{ or $labels.page_url (print "http://" $labels.instance) }}/?training_job={{ urlquery $labels.training_job }}&world={{ urlquery $labels.world }}{{ if $labels.scope }}&namespace={{ urlquery $labels.namespace }}{{ end }}'
+      runbook: docs/alerts.md#jobsloweddown
+      runbook_url: '{{ or $labels.page_url (print "http://" $labels.instance) }}/runbook#jobsloweddown'
   - alert: EventCacheMissing
     expr: count by (namespace, training_job, world) (60 * rank:fr_event_cache_misses:rate5m > {{ .thresholds.eventCacheMissesPerMinute }})
     for: '{{ .thresholds.eventCacheFor }}'
