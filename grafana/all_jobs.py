@@ -65,17 +65,18 @@ def build() -> Dashboard:
             "percentunit",
             {"{{training_job}}": highest_from_verdict(f"fr_world_timeout_used_ratio{{{JOBS}}}", WORLD)},
         ).max(1),
-        listing(
-            "Slow jobs",
-            f"The {TOP} largest costs. Only slow_gpu and slow_link are a machine's problem.",
-            f"topk({TOP}, round(100 * max by (namespace, training_job, cause, where) {costs}))",
-            {"training_job": "Job", "cause": "Cause", "where": "Where", "Value": "% of a step"},
-        ),
         graph(
             "Worst stragglers",
             f"The share of time that its job loses to each of the {TOP} slowest ranks.",
             "percentunit",
             {"{{training_job}} rank {{rank}}": highest(f"rank:fr_straggling:ratio_rate5m{{{JOBS}}}", "avg_over_time")},
+        ),
+        listing(
+            "Slow jobs",
+            f"The {TOP} largest costs. Only slow_gpu and slow_link are a machine's problem.",
+            f"topk({TOP}, round(100 * max by (namespace, training_job, cause, where) {costs}))",
+            {"training_job": "Job", "cause": "Cause", "where": "Where", "Value": "% of a step"},
+            width=24,
         ),
     ]
     count, lost = (

@@ -183,6 +183,7 @@ def test_a_slow_gpu_counts_against_its_node():
     assert "has slowed 2 jobs" in history_page(snapshot, Selection())
 
 
+@pytest.mark.logs_exceptions
 def test_a_fault_in_the_analysis_of_speed_leaves_the_verdict(monkeypatch, caplog):
     exporter = Exporter(Job())
     exporter.advance(6)

@@ -56,7 +56,7 @@ class Usual:
     def is_provisional(self, pace: Pace, policy: SpeedPolicy) -> bool:
         """A job's first steps may by chance have none of the stalls that it will always have."""
         unchanged = bool(self.paces) and pace.first_step == self.paces[0].first_step
-        return unchanged and self.seconds < policy.first_steps * self.paces[-1].seconds
+        return unchanged and self.paces[-1].last_step - pace.first_step < policy.first_steps
 
     def before_change(self, step: int) -> "Usual":
         """A change is found some steps after it began, and those must not count as usual."""
