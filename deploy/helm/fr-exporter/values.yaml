@@ -208,7 +208,7 @@ prometheusRule:
     standstillSeconds: 600
     # Dumps older than this raise nothing. The exporters are given this as a flag too.
     dumpMaxAgeSeconds: 600
-    # The share of its time that a job loses to one rank.
+    # The share of its time that a job loses to a slow GPU or link.
     stragglerRatio: 0.15
     stragglerFor: 15m
     eventCacheMissesPerMinute: 1
