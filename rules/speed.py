@@ -5,7 +5,7 @@ from rules.rule import WORLD_URL, alert, record
 
 _WITH_PAGE = f"* on ({WORLD}) group_left (scope, page_url) topk by ({WORLD}) (1, world:fr_exporter:info)"
 # A cost is measured anew after each change of pace, and a short gap must not restart the alert's wait.
-_HARDWARE = chosen('max_over_time(fr_slowdown_info{cause=~"slow_gpu|slow_link"}[2m])')
+_HARDWARE = 'max_over_time(fr_slowdown_info{cause=~"slow_gpu|slow_link"}[2m])'
 _EXPLAINED = chosen('fr_world_slowdown_ratio{cause!="unknown"}')
 
 RULES = [
@@ -14,14 +14,13 @@ RULES = [
         "rank:fr_straggling:ratio_rate5m",
         f"max by ({RANK}) {chosen('rate(fr_straggler_delay_seconds_total[5m])')} > 0.01",
     ),
-    record("rank:fr_slow_hardware:ratio", f"max by ({RANK}, cause, node) {_HARDWARE}"),
     alert(
         "PersistentStraggler",
         f"""
-        (rank:fr_slow_hardware:ratio > @stragglerRatio@)
+        (max by ({RANK}, cause, node) {chosen(_HARDWARE)} > @stragglerRatio@)
         * on ({RANK}) group_left (instance, pod, host) topk by ({RANK}) (1,
-            fr_rank_info and on ({RANK}) rank:fr_slow_hardware:ratio
-            or on ({RANK}) group by ({RANK}) (rank:fr_slow_hardware:ratio)
+            fr_rank_info and on ({RANK}) {_HARDWARE}
+            or on ({RANK}) group by ({RANK}) ({_HARDWARE})
         )
         {_WITH_PAGE}
         """,

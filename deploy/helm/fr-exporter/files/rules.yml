@@ -497,13 +497,6 @@ groups:
         unless on (namespace, training_job, world, instance) fr_world_outdated
         unless on (namespace, training_job, world, scope) group by (namespace, training_job, world) (fr_world_state{scope="job", state!="no_data"})
       ) > 0.01
-  - record: rank:fr_slow_hardware:ratio
-    expr: |-
-      max by (namespace, training_job, world, rank, cause, node) (
-        max_over_time(fr_slowdown_info{cause=~"slow_gpu|slow_link"}[2m])
-        unless on (namespace, training_job, world, instance) fr_world_outdated
-        unless on (namespace, training_job, world, scope) group by (namespace, training_job, world) (fr_world_state{scope="job", state!="no_data"})
-      )
   - record: rank:fr_event_cache_requests:rate5m
     expr: |-
       max by (namespace, training_job, world, rank, source) (
@@ -566,10 +559,14 @@ groups:
   rules:
   - alert: PersistentStraggler
     expr: |-
-      (rank:fr_slow_hardware:ratio > {{ .thresholds.stragglerRatio }})
+      (max by (namespace, training_job, world, rank, cause, node) (
+          max_over_time(fr_slowdown_info{cause=~"slow_gpu|slow_link"}[2m])
+          unless on (namespace, training_job, world, instance) fr_world_outdated
+          unless on (namespace, training_job, world, scope) group by (namespace, training_job, world) (fr_world_state{scope="job", state!="no_data"})
+        ) > {{ .thresholds.stragglerRatio }})
       * on (namespace, training_job, world, rank) group_left (instance, pod, host) topk by (namespace, training_job, world, rank) (1,
-        fr_rank_info and on (namespace, training_job, world, rank) rank:fr_slow_hardware:ratio
-        or on (namespace, training_job, world, rank) group by (namespace, training_job, world, rank) (rank:fr_slow_hardware:ratio)
+        fr_rank_info and on (namespace, training_job, world, rank) max_over_time(fr_slowdown_info{cause=~"slow_gpu|slow_link"}[2m])
+        or on (namespace, training_job, world, rank) group by (namespace, training_job, world, rank) (max_over_time(fr_slowdown_info{cause=~"slow_gpu|slow_link"}[2m]))
       )
       * on (namespace, training_job, world) group_left (scope, page_url) topk by (namespace, training_job, world) (1, world:fr_exporter:info)
     for: '{{ .thresholds.stragglerFor }}'
