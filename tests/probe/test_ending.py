@@ -16,10 +16,10 @@ PRELUDE = """
 import atexit, contextlib, json, sys, threading
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.rank import exit_status
-from fr_exporter.probe.rank.ending import Ending
+from fr_exporter.probe.rank.ending import EndPublisher
 from fr_exporter.stats.reader import read_stats
 
-ending, asked, answered = Ending(1, channel), threading.Semaphore(0), threading.Lock()
+ending, asked, answered = EndPublisher(1, channel), threading.Semaphore(0), threading.Lock()
 channel.publish("end", {"epoch": 0, "error": ""})
 answered.acquire()
 

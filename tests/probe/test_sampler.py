@@ -62,8 +62,9 @@ class Graph:
 
 
 @pytest.fixture
-def older(rank):
-    """On the older NCCL backend."""
+def older(rank, monkeypatch):
+    """On the older NCCL backend, with one thread: those of other tests would cause a look for a background group."""
+    monkeypatch.setattr(threading, "active_count", lambda: 1)
     rank.parts = [GroupBackend(NCCL, None, {"name": "0", "id": 0})]
     captures.reset()
     yield rank
