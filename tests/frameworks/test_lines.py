@@ -6,6 +6,7 @@ import pytest
 
 from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.trace import Frame
+from fr_exporter.recorder.live.stacks import hidden_wait
 from fr_exporter.report.frames import own_line
 from fr_exporter.report.incident import chat_message, place
 from fr_exporter.report.summary import summary
@@ -115,3 +116,15 @@ def test_a_mismatchs_line_passes_for_the_wrong_call_only_where_the_rank_is_still
     frames = stack("train.py step 9", "torch/distributed/distributed_c10d.py broadcast")
     ranks = [replace(rank, stack=frames, last_call=()) for rank in world_of(story.dumps(waited=0)).ranks.values()]
     assert f"{words} step (train.py:9)" in summary(alone([seen_at(rank, T + 30) for rank in ranks], 3))
+
+
+@pytest.mark.parametrize("call", ["_sync_checkpoint_dir_name_across_ranks", "barrier"])
+def test_ranks_in_ray_trains_barrier_wait_for_the_one_that_is_elsewhere(call):
+    inside = stack("train.py loop", f"ray/train/v2/_internal/execution/context.py {call}", "ray/_private/worker.py get")
+    stacks = (stack("train.py loop", "train.py evaluate 12"), inside, inside)
+    ranks = [
+        seen_at(replace(rank, stack=own, hidden_wait=hidden_wait(own, (), background_waits=False)), T + 30)
+        for rank, own in zip(world_of(Story(3, start=T).run().dumps(waited=0)).ranks.values(), stacks, strict=True)
+    ]
+    verdict = alone(ranks, 3).verdict
+    assert ([(own.rank, own.where.line) for own in verdict.culprits], verdict.waiting) == ([(0, 12)], (1, 2))
