@@ -8,7 +8,7 @@ WORKERS ?= 4
 # More workers than cores, since a real job mostly sleeps. A file stays with one worker, which shares its fixtures.
 PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: run test-quick test test-all install-torch test-torch test-kubelet test-cuda-build check-gpu check-gpu-emulated lint dashboards rules
+.PHONY: run test-quick test test-all install-torch test-torch test-frameworks test-kubelet test-cuda-build check-gpu check-gpu-emulated lint dashboards rules
 
 run: $(VENV)/.run  ## Serve the recorded demo hang
 	$(BIN)/fr-exporter demo
@@ -19,7 +19,7 @@ test-quick: $(VENV)/.test  ## The tests that need no torch job or outside server
 test: $(VENV)/.test install-torch  ## Those and the slow ones, as in CI; a test whose outside program is missing skips
 	KILL_ROUNDS=200 $(PYTEST) -m "not wide" $(ARGS)
 
-test-all: $(VENV)/.test install-torch  ## Those and the wide ones
+test-all: $(VENV)/.frameworks install-torch  ## Those and the wide ones
 	$(PYTEST) $(ARGS)
 
 install-torch:  ## The two releases of torch that the tests run on an emulated device
@@ -28,6 +28,9 @@ install-torch:  ## The two releases of torch that the tests run on an emulated d
 test-torch: $(VENV)/.test  ## Every job, fault and backend on one release of torch: VERSION=2.15.0
 	.ci/install-torch $(VERSION)
 	NOGPU_TORCH=$(VERSION) $(BIN)/pytest tests/nccl/matrix.py tests/nccl/gpu_matrix.py $(ARGS)
+
+test-frameworks: .venv-frameworks/.ready  ## DeepSpeed on gloo, from an environment of its own
+	.venv-frameworks/bin/pytest tests/frameworks/large_frameworks.py $(ARGS)
 
 test-kubelet: $(VENV)/.test  ## Run the chart's pods under a real kubelet: needs root and containerd
 	$(BIN)/pytest tests/deploy/kubelet_run.py $(ARGS)
@@ -65,6 +68,15 @@ $(VENV)/.test: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[dev,rig]'
 	$(BIN)/pip install --quiet --no-deps torchrec==1.8.0
 	touch $@ $(VENV)/.run
+
+$(VENV)/.frameworks: $(VENV)/.test
+	$(BIN)/pip install --quiet --editable '.[rig,frameworks]'
+	touch $@
+
+.venv-frameworks/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv-frameworks
+	.venv-frameworks/bin/pip install --quiet --editable '.[dev,large-frameworks]'
+	touch $@
 
 .venv-cuda/.ready:
 	$(PYTHON) -m venv .venv-cuda
