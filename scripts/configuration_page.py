@@ -36,7 +36,7 @@ PROBE_VARIABLES = {
     "FR_EXPORTER_ATTEMPT": "tells this run of the job from earlier ones, and becomes part of the `attempt` label",
     "FR_EXPORTER_STEP_TIMING": "`off` keeps the probe from timing and tracing steps",
     "FR_EXPORTER_GPU_MARKS": "`off` keeps the probe from following the GPU's progress with CUDA events",
-    "FR_EXPORTER_OPEN_INSTRUCT": "`true` times the [weight syncs](frameworks.md#weight-syncs) of an unmodified open-instruct",
+    "FR_EXPORTER_OPEN_INSTRUCT": "`true` times the weight syncs of [open-instruct](frameworks.md#open-instruct)",
 }
 # One process of ours passes these to another. They are no settings.
 INTERNAL_VARIABLES = {"FR_EXPORTER_CLAIMED", "FR_EXPORTER_OWN_JOB", "FR_EXPORTER_RUN"}
