@@ -37,7 +37,7 @@ SIDECARS_A_PROCESS = 7000  # each takes two descriptors
 STACK = tuple(Frame("forward", "/workspace/model/layers.py", line) for line in range(16))
 
 
-def recorded(first: int, size: int, hung: bool) -> schema.Part:
+def recorded(first: int, size: int, hung: bool) -> schema.WorldPart:
     def with_history(rank):
         trace = rank.trace
         columns = {name: np.tile(getattr(trace, name), STEPS) for name in ("group", "call", "duration", "state")}
@@ -50,9 +50,9 @@ def recorded(first: int, size: int, hung: bool) -> schema.Part:
     return schema.decode_reply(answer([seen], f"want={schema.world_id('llama', 'w')}.0.2000", 0.0)).parts[0]
 
 
-def replayed(part: schema.Part, request: bytes, clock: float, idle: float) -> bytes:
+def replayed(part: schema.WorldPart, request: bytes, clock: float, idle: float) -> bytes:
     pulses = [msgspec.structs.replace(p, looked_at=clock, seen_at=clock, idle_seconds=idle) for p in part.pulses]
-    now = schema.Part(part.name, part.label, part.size, pulses, part.attempt, part.started_at)
+    now = schema.WorldPart(part.name, part.label, part.size, pulses, part.attempt, part.started_at)
     if b"want=" in request:
         now.stamp = part.stamp
         if b".%d." % part.stamp not in request:

@@ -20,7 +20,7 @@ from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.rank import Group, Pending, Position, Probe, Rank, Usage
 from fr_exporter.model.records import EventCache, Records
 from fr_exporter.model.sight import Coverage, Sight
-from fr_exporter.model.snapshot import Job, Snapshot, Watched
+from fr_exporter.model.snapshot import Snapshot, Watched, WorldStatus
 from fr_exporter.model.timings import Timings
 from fr_exporter.model.trace import Call, EntryState, Signature, Trace
 from fr_exporter.model.world import World
@@ -85,14 +85,14 @@ def one_rank(number: int, size: int, hung: bool, now: float) -> Rank:
     return Rank(number, now, idle, groups, positions, trace=last_step(groups), probe=probe, sight=sight)
 
 
-def view(numbers: range, size: int, hung: bool, now: float, source: str) -> Job:
+def view(numbers: range, size: int, hung: bool, now: float, source: str) -> WorldStatus:
     ranks = {number: one_rank(number, size, hung, now) for number in numbers}
     groups = {group.label: group for rank in ranks.values() for group in rank.groups}
     world = World(size, ranks, groups, Coverage.OUT_OF_SCOPE)
     verdict = judge(world, Policy())
     due = tuple(replace(culprit, due=True) for culprit in verdict.culprits)
     verdict = replace(verdict, culprits=due, due=hung)
-    return Job("llama", "w", source, world, verdict, Timings(delays=dict.fromkeys(ranks, 1.0)), "0", now - 3600)
+    return WorldStatus("llama", "w", source, world, verdict, Timings(delays=dict.fromkeys(ranks, 1.0)), "0", now - 3600)
 
 
 def one_pod(first: int, size: int, hung: bool, now: float) -> bytes:

@@ -74,7 +74,7 @@ def replay(size: int, began, ports) -> None:
         def data_received(self, request):
             now, part, query = time.time(), self.part, request.split()[1].decode().partition("?")[2]
             pulses = [replace(pulse, looked_at=now, seen_at=now, idle_seconds=0.0) for pulse in part.pulses]
-            own = schema.Part(part.name, part.label, size, pulses, part.attempt, part.started_at, has_steps=True)
+            own = schema.WorldPart(part.name, part.label, size, pulses, part.attempt, part.started_at, has_steps=True)
             if "want=" in query:
                 own.stamp, own.detail = part.stamp, part.detail
             for cursor in steps.cursors(query).values():

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fr_exporter.analysis.endings import first_failure
 from fr_exporter.analysis.policy import Policy
 from fr_exporter.model.observation import Observation
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.snapshot import WorldStatus
 from fr_exporter.model.source import Source
 from fr_exporter.model.verdict import ADVANCING, ENDED, Activity
 
@@ -23,7 +23,7 @@ def began_again(before: Observation, seen: Observation) -> bool:
     )
 
 
-def one_job_a_world(seen: Sequence[tuple[Job, Observation]]) -> Iterable[Job]:
+def one_job_a_world(seen: Sequence[tuple[WorldStatus, Observation]]) -> Iterable[WorldStatus]:
     """The dumps that a live world writes as it dies are that world, not a second one. They speak for it only where
     they name a culprit and its probes could not. Of a hub's own sources and its sidecars, the fuller counts."""
     relayed = {(job.name, job.label, job.live): len(job.world.ranks) for job, _ in seen if job.relayed}
@@ -45,21 +45,21 @@ def one_job_a_world(seen: Sequence[tuple[Job, Observation]]) -> Iterable[Job]:
     return jobs.values()
 
 
-def _wrote(live: Job, dumped: Job, observation: Observation) -> bool:
+def _wrote(live: WorldStatus, dumped: WorldStatus, observation: Observation) -> bool:
     if dumped.relayed and (live.name, live.namespace) != (dumped.name, dumped.namespace):
         return False  # every pod has the same paths
     paths = (rank.probe.dump_path for rank in live.world.ranks.values() if rank.probe)
     return live.label == dumped.label or any(observation.written.get(p, 0.0) >= (live.started_at or 0.0) for p in paths)
 
 
-def _has_stopped(live: Job, dumped: Job) -> bool:
+def _has_stopped(live: WorldStatus, dumped: WorldStatus) -> bool:
     """The probe's own snapshots, which bear the world's label, tell less than the probes do until ranks fail."""
     current = max((rank.seen_at for rank in dumped.world.ranks.values()), default=0.0) >= (live.started_at or 0.0)
     stands = (ADVANCING | {Activity.EXITED}).isdisjoint(live.verdict.activity.values())
     return current and stands and (live.label != dumped.label or first_failure(live.world) is not None)
 
 
-def with_the_past_marked(jobs: Sequence[Job], policy: Policy, now: float) -> list[Job]:
+def with_the_past_marked(jobs: Sequence[WorldStatus], policy: Policy, now: float) -> list[WorldStatus]:
     """Worlds with living ranks run side by side by right. One that has ended is past once its job has begun again."""
     newest: dict[tuple[str, str], float] = {}
     for job in jobs:
@@ -70,7 +70,7 @@ def with_the_past_marked(jobs: Sequence[Job], policy: Policy, now: float) -> lis
     ]
 
 
-def _is_past(job: Job, newest_start: float, policy: Policy, now: float) -> bool:
+def _is_past(job: WorldStatus, newest_start: float, policy: Policy, now: float) -> bool:
     verdict = job.verdict
     if job.live and not all(doing in ENDED or n in verdict.lost for n, doing in verdict.activity.items()):
         return False

@@ -17,7 +17,7 @@ _STUCK = (Activity.IDLE, Activity.SILENT)
 
 
 class Assessment(NamedTuple):
-    """A verdict speaks of groups, ranks and calls, so it is never parted from the world that it was given on."""
+    """A verdict with the world that it was given on, since it refers to that world's groups, ranks and calls."""
 
     world: World
     verdict: Verdict
@@ -32,7 +32,7 @@ class Phase(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class History:
+class WorldHistory:
     phase: Phase = Phase.RUNNING
     hang: Assessment | None = None  # the last that showed the world stalled or hung
     seen_at: float = 0.0  # when that last was so
@@ -40,13 +40,13 @@ class History:
     timed_out_at: float | None = None
 
 
-def follow(history: History, fresh: Assessment, policy: Policy, now: float) -> tuple[History, Assessment]:
+def follow(history: WorldHistory, fresh: Assessment, policy: Policy, now: float) -> tuple[WorldHistory, Assessment]:
     """`fresh` is the verdict on this moment alone. Returns the one to show."""
     now = max(now, history.seen_at)  # a world with no rank in sight has no time of its own
     if history.hang and history.timed_out_at is None and _timed_out(history.hang, fresh.world, policy):
         history = replace(history, phase=Phase.FAILING, timed_out_at=now)
     if history.timed_out_at is not None and _has_recovered(history, fresh, policy, now):
-        history = History()
+        history = WorldHistory()
     if (failed_at := first_failure(fresh.world)) is not None:
         return _after_a_failure(history, fresh, failed_at, policy, now)
     if history.hang and (history.phase is Phase.FAILING or _still_holds(history.hang, fresh)):
@@ -54,7 +54,7 @@ def follow(history: History, fresh: Assessment, policy: Policy, now: float) -> t
     return _remember(history, fresh, policy, now), fresh
 
 
-def _remember(history: History, fresh: Assessment, policy: Policy, now: float) -> History:
+def _remember(history: WorldHistory, fresh: Assessment, policy: Policy, now: float) -> WorldHistory:
     """A failure releases the ranks that wait, and its news can come a look later. So a hang is kept for a moment."""
     hang, verdict = history.hang, fresh.verdict
     recent = hang and hang.verdict.culprits and now - history.seen_at <= policy.aftermath
@@ -62,8 +62,8 @@ def _remember(history: History, fresh: Assessment, policy: Policy, now: float) -
         return replace(history, eased=True)
     if verdict.state in (State.DESYNC, State.STALLED) or _is_long_standstill(verdict, policy):
         phase = Phase.HUNG if verdict.culprits else Phase.STALLED
-        return History(phase, fresh, now)
-    return History()
+        return WorldHistory(phase, fresh, now)
+    return WorldHistory()
 
 
 def _is_long_standstill(verdict: Verdict, policy: Policy) -> bool:
@@ -122,7 +122,7 @@ def _timed_out(hang: Assessment, world: World, policy: Policy) -> bool:
     return False
 
 
-def _has_recovered(history: History, fresh: Assessment, policy: Policy, now: float) -> bool:
+def _has_recovered(history: WorldHistory, fresh: Assessment, policy: Policy, now: float) -> bool:
     """An abort releases the ranks that wait, but not one that is stuck on its CPU. If that one moved too, the wait
     ended by itself. Otherwise it takes progress that goes on for longer than failed calls can pass for it."""
     hang, since = history.hang, history.timed_out_at
@@ -138,16 +138,16 @@ def _has_recovered(history: History, fresh: Assessment, policy: Policy, now: flo
 
 
 def _after_a_failure(
-    history: History, fresh: Assessment, failed_at: float, policy: Policy, now: float
-) -> tuple[History, Assessment]:
+    history: WorldHistory, fresh: Assessment, failed_at: float, policy: Policy, now: float
+) -> tuple[WorldHistory, Assessment]:
     """A hang ends in a timeout or a kill, and the order in which ranks then end says nothing of its cause."""
     hang = history.hang
     if history.timed_out_at is None:
         if any(_runs(rank, now - failed_at - policy.aftermath) for rank in fresh.world.ranks.values()):
-            return History(Phase.ENDED), fresh  # the job goes on without it
+            return WorldHistory(Phase.ENDED), fresh  # the job goes on without it
         resumed = hang and history.eased and _moved_before(hang, fresh.world, failed_at)
         if hang is None or resumed or failed_at - history.seen_at > policy.aftermath:
-            hang, history = _hang_before(fresh.world, failed_at, policy), History(seen_at=failed_at)
+            hang, history = _hang_before(fresh.world, failed_at, policy), WorldHistory(seen_at=failed_at)
     hang = hang and _without_those_that_gave_up(hang, fresh.world, failed_at)
     history = replace(history, phase=Phase.ENDED, hang=hang, eased=False)
     tells_more = fresh.verdict.state in (State.DESYNC, State.STALLED) and history.timed_out_at is None
@@ -169,7 +169,7 @@ def _moved_before(hang: Assessment, world: World, failed_at: float) -> bool:
 
 
 def _hang_before(world: World, failed_at: float, policy: Policy) -> Assessment | None:
-    """For an exporter that was not there to see it."""
+    """The hang that preceded a failure, for an exporter that started too late to see it."""
     world = before_the_failure(world)
     verdict, stalled_by = judge(world, policy), failed_at - policy.stall_after
     lasted = any(wait.since <= stalled_by for wait in verdict.waits)
@@ -195,7 +195,7 @@ def _without_those_that_gave_up(hang: Assessment, world: World, failed_at: float
     return hang._replace(verdict=replace(verdict, state=state, culprits=culprits, waiting=waiting))
 
 
-def _hold(history: History, hang: Assessment, fresh: Assessment, now: float) -> tuple[History, Assessment]:
+def _hold(history: WorldHistory, hang: Assessment, fresh: Assessment, now: float) -> tuple[WorldHistory, Assessment]:
     """The waits grow longer for as long as some rank in sight is seen to stay in the hang."""
     then, ranks = hang.world.ranks, fresh.world.ranks
     seen = (number for number in _involved(hang) if number in then and number in ranks)
@@ -206,7 +206,7 @@ def _hold(history: History, hang: Assessment, fresh: Assessment, now: float) -> 
 
 
 def held(hang: Assessment, fresh: Assessment) -> Assessment:
-    """The hang's calls and stacks stay as they were. Whether each process lives, and since when it stands, is news."""
+    """The earlier verdict with its calls and stacks, updated with each process's present state and idle time."""
     ranks, activity = dict(hang.world.ranks), dict(hang.verdict.activity)
     for number in ranks.keys() & fresh.world.ranks.keys():
         now = fresh.world.ranks[number]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fr_exporter.analysis.endings import with_ends_settled
-from fr_exporter.analysis.meetings import with_meetings
+from fr_exporter.analysis.group_setup import with_meetings
 from fr_exporter.analysis.policy import Policy
 from fr_exporter.model.gap import GAP_WORDS, Gap
 from fr_exporter.model.gpu import Gpu, Queue

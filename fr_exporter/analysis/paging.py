@@ -29,7 +29,7 @@ _ADVICE = {  # where the kind says more than the cause
 }
 
 
-class Allowance(NamedTuple):
+class GracePeriod(NamedTuple):
     kind: Kind
     seconds: float
 
@@ -39,7 +39,7 @@ class _Followed(NamedTuple):
 
     culprit: Culprit
     stack_seen_at: float
-    allowance: Allowance | None  # a longer one that it has earned
+    allowance: GracePeriod | None  # a longer one that it has earned
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,7 +138,7 @@ def _follow(
         return _Followed(_described(culprit, stack, Kind.HANG, hang.seen, True), seen_at, None)
 
     if longer := _longer_allowance(now, world, verdict, policy, pauses):
-        earned = Allowance(longer.kind, min(longer.seconds, hang.stood + usual))  # it lapses once the rank has left
+        earned = GracePeriod(longer.kind, min(longer.seconds, hang.stood + usual))  # it lapses once the rank has left
     kind, seconds = earned or (Kind.HANG, usual)
     full = longer.seconds if longer else seconds
     left = min(full - hang.stood, max(full, policy.last_page_fraction * hang.timeout) - hang.waited)
@@ -172,21 +172,21 @@ def _place(culprit: Culprit) -> object:
 
 def _longer_allowance(
     culprit: Culprit, world: World, verdict: Verdict, policy: Policy, pauses: KnownPauses
-) -> Allowance | None:
+) -> GracePeriod | None:
     rank, hang = world.ranks[culprit.rank], verdict.hang
     assert hang
     slow = policy.slow_allowance(hang.timeout)
     if culprit.late_for:
-        return Allowance(Kind.LATE_START, slow)
+        return GracePeriod(Kind.LATE_START, slow)
     if kind := slow_work(rank):
-        return Allowance(kind, slow)
+        return GracePeriod(kind, slow)
     waiting = (world.ranks[number] for number in verdict.waiting if number in world.ranks)
     if culprit.cause is Cause.ABSENT and not rank.end and evaluates_alone(rank, waiting):
-        return Allowance(Kind.EVALUATION, slow)
+        return GracePeriod(Kind.EVALUATION, slow)
     if longest := pauses.get(culprit.pause_key):
         # Not all of `slow`: a loader that once took 15 s is also where most hangs are.
         usual = policy.hang_allowance(hang.timeout)
-        return Allowance(Kind.KNOWN_PAUSE, min(slow, max(2 * usual, policy.known_pause_factor * longest)))
+        return GracePeriod(Kind.KNOWN_PAUSE, min(slow, max(2 * usual, policy.known_pause_factor * longest)))
     return None
 
 

@@ -6,7 +6,7 @@ from types import MappingProxyType
 
 from fr_exporter.analysis.attempts import began_again
 from fr_exporter.analysis.duration import hang_of, nobody_is_blocked
-from fr_exporter.analysis.history import Assessment, History, follow
+from fr_exporter.analysis.history import Assessment, WorldHistory, follow
 from fr_exporter.analysis.inference import completed
 from fr_exporter.analysis.paging import KnownPauses, Paging, assess
 from fr_exporter.analysis.policy import Policy
@@ -18,7 +18,7 @@ from fr_exporter.model.observation import Observation
 @dataclass(frozen=True, slots=True)
 class WorldState:
     observation: Observation | None = None  # the last
-    history: History = field(default_factory=History)
+    history: WorldHistory = field(default_factory=WorldHistory)
     paging: Paging = field(default_factory=Paging)
     together: Together = field(default_factory=dict)
     unblocked_at: float = -math.inf

@@ -6,8 +6,8 @@ from fr_exporter.analysis import logged, unseen
 from fr_exporter.analysis.activity import activities
 from fr_exporter.analysis.causes import DETECTORS, hung_gpu
 from fr_exporter.analysis.findings import Findings
+from fr_exporter.analysis.group_setup import with_lateness
 from fr_exporter.analysis.health import long_hidden_waits, why_not_healthy
-from fr_exporter.analysis.meetings import with_lateness
 from fr_exporter.analysis.policy import Policy
 from fr_exporter.analysis.situation import Situation, situation_of
 from fr_exporter.analysis.standstill import Together, find_standstill, find_stopped_groups
@@ -70,7 +70,7 @@ def _why_nothing_is_seen(world: World) -> str:
 
 
 def _stalls(situation: Situation, found: Findings) -> bool:
-    """Ranks wait, and not merely for one that is on its way."""
+    """Whether ranks wait, other than for one that is about to arrive."""
     awaited = {number for wait in situation.waits for number in (*wait.awaited, *wait.uncertain)} - situation.waiting
     excused = any(map(situation.on_its_way, awaited))
     # Once a rank is back from its pause and has called, nccl2 takes a second to notice that the others' wait is over.

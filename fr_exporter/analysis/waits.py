@@ -8,7 +8,7 @@ import numpy as np
 
 from fr_exporter.analysis.policy import Policy
 from fr_exporter.model.gap import Gap
-from fr_exporter.model.rank import Rank, Transfer
+from fr_exporter.model.rank import P2POp, Rank
 from fr_exporter.model.sight import Coverage
 from fr_exporter.model.verdict import Wait
 from fr_exporter.model.world import World
@@ -76,14 +76,14 @@ def _transfer_waits(world: World, waiters: Collection[Rank]) -> Iterator[Wait]:
                 yield _wait(transfer.group, None, op, [rank], [number] * (not doubtful), [number] * doubtful, 0)
 
 
-def _has_surplus(world: World, rank: Rank, peer: Rank, transfer: Transfer) -> bool:
+def _has_surplus(world: World, rank: Rank, peer: Rank, transfer: P2POp) -> bool:
     if transfer.number <= sum(t.number for t in peer.transfers if t[:3] == transfer[:3]):
         return False
     totals = [_calls_made(world, side, transfer) for side in (rank, peer)]
     return totals[0] is None or totals[1] is None or totals[0] > totals[1]
 
 
-def _calls_made(world: World, rank: Rank, transfer: Transfer) -> int | None:
+def _calls_made(world: World, rank: Rank, transfer: P2POp) -> int | None:
     """How many calls this rank has made on its side of the pair. None unless its trace holds them all."""
     trace, members = rank.trace, world.groups[transfer.group].members
     if not trace or not trace.whole or transfer.group not in trace.labels or members is None:

@@ -15,7 +15,7 @@ from fr_exporter.cli.terminal import Line
 from fr_exporter.incidents.record import document
 from fr_exporter.incidents.store import Store
 from fr_exporter.model.incident import Incident
-from fr_exporter.report.cast import counted
+from fr_exporter.report.grammar import counted
 from fr_exporter.report.incident import KINDS, gpu_time, harm, job_name, nodes, place, who
 from fr_exporter.report.summary import duration
 

@@ -1,22 +1,23 @@
-"""The page's story as lines for a terminal. Each span is text and a style's name, so text is never read as markup."""
+"""A report as lines for a terminal. Each span is text and a style's name, so text is never read as markup."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fr_exporter.cli.terminal import Line, Span
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
 from fr_exporter.model.verdict import State
-from fr_exporter.report.cast import Cast, Role, counted
-from fr_exporter.report.chain import Chain
-from fr_exporter.report.folding import named
+from fr_exporter.report.grammar import counted
 from fr_exporter.report.headline import advice, by_urgency, circumstances
-from fr_exporter.report.lanes import Step, Timeline
-from fr_exporter.report.sections import Kind, sections
-from fr_exporter.report.sides import Comparison
+from fr_exporter.report.mismatch_table import Comparison
+from fr_exporter.report.rank_ranges import named
+from fr_exporter.report.roles import Role, Roles
+from fr_exporter.report.sections import SectionKind, sections
 from fr_exporter.report.stacks import Stacks
 from fr_exporter.report.summary import summary
+from fr_exporter.report.timeline_rows import LaneCell, Timeline
+from fr_exporter.report.wait_graph import WaitGraph
 
-MAX_STORIES = 8
+MAX_DETAILED_JOBS = 8
 _MAX_REFUSED = 20
 _STEPS_BEFORE, _FRAMES = 2, 8
 _STATES = {
@@ -29,7 +30,7 @@ _STATES = {
 _ROLES = {Role.CULPRIT: "bold red", Role.SUSPECT: "bold yellow", Role.WAITING: "blue", Role.OTHER: ""}
 
 
-def story(snapshot: Snapshot, paths: Sequence[str] = ()) -> Iterator[Line]:
+def report_lines(snapshot: Snapshot, paths: Sequence[str] = ()) -> Iterator[Line]:
     for index, job in enumerate(by_urgency(snapshot.jobs)):
         state = job.verdict.state
         name = job.name if job.name == job.label else f"{job.name} {job.label}"
@@ -37,7 +38,7 @@ def story(snapshot: Snapshot, paths: Sequence[str] = ()) -> Iterator[Line]:
         yield from ([(f"  {note}", "")] for note in job.world.notes)
         if state in (State.NO_DATA, State.STANDSTILL):
             yield [(f"  {advice(job)}", "dim")]
-        if state in (State.DESYNC, State.STALLED) and index < MAX_STORIES:
+        if state in (State.DESYNC, State.STALLED) and index < MAX_DETAILED_JOBS:
             yield from _details(job)
             yield []
     if not snapshot.jobs:
@@ -52,10 +53,10 @@ def story(snapshot: Snapshot, paths: Sequence[str] = ()) -> Iterator[Line]:
             yield [("  --json lists the rest", "dim")]
 
 
-def _details(job: Job) -> Iterator[Line]:
-    cast = Cast(job)
+def _details(job: WorldStatus) -> Iterator[Line]:
+    roles = Roles(job)
     yield [(f"  {', '.join(circumstances(job))}. {advice(job)}".rstrip(), "dim")]
-    for kind, title, content in sections(cast, _DRAW):
+    for kind, title, content in sections(roles, _DRAW):
         yield from _DRAW[kind](title, content)
 
 
@@ -71,11 +72,11 @@ def _timelines(_: str, timelines: Sequence[Timeline]) -> Iterator[Line]:
 
 
 # The other kinds of section are charts and long tables, which only the page draws.
-_DRAW: dict[Kind, Callable[[str, Any], Iterator[Line]]] = {
-    Kind.WAITS: lambda title, graph: _section(title, _tree(graph)),
-    Kind.MISMATCHES: _mismatches,
-    Kind.TIMELINES: _timelines,
-    Kind.STACKS: lambda title, stacks: _section(title, _stacks(stacks)),
+_DRAW: dict[SectionKind, Callable[[str, Any], Iterator[Line]]] = {
+    SectionKind.WAITS: lambda title, graph: _section(title, _tree(graph)),
+    SectionKind.MISMATCHES: _mismatches,
+    SectionKind.TIMELINES: _timelines,
+    SectionKind.STACKS: lambda title, stacks: _section(title, _stacks(stacks)),
 }
 
 
@@ -84,10 +85,10 @@ def _section(title: str, lines: Iterator[Line]) -> Iterator[Line]:
         yield from ([], [(f"  {title}", "bold")], *body)
 
 
-def _tree(chain: Chain) -> Iterator[Line]:
-    """Each node once, below the last that it waits on, so that all it waits on have come before it."""
-    nodes = chain.nodes
-    awaited = [[edge for edge in chain.edges if edge.waiter == index] for index in range(len(nodes))]
+def _tree(graph: WaitGraph) -> Iterator[Line]:
+    """Draws the waits as a tree. Each node comes once, below the last node that it waits on."""
+    nodes = graph.nodes
+    awaited = [[edge for edge in graph.edges if edge.waiter == index] for index in range(len(nodes))]
     parents = [
         max((e.awaited for e in own if nodes[e.awaited].level < node.level), default=None)
         for node, own in zip(nodes, awaited, strict=True)
@@ -141,7 +142,7 @@ def _lanes(timeline: Timeline) -> Iterator[Line]:
         yield [(f"and {counted(timeline.left_out, 'more member')}", "dim")]
 
 
-def _step(step: Step, style: str) -> Span:
+def _step(step: LaneCell, style: str) -> Span:
     if step.state == "missing":
         return f"{step.place} (not called)" if step.place else "not called", style
     what = f"{step.call.op if step.call else ''} {step.place}".strip()

@@ -9,7 +9,7 @@ import psutil
 
 from fr_exporter import __version__
 from fr_exporter.collectors.metric import JOB, WORLD, Metric, Sample
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
 from fr_exporter.model.source import Source
 
 BUILD = Metric("fr_exporter_build_info", "gauge", ("version", "python"), "1.")
@@ -76,7 +76,7 @@ def collect(snapshot: Snapshot) -> Iterator[Sample]:
     yield DESCRIPTORS((), process.num_fds())
 
 
-def collect_job(job: Job) -> Iterator[Sample]:
+def collect_job(job: WorldStatus) -> Iterator[Sample]:
     if job.timings.compared:
         yield MISSED((job.name, job.label), job.timings.missed)
 

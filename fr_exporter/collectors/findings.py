@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fr_exporter.collectors.metric import RANK, UNKNOWN, WORLD, Metric, Sample, relayed
 from fr_exporter.model.rank import Ending, Probe
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Activity, State
@@ -58,7 +58,7 @@ def collect(snapshot: Snapshot) -> Iterator[Sample]:
         yield from relayed(own, job.namespace) if job.relayed else own
 
 
-def _culprits(snapshot: Snapshot, job: Job) -> Iterator[Sample]:
+def _culprits(snapshot: Snapshot, job: WorldStatus) -> Iterator[Sample]:
     culprits = job.verdict.culprits
     if job.relayed:
         culprits = tuple(sorted(culprits, key=lambda culprit: (not culprit.pages, not culprit.due))[:_FROM_A_HUB])
@@ -71,7 +71,7 @@ def _culprits(snapshot: Snapshot, job: Job) -> Iterator[Sample]:
             yield LATE((*who, culprit.late_for), 1)
 
 
-def _others(snapshot: Snapshot, job: Job) -> Iterator[Sample]:
+def _others(snapshot: Snapshot, job: WorldStatus) -> Iterator[Sample]:
     world, verdict, suspects = job.world, job.verdict, job.verdict.suspects
     seen = [number for number in suspects if number in world.ranks][: _FROM_A_HUB if job.relayed else None]
     unseen = [] if world.is_fragment else [number for number in suspects if number not in world.ranks][:_FEW]
@@ -85,7 +85,7 @@ def _others(snapshot: Snapshot, job: Job) -> Iterator[Sample]:
             yield _finding(snapshot, job, number, role, (rank.stack or rank.last_call) if rank else ())
 
 
-def _vanished(snapshot: Snapshot, job: Job) -> Iterator[Sample]:
+def _vanished(snapshot: Snapshot, job: WorldStatus) -> Iterator[Sample]:
     world, verdict = job.world, job.verdict
     if verdict.state is not State.STALLED and not world.is_fragment:  # a fragment's peers may wait in other pods
         return
@@ -96,13 +96,15 @@ def _vanished(snapshot: Snapshot, job: Job) -> Iterator[Sample]:
     yield from (VANISHED((job.name, job.label, *place), count) for place, count in places.most_common(_FEW))
 
 
-def _finding(snapshot: Snapshot, job: Job, number: int, role: str, stack: tuple[Frame, ...], cause: str = "") -> Sample:
+def _finding(
+    snapshot: Snapshot, job: WorldStatus, number: int, role: str, stack: tuple[Frame, ...], cause: str = ""
+) -> Sample:
     probe = job.world.probe_of(number) or Probe()
     place = (probe.host, *_pod_and_node(snapshot, job, number), probe.gpu_uuid, clean(own_line(stack), 200))
     return FINDING((job.name, job.label, str(number), role, cause, *place, job.world.sidecars.get(number, "")), 1)
 
 
-def _pod_and_node(snapshot: Snapshot, job: Job, number: int) -> tuple[str, str]:
+def _pod_and_node(snapshot: Snapshot, job: WorldStatus, number: int) -> tuple[str, str]:
     """The scrape target's pod is the rank's only where the exporter runs beside the rank. A hub does not, and nor does
     an exporter that reads dumps and has no node, since it reads a shared volume."""
     if job.relayed:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from fr_exporter.collectors.metric import RANK, WORLD, Metric, Sample
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.snapshot import WorldStatus
 
 ENQUEUED = Metric(
     "fr_collective_enqueued_sequence",
@@ -41,7 +41,7 @@ GROUP_SIZE = Metric(
 _LAGGING = 64
 
 
-def collect_job(job: Job) -> Iterator[Sample]:
+def collect_job(job: WorldStatus) -> Iterator[Sample]:
     if job.relayed:
         yield from _furthest_behind(job)
         return
@@ -66,7 +66,7 @@ def collect_job(job: Job) -> Iterator[Sample]:
             yield GROUP_SIZE((job.name, job.label, label, group.description), len(group.members))
 
 
-def _furthest_behind(job: Job) -> Iterator[Sample]:
+def _furthest_behind(job: WorldStatus) -> Iterator[Sample]:
     """In a hang most ranks are awaited by some other, so culprits come first, and then the longest awaited."""
     lag, culprits = job.verdict.lag_seconds, {culprit.rank for culprit in job.verdict.culprits}
     chosen = heapq.nlargest(_LAGGING, lag.keys() & job.world.ranks.keys(), key=lambda n: (n in culprits, lag[n], -n))

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from fr_exporter.collectors.metric import RANK, WORLD, Metric, Sample
 from fr_exporter.model.rank import Probe
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
+from fr_exporter.model.source import Source
 
 INFO = Metric(
     "fr_rank_info",
@@ -58,7 +59,7 @@ def collect(snapshot: Snapshot) -> Iterator[Sample]:
             )
 
 
-def collect_job(job: Job) -> Iterator[Sample]:
+def collect_job(job: WorldStatus) -> Iterator[Sample]:
     world = (job.name, job.label)
     for number, rank in () if job.relayed else job.world.ranks.items():
         who = (*world, str(number))
@@ -73,7 +74,7 @@ def collect_job(job: Job) -> Iterator[Sample]:
             yield CPU(who, usage.cpu_seconds)
             yield MEMORY(who, usage.resident_bytes)
             yield PROCESS((*who, usage.state), 1)
-    if job.source == "probe":
+    if job.source == Source.PROBE:
         probes = [rank.probe for rank in job.world.ranks.values() if rank.probe]
         for recorder in ("on", "off", "unavailable"):
             yield RECORDERS((*world, recorder), sum(probe.recorder == recorder for probe in probes))

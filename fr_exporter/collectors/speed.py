@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fr_exporter.collectors.metric import RANK, WORLD, Metric, Sample
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.snapshot import WorldStatus
 from fr_exporter.model.speed import SPLIT_PARTS, Speed
 from fr_exporter.model.text import clean
 
@@ -45,7 +45,7 @@ DELAY = Metric(
 _MOST_RANKS = 16
 
 
-def collect_job(job: Job) -> Iterator[Sample]:
+def collect_job(job: WorldStatus) -> Iterator[Sample]:
     if (speed := job.speed) is None:
         return
     world = (job.name, job.label)
@@ -59,7 +59,7 @@ def collect_job(job: Job) -> Iterator[Sample]:
         yield from _current(job, speed)
 
 
-def _current(job: Job, speed: Speed) -> Iterator[Sample]:
+def _current(job: WorldStatus, speed: Speed) -> Iterator[Sample]:
     world = (job.name, job.label)
     for cost in speed.costs:
         for rank in cost.ranks[:_MOST_RANKS] or (None,):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from fr_exporter.collectors.metric import RANK, WORLD, Metric, Sample
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.snapshot import WorldStatus
 from fr_exporter.model.verdict import Activity
 
 RANKS = Metric("fr_world_ranks", "gauge", (*WORLD, "state"), "Ranks in sight, by what they are doing.")
@@ -40,7 +40,7 @@ _MOST = 64
 _DEFAULT_TIMEOUT_SECONDS = 600.0  # NCCL's
 
 
-def collect_job(job: Job) -> Iterator[Sample]:
+def collect_job(job: WorldStatus) -> Iterator[Sample]:
     world, activity = (job.name, job.label), job.verdict.activity
     for doing, count in Counter(activity.values()).items():
         yield RANKS((*world, doing.value), count)
@@ -63,7 +63,7 @@ def collect_job(job: Job) -> Iterator[Sample]:
         yield from (PROGRESS((*world, kind), sequence) for kind, sequence in _least_completed(job).items())
 
 
-def _least_completed(job: Job) -> dict[str, int]:
+def _least_completed(job: WorldStatus) -> dict[str, int]:
     least: dict[str, int] = {}
     for rank in job.world.ranks.values():
         for label, position in rank.positions.items():

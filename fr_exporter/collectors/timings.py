@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fr_exporter.collectors.metric import WORLD, Metric, Sample
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.snapshot import WorldStatus
 
 DURATION = Metric(
     "fr_collective_duration_seconds",
@@ -24,7 +24,7 @@ COVERAGE = Metric(
 )
 
 
-def collect_job(job: Job) -> Iterator[Sample]:
+def collect_job(job: WorldStatus) -> Iterator[Sample]:
     world, timings = (job.name, job.label), job.timings
     for metric, histograms in ((DURATION, timings.durations), (SKEW, timings.skews)):
         for kind, histogram in histograms.items():

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fr_exporter.collectors.metric import WORLD, Metric, Sample
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.snapshot import WorldStatus
 from fr_exporter.model.text import clean
 from fr_exporter.model.verdict import State
 from fr_exporter.report.frames import own_line
@@ -54,7 +54,7 @@ PARTIAL = Metric(
 _MISMATCHES = 256
 
 
-def collect_job(job: Job) -> Iterator[Sample]:
+def collect_job(job: WorldStatus) -> Iterator[Sample]:
     world, verdict, ranks = (job.name, job.label), job.verdict, job.world.ranks
     yield INFO((*world, job.source, job.attempt), 1)
     yield STATE((*world, verdict.state.value), 1)

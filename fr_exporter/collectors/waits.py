@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fr_exporter.collectors.metric import RANK, Metric, Sample
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.snapshot import WorldStatus
 from fr_exporter.model.verdict import Activity
 
 WAITING_IN = Metric(
@@ -27,7 +27,7 @@ REMAINING = Metric(
 )
 
 
-def collect_job(job: Job) -> Iterator[Sample]:
+def collect_job(job: WorldStatus) -> Iterator[Sample]:
     for number, rank in () if job.relayed else job.world.ranks.items():
         if job.verdict.activity[number] is not Activity.WAITING:
             continue

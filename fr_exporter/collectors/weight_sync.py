@@ -1,4 +1,4 @@
-"""Weight syncs from a learner to its inference actors."""
+"""Metrics of weight syncs from a learner to its inference actors."""
 
 from collections.abc import Iterator
 

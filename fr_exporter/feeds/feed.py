@@ -1,4 +1,4 @@
-"""What each kind of input hands to the monitor."""
+"""The interface between a feed and the monitor."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -29,12 +29,12 @@ class View:
 
 
 class Feed(Protocol):
-    """Each runs on a thread of its own, so that a file server that hangs cannot hold up a live verdict."""
+    """One kind of input. Each has its own thread, so that a file server that hangs cannot hold up a live verdict."""
 
     name: str
 
     def poll(self) -> View | None:
-        """None where nothing has changed."""
+        """What the feed sees now. None if nothing has changed."""
 
     def wait(self) -> None:
         """Returns when it is time to poll again."""

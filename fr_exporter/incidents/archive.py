@@ -12,7 +12,7 @@ from fr_exporter.incidents.index import IncidentIndex
 from fr_exporter.incidents.store import Store
 from fr_exporter.incidents.writer import StoreWriter
 from fr_exporter.model.incident import Incident
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _PAGES_IN_MEMORY = 32
 _PROGRESS_SECONDS = 10.0  # between writes of an incident that has only grown older
 _PRUNE_SECONDS = 60.0
 
-Render = Callable[[Job, Snapshot], str]
+Render = Callable[[WorldStatus, Snapshot], str]
 
 
 class Archive:
@@ -61,7 +61,7 @@ class Archive:
             return zlib.decompress(page).decode() if page else None
         return None
 
-    def keep(self, shown: Mapping[str, Job], snapshot: Snapshot) -> None:
+    def keep(self, shown: Mapping[str, WorldStatus], snapshot: Snapshot) -> None:
         for id, job in shown.items():
             if incident := self.index.get(id):
                 self._keep_page(incident, job, snapshot)
@@ -69,7 +69,7 @@ class Archive:
             self._pruned_at = snapshot.taken_at
             self._prune(snapshot.taken_at - self._keep_seconds, set(shown))
 
-    def _keep_page(self, incident: Incident, job: Job, snapshot: Snapshot) -> None:
+    def _keep_page(self, incident: Incident, job: WorldStatus, snapshot: Snapshot) -> None:
         shown = self._on_page.get(incident.id)
         lost_its_culprit = bool(incident.culprits) and not job.verdict.culprits
         if lost_its_culprit or (shown and not _is_outdated(shown, incident, job)):
@@ -110,7 +110,7 @@ class Archive:
             self._writer.forget(gone)
 
 
-def _is_outdated(shown: Incident, incident: Incident, job: Job) -> bool:
+def _is_outdated(shown: Incident, incident: Incident, job: WorldStatus) -> bool:
     """When there is news, when more is known of a culprit, such as its operation's name, and as the hang doubles in
     length. What ranks do as they fail is no news."""
     hang = job.verdict.hang

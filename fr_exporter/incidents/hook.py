@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 from fr_exporter.incidents.archive import Archive
 from fr_exporter.incidents.record import document
-from fr_exporter.model.incident import Incident, Outcome, Step
+from fr_exporter.model.incident import Incident, IncidentAction, Outcome
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Hook:
 
     def start(self, incident: Incident) -> None:
         self.busy.add(incident.id)
-        self._archive.index.mark(incident.id, Step.ON_HANG)
+        self._archive.index.mark(incident.id, IncidentAction.ON_HANG)
         threading.Thread(target=self._work, args=(incident.id,), daemon=True).start()
 
     def _work(self, id: str) -> None:

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Container, Iterable
 from dataclasses import replace
 
-from fr_exporter.model.incident import Account, Incident, Loss, Outcome, Step, WorldKey
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.incident import Incident, IncidentAction, Loss, LossKey, Outcome, WorldKey
+from fr_exporter.model.snapshot import WorldStatus
 from fr_exporter.model.verdict import Cause, Kind
 
 _CAUSES = (*(cause.value for cause in Cause), "unknown")
@@ -13,7 +13,7 @@ _KEEP_ACCOUNTS_SECONDS = 3600.0  # after the job has gone
 
 
 class IncidentIndex:
-    """Any thread may read it and `mark` it."""
+    """The incidents in memory. Any thread may read it and `mark` it."""
 
     def __init__(self, on_change: Callable[[Incident | None, Incident], None] = lambda before, after: None) -> None:
         self._on_change = on_change
@@ -21,7 +21,7 @@ class IncidentIndex:
         self._incidents: dict[str, Incident] = {}
         self._latest: dict[WorldKey, str] = {}
         self._counted: dict[str, float] = {}  # by incident: its GPU-seconds that are in the losses
-        self._losses: dict[Account, Loss] = {}
+        self._losses: dict[LossKey, Loss] = {}
         self._accounts_seen: dict[tuple[str, str], float] = {}
         self._sorted: tuple[Incident, ...] | None = ()
         self._pauses: dict[tuple[str, str], dict[str, float]] | None = None
@@ -34,7 +34,7 @@ class IncidentIndex:
         return self._incidents.get(self._latest.get(key, ""))
 
     def incidents(self) -> tuple[Incident, ...]:
-        """Newest first. The same object until one of them changes."""
+        """All incidents, newest first. It is the same object until one of them changes."""
         with self._lock:
             if self._sorted is None:
                 self._sorted = tuple(sorted(self._incidents.values(), key=lambda incident: -incident.began))
@@ -64,13 +64,13 @@ class IncidentIndex:
                 self._count(incident)
                 self._on_change(before, incident)
 
-    def mark(self, id: str, step: Step) -> None:
+    def mark(self, id: str, step: IncidentAction) -> None:
         with self._lock:
             if incident := self._incidents.get(id):
                 self.put(replace(incident, done=frozenset({step})))
 
     def adopt(self, stored: Iterable[Incident]) -> None:
-        """An earlier exporter has counted these."""
+        """Adds stored incidents, which an earlier exporter has counted already."""
         with self._lock:
             for incident in stored:
                 if incident.id not in self._incidents:
@@ -79,8 +79,8 @@ class IncidentIndex:
                         self._counted[incident.id] = incident.gpu_seconds_lost
 
     def prune(self, before: float, most: int, shown: Container[str]) -> list[str]:
-        """Returns the ids that went. Where there are too many, pauses that woke nobody go first. One that a verdict
-        has `shown` stays, or it would be opened again."""
+        """Drops old incidents, and returns their ids. If there are too many, pauses that paged nobody go first. Those
+        in `shown` stay, or they would be opened again."""
         with self._lock:
             closed = [i for i in self.incidents() if i.ended is not None and i.id not in shown]
             closed.sort(key=lambda i: (i.seen >= before, i.outcome is not Outcome.RESUMED or bool(i.paged), i.began))
@@ -93,14 +93,15 @@ class IncidentIndex:
                 self._sorted = self._pauses = None
             return [incident.id for incident in gone]
 
-    def losses(self, jobs: Iterable[Job], now: float) -> dict[Account, Loss]:
-        """A live job's counters begin at zero, or Prometheus would not see its first incident as an increase."""
+    def losses(self, jobs: Iterable[WorldStatus], now: float) -> dict[LossKey, Loss]:
+        """The totals by job and cause. A live job's counters begin at zero, or Prometheus would not see its first
+        incident as an increase."""
         with self._lock:
             for job in jobs:
                 self._accounts_seen[job.name, job.namespace] = now
                 if job.live and len(job.world.ranks) == job.world.size:
                     for cause in _CAUSES:
-                        self._losses.setdefault(Account(job.name, job.namespace, job.relayed, cause), Loss())
+                        self._losses.setdefault(LossKey(job.name, job.namespace, job.relayed, cause), Loss())
             seen = self._accounts_seen
             self._accounts_seen = {owner: at for owner, at in seen.items() if now - at < _KEEP_ACCOUNTS_SECONDS}
             self._losses = {a: loss for a, loss in self._losses.items() if a[:2] in self._accounts_seen}
@@ -116,7 +117,7 @@ class IncidentIndex:
 
     def _count(self, incident: Incident) -> None:
         if _counts(incident):
-            account = Account(incident.job, incident.namespace, incident.relayed, incident.cause)
+            account = LossKey(incident.job, incident.namespace, incident.relayed, incident.cause)
             loss, counted = self._losses.get(account, Loss()), self._counted.get(incident.id)
             more = max(incident.gpu_seconds_lost - (counted or 0.0), 0.0)
             self._losses[account] = Loss(loss.incidents + (counted is None), loss.gpu_seconds + more)
@@ -124,5 +125,5 @@ class IncidentIndex:
 
 
 def _counts(incident: Incident) -> bool:
-    """Not before its cause is settled, since a counter cannot give back."""
+    """Whether the incident counts in the totals yet. Its cause must be settled, since a counter cannot go down."""
     return bool(incident.culprits or incident.slowdown) or (incident.telling and incident.ended is not None)

@@ -15,8 +15,8 @@ from fr_exporter.incidents.notifier import Notifier
 from fr_exporter.incidents.slowdowns import follow_slowdowns
 from fr_exporter.incidents.stuck_syncs import follow_stuck_syncs
 from fr_exporter.incidents.tracker import IncidentTracker
-from fr_exporter.model.incident import History, Incident, Offender, Step
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.incident import Incident, IncidentAction, IncidentHistory, Offender
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class IncidentSettings:
 
 
 # Is given each incident that a verdict shows, and its world. None may block for long.
-Follower = Callable[[Incident, Job], None]
+Follower = Callable[[Incident, WorldStatus], None]
 
 
 class IncidentManager:
@@ -62,7 +62,7 @@ class IncidentManager:
         threading.Thread(target=self._work, daemon=True).start()
 
     def note(self, snapshot: Snapshot) -> None:
-        """Never blocks. Of snapshots that pile up, only the newest is looked at."""
+        """Queues a snapshot without blocking. If several pile up, only the newest is processed."""
         self._waiting = snapshot
         self._arrived.set()
 
@@ -77,7 +77,7 @@ class IncidentManager:
             time.sleep(0.05)
 
     def settled(self, incident: Incident) -> bool:
-        """It is stored, and whatever was to be done about it has been tried."""
+        """Whether the incident is stored, and every action for it has been tried."""
         told = self._notifier is None or self._notifier.has_tried(incident)
         return told and not (self._hook and incident.id in self._hook.busy) and self.archive.catch_up(0)
 
@@ -89,7 +89,7 @@ class IncidentManager:
         slowed = follow_slowdowns(self._index, snapshot)  # they are recorded, and never acted on
         for stuck in follow_stuck_syncs(self._index, snapshot):
             if self._notifier:
-                self._index.mark(stuck.id, Step.REPORT)
+                self._index.mark(stuck.id, IncidentAction.REPORT)
         self._publish(snapshot, shown)
         self.archive.keep(shown | slowed, snapshot)
         for id, job in shown.items():
@@ -113,19 +113,19 @@ class IncidentManager:
                         log.exception("cannot follow incidents")
                     failure = repr(error)
 
-    def _act(self, incident: Incident, job: Job) -> None:
+    def _act(self, incident: Incident, job: WorldStatus) -> None:
         if incident.seen >= self._started_at:  # what was over before we started is history
             if job.verdict.notify and self._notifier and incident.telling:
-                self._index.mark(incident.id, Step.REPORT)
-            if job.verdict.act and self._hook and Step.ON_HANG not in incident.done:
+                self._index.mark(incident.id, IncidentAction.REPORT)
+            if job.verdict.act and self._hook and IncidentAction.ON_HANG not in incident.done:
                 self._hook.start(incident)
         for follow in self.followers:
             follow(self._index.get(incident.id) or incident, job)
 
-    def _publish(self, snapshot: Snapshot, shown: dict[str, Job]) -> None:
+    def _publish(self, snapshot: Snapshot, shown: dict[str, WorldStatus]) -> None:
         if (revision := self.archive.revision) != self._offenders[0]:
             self._offenders = (revision, offenders(self._index.incidents()))
-        history = History(
+        history = IncidentHistory(
             self._index.incidents(),
             {job.key: id for id, job in shown.items()},
             self._index.losses(snapshot.jobs, snapshot.taken_at),

@@ -13,7 +13,7 @@ from http import HTTPStatus
 from fr_exporter import __version__
 from fr_exporter.incidents.index import IncidentIndex
 from fr_exporter.incidents.record import document
-from fr_exporter.model.incident import Incident, Step
+from fr_exporter.model.incident import Incident, IncidentAction
 from fr_exporter.report.incident import chat_message
 
 log = logging.getLogger(__name__)
@@ -72,7 +72,9 @@ class Notifier:
                 "cannot notify", extra={"fields": {"incident": incident.id, "why": problem, "retry": not final}}
             )
         if final:
-            self._index.mark(incident.id, Step.NOTIFY if incident.ended is None else Step.NOTIFY_END)
+            self._index.mark(
+                incident.id, IncidentAction.NOTIFY if incident.ended is None else IncidentAction.NOTIFY_END
+            )
         return final
 
     def _post(self, incident: Incident) -> tuple[str, bool]:
@@ -91,6 +93,6 @@ class Notifier:
 
 
 def owed(incident: Incident, now: float) -> bool:
-    if Step.REPORT not in incident.done or now - incident.seen > GIVE_UP_SECONDS:
+    if IncidentAction.REPORT not in incident.done or now - incident.seen > GIVE_UP_SECONDS:
         return False
-    return (Step.NOTIFY if incident.ended is None else Step.NOTIFY_END) not in incident.done
+    return (IncidentAction.NOTIFY if incident.ended is None else IncidentAction.NOTIFY_END) not in incident.done

@@ -4,9 +4,9 @@ import time
 from dataclasses import asdict, replace
 from typing import Any
 
-from fr_exporter.model.incident import CulpritRecord, Incident, Step
+from fr_exporter.model.incident import CulpritRecord, Incident, IncidentAction
 from fr_exporter.model.rank import Probe
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.snapshot import WorldStatus
 from fr_exporter.model.text import clean
 from fr_exporter.model.verdict import Culprit, Hang, Kind
 from fr_exporter.report.frames import library_call
@@ -18,7 +18,7 @@ _MAX_LINES = 16
 _GRAVITY = {kind: place for place, kind in enumerate(Kind)}
 
 
-def brought_up_to_date(incident: Incident, job: Job, hang: Hang, now: float) -> Incident:
+def brought_up_to_date(incident: Incident, job: WorldStatus, hang: Hang, now: float) -> Incident:
     verdict = job.verdict
     incident = replace(
         incident,
@@ -46,7 +46,7 @@ def brought_up_to_date(incident: Incident, job: Job, hang: Hang, now: float) -> 
     )
 
 
-def _culprit_record(job: Job, culprit: Culprit) -> CulpritRecord:
+def _culprit_record(job: WorldStatus, culprit: Culprit) -> CulpritRecord:
     probe, frame = job.world.probe_of(culprit.rank) or Probe(), culprit.where
     call = library_call(culprit.whole_stack)
     return CulpritRecord(
@@ -87,7 +87,7 @@ def document(incident: Incident) -> dict[str, Any]:
         "suspects": list(incident.suspects),
         "suspect_count": incident.suspect_count,
         "vanished_node": incident.vanished_node or None,
-        "actions": [step.value for step in (Step.ON_HANG, Step.END_HANG) if step in incident.done],
+        "actions": [step.value for step in (IncidentAction.ON_HANG, IncidentAction.END_HANG) if step in incident.done],
         "slowdown": incident.slowdown and asdict(incident.slowdown),
     }
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fr_exporter.incidents.index import IncidentIndex
 from fr_exporter.incidents.tracker import OUT_OF_SIGHT_SECONDS
 from fr_exporter.model.incident import Incident, Outcome, SlowdownRecord
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
 from fr_exporter.model.speed import Speed
 from fr_exporter.model.text import clean
 from fr_exporter.model.verdict import Kind
@@ -16,7 +16,7 @@ _MOST_RANKS = 32
 _UPDATE_SECONDS = 60.0  # between two writes of an incident that goes on
 
 
-def follow_slowdowns(index: IncidentIndex, snapshot: Snapshot) -> dict[str, Job]:
+def follow_slowdowns(index: IncidentIndex, snapshot: Snapshot) -> dict[str, WorldStatus]:
     """Returns the slowdowns that go on, by their incidents' ids."""
     jobs, shown = {job.key: job for job in snapshot.jobs}, {}
     known = {incident.key: incident for incident in index.open(slowdowns=True)}
@@ -38,7 +38,7 @@ def follow_slowdowns(index: IncidentIndex, snapshot: Snapshot) -> dict[str, Job]
     return shown
 
 
-def _opened(job: Job, speed: Speed, began: float) -> Incident:
+def _opened(job: WorldStatus, speed: Speed, began: float) -> Incident:
     record = SlowdownRecord(speed.step_seconds, speed.usual_step_seconds or speed.step_seconds, 0.0)
     if cost := speed.first_cost:
         nodes = words.nodes(job, cost) if cost.cause.is_hardware else []
@@ -72,7 +72,7 @@ def _up_to_date(incident: Incident, speed: Speed) -> Incident:
     )
 
 
-def _close_if_over(index: IncidentIndex, incident: Incident, job: Job | None, now: float) -> None:
+def _close_if_over(index: IncidentIndex, incident: Incident, job: WorldStatus | None, now: float) -> None:
     ended = job is not None and bool(job.world.ended_at or not job.current)
     if job and job.speed and (ended or job.is_running):
         incident = _up_to_date(incident, job.speed) if now - incident.seen < OUT_OF_SIGHT_SECONDS else incident

@@ -8,7 +8,7 @@ from fr_exporter.incidents.index import IncidentIndex
 from fr_exporter.incidents.record import brought_up_to_date
 from fr_exporter.model.incident import Incident, Outcome, WorldKey
 from fr_exporter.model.rank import STARTING
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
 from fr_exporter.model.verdict import ADVANCING, Activity, Hang, State
 
 OUT_OF_SIGHT_SECONDS = 300.0  # before a world that has gone is taken to have ended
@@ -25,7 +25,7 @@ class IncidentTracker:
         self._missed_since: dict[str, float] = {}
         self._newest: dict[tuple[str, str], float] = {}  # by job: when its newest live world began
 
-    def update(self, snapshot: Snapshot) -> dict[str, Job]:
+    def update(self, snapshot: Snapshot) -> dict[str, WorldStatus]:
         """Returns the incidents that a verdict shows now, by their ids."""
         now = snapshot.taken_at
         shown = {id: job for job in snapshot.jobs if (id := self._follow(job, now))}
@@ -37,7 +37,7 @@ class IncidentTracker:
             self._close_if_over(incident, jobs, now)
         return shown
 
-    def _follow(self, job: Job, now: float) -> str | None:
+    def _follow(self, job: WorldStatus, now: float) -> str | None:
         verdict, hang = job.verdict, job.verdict.hang
         # A job that stands still as a whole, as in an evaluation, is no incident until that has lasted too long.
         if hang is None or not (verdict.due or verdict.state in (State.DESYNC, State.STALLED)):
@@ -62,7 +62,7 @@ class IncidentTracker:
         self._index.put(incident)
         return incident.id
 
-    def _close_if_over(self, incident: Incident, jobs: dict[WorldKey, Job], now: float) -> None:
+    def _close_if_over(self, incident: Incident, jobs: dict[WorldKey, WorldStatus], now: float) -> None:
         job, missed_for = jobs.get(incident.key), now - self._missed_since[incident.id]
         doing = set(job.verdict.activity.values()) if job and job.live and job.verdict.state is State.HEALTHY else set()
         # Ranks whose wait has failed seem to move for a moment, since it is retired like any other.
@@ -86,7 +86,7 @@ class IncidentTracker:
     def _close(self, incident: Incident, at: float, outcome: Outcome) -> None:
         self._index.put(replace(incident, ended=at, outcome=outcome))
 
-    def _note_starts(self, jobs: Iterable[Job]) -> None:
+    def _note_starts(self, jobs: Iterable[WorldStatus]) -> None:
         """Marks ended incidents as restarted when their job begins again, which a scheduler can take a while to do."""
         before, self._newest = self._newest, {}
         for job in jobs:
@@ -104,7 +104,7 @@ class IncidentTracker:
         return started > incident.began + _SLACK and end - _REPLACED_SECONDS < started < end + _RESTART_SECONDS
 
 
-def _is_the_same(incident: Incident, job: Job, hang: Hang) -> bool:
+def _is_the_same(incident: Incident, job: WorldStatus, hang: Hang) -> bool:
     if _ran_anew(incident, job):
         return False
     if not hang.dated:
@@ -115,7 +115,7 @@ def _is_the_same(incident: Incident, job: Job, hang: Hang) -> bool:
     return hang.began <= incident.seen - _SLACK or hang.began < incident.began + _SLACK or _failed_in(incident, hang)
 
 
-def _has_started(incident: Incident, jobs: dict[WorldKey, Job], missed_for: float) -> bool:
+def _has_started(incident: Incident, jobs: dict[WorldKey, WorldStatus], missed_for: float) -> bool:
     """Whether the incident's starting ranks have joined their world, and so left their temporary label."""
     if not incident.world.startswith(STARTING) or missed_for >= _REPLACED_SECONDS:
         return False
@@ -128,6 +128,6 @@ def _failed_in(incident: Incident, hang: Hang) -> bool:
     return hang.failed_at is not None and hang.began <= incident.seen + _REPLACED_SECONDS
 
 
-def _ran_anew(incident: Incident, job: Job) -> bool:
+def _ran_anew(incident: Incident, job: WorldStatus) -> bool:
     """Whether the job has been run again since. With the same rendezvous, it has the same label."""
     return job.live and (job.started_at or 0.0) > incident.began + _SLACK

@@ -16,7 +16,7 @@ class Outcome(Enum):
     RESTARTED = "restarted"
 
 
-class Step(Enum):
+class IncidentAction(Enum):
     """An action that is taken at most once for an incident."""
 
     REPORT = "report"  # it was found to be worth a notification
@@ -84,7 +84,7 @@ class Incident:
     suspects: tuple[int, ...] = ()  # likewise
     suspect_count: int = 0
     lines: tuple[str, ...] = ()  # where its culprits have been seen, as `Culprit.pause_key`
-    done: frozenset[Step] = frozenset()
+    done: frozenset[IncidentAction] = frozenset()
     slowdown: SlowdownRecord | None = None
     vanished_node: str = ""
 
@@ -123,7 +123,7 @@ class Incident:
         return bool(self.culprits) or not self.fragment
 
 
-class Account(NamedTuple):
+class LossKey(NamedTuple):
     job: str
     namespace: str
     relayed: bool
@@ -148,12 +148,12 @@ class Offender(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class History:
+class IncidentHistory:
     """What is known of incidents at one moment."""
 
     incidents: tuple[Incident, ...] = ()  # newest first
     current: Mapping[WorldKey, str] = field(default_factory=dict)  # the incident that a world's verdict shows
-    losses: Mapping[Account, Loss] = field(default_factory=dict)  # since the exporter started
+    losses: Mapping[LossKey, Loss] = field(default_factory=dict)  # since the exporter started
     nodes: tuple[Offender, ...] = ()  # the worst first
     lines: tuple[Offender, ...] = ()
     actions: Mapping[tuple[str, bool], int] = field(default_factory=dict)  # by name, and whether it succeeded

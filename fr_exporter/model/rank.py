@@ -54,7 +54,7 @@ class Position(NamedTuple):
     timeout: float | None = None
 
 
-class Transfer(NamedTuple):
+class P2POp(NamedTuple):
     """Unfinished sends or receives of one rank with one peer. Ranks are world ranks."""
 
     group: str
@@ -65,7 +65,7 @@ class Transfer(NamedTuple):
     queued: bool = False  # behind an unfinished collective, so perhaps not yet begun
 
 
-class Meeting(NamedTuple):
+class GroupSetupCall(NamedTuple):
     """A call that makes or destroys a group, and can wait until the other members have entered it too."""
 
     call: str
@@ -75,7 +75,7 @@ class Meeting(NamedTuple):
 
 class Setup(NamedTuple):
     entered: Mapping[str, int]  # how many meetings of each series
-    inside: Meeting | None = None  # the last of its series
+    inside: GroupSetupCall | None = None  # the last of its series
     starting: bool = False  # it has not come out of `init_process_group` yet
 
 
@@ -141,7 +141,7 @@ class Rank:
     idle_seconds: float  # without progress by then; infinite where it has never been seen to move
     groups: tuple[Group, ...] = ()
     positions: Mapping[str, Position] = field(default_factory=dict)  # by group label; absent where unknown
-    transfers: tuple[Transfer, ...] = ()
+    transfers: tuple[P2POp, ...] = ()
     unplaced: tuple[int, ...] = ()  # counters that belong to no known group, or may count sends and receives
     busy: bool = False  # something is unfinished that is neither a position nor a transfer
     hidden_wait: HiddenWait | None = None

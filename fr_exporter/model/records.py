@@ -1,4 +1,7 @@
-"""What a job's processes recorded: weight syncs, plans, the event cache and drops. Times are Unix seconds."""
+"""The types for what a job's processes recorded: weight syncs, plans, the event cache and drops.
+
+Times are Unix seconds.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field

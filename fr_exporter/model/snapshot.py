@@ -1,10 +1,10 @@
-"""What the exporter knows at one moment. Immutable, so a scrape never waits."""
+"""The snapshot of all that the exporter knows at one moment. It is immutable, so a scrape never waits."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from fr_exporter.model.incident import History
+from fr_exporter.model.incident import IncidentHistory
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.records import Records, SyncStatus
 from fr_exporter.model.source import Source
@@ -15,7 +15,7 @@ from fr_exporter.model.world import World
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class WorldStatus:
     """One world of a training job. The same object recurs in snapshots for as long as nothing in it changes."""
 
     name: str
@@ -32,7 +32,7 @@ class Job:
     speed: Speed | None = None  # once steps have been seen
 
     @cached_property
-    def as_past(self) -> "Job":
+    def as_past(self) -> "WorldStatus":
         return replace(self, current=False)
 
     @property
@@ -50,7 +50,8 @@ class Job:
 
     @property
     def relayed(self) -> bool:
-        """Its sidecars export what there is to say of each rank, and a hub adds only what needs the whole job."""
+        """Whether a hub has it from sidecars. They export each rank's series, and the hub only those of the whole
+        job."""
         return self.source in (Source.SIDECARS, Source.SIDECAR_DUMPS)
 
 
@@ -81,7 +82,7 @@ class Watched:
 @dataclass(frozen=True, slots=True, eq=False)
 class Snapshot:
     taken_at: float = 0.0
-    jobs: tuple[Job, ...] = ()
+    jobs: tuple[WorldStatus, ...] = ()
     observations: tuple[Observation, ...] = ()  # of the ranks and dumps that this exporter sees itself, for a hub
     records: Mapping[str, Records] = field(default_factory=dict)  # by training job
     syncs: tuple[SyncStatus, ...] = ()  # in a hub, its sidecars' too
@@ -94,7 +95,7 @@ class Snapshot:
     polled_at: Mapping[str, float] = field(default_factory=dict)  # by feed: when it last read its input
     starting: int = 0  # processes that have a launcher's variables, and no world yet
     unjudged: int = 0  # worlds that a fault of the exporter's own leaves without a verdict
-    history: History = field(default_factory=History)
+    history: IncidentHistory = field(default_factory=IncidentHistory)
     training_job: str = ""  # as configured
     pod: str = ""
     node: str = ""

@@ -108,7 +108,7 @@ class Culprit:
 
     @property
     def pages(self) -> bool:
-        """The script's own exception is due at once, but only as a warning."""
+        """Whether it pages now. The script's own exception is due at once, but only as a warning."""
         return self.due and self.kind is not Kind.EXCEPTION
 
 

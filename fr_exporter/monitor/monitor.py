@@ -58,7 +58,7 @@ class Monitor:
 
     @property
     def ready(self) -> bool:
-        """Every input has been read once."""
+        """Whether every input has been read once."""
         return len(self._judged) == len(self._feeds)
 
     @property
@@ -102,7 +102,7 @@ class Monitor:
             feed.wait()
 
     def _keep_time(self) -> None:
-        """A feed that fails or hangs publishes nothing, and its last word must not stand for ever."""
+        """Publishes at intervals, so that the verdicts of a feed that fails or hangs go stale."""
         while not self._stopping.wait(min(_TICK_SECONDS, self._stale_after)):
             self._pool.release_idle()
             if not 0 <= time.time() - self.snapshot.taken_at < min(_TICK_SECONDS, self._stale_after) / 2:

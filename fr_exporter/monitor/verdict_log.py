@@ -2,9 +2,9 @@
 
 import logging
 
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
 from fr_exporter.model.verdict import State
-from fr_exporter.report.folding import fold
+from fr_exporter.report.rank_ranges import fold
 from fr_exporter.report.summary import summary
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ class VerdictLog:
                 log_verdict("verdict", job)
 
 
-def log_verdict(message: str, job: Job) -> None:
+def log_verdict(message: str, job: WorldStatus) -> None:
     verdict = job.verdict
     fields = {
         **({"namespace": job.namespace} if job.namespace else {}),

@@ -12,7 +12,7 @@ from fr_exporter.analysis.timings import accumulate
 from fr_exporter.feeds.feed import View
 from fr_exporter.model.incident import WorldKey
 from fr_exporter.model.observation import Observation
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.snapshot import WorldStatus
 from fr_exporter.model.timings import Timings
 from fr_exporter.monitor.speed import SpeedTracker
 
@@ -25,13 +25,13 @@ PauseSource = Callable[[tuple[str, str]], Mapping[str, float]]
 class WorldTracker:
     def __init__(self, policy: Policy, pauses: PauseSource = lambda owner: {}) -> None:
         self._policy, self._pauses = policy, pauses
-        self._last: tuple[Observation, Job] | None = None
+        self._last: tuple[Observation, WorldStatus] | None = None
         self._state = WorldState()
         self._timings = Timings()
         self._speed = SpeedTracker(policy.speed)
         self.fault = ""  # of the exporter's own, in the last update
 
-    def update(self, seen: Observation) -> Job:
+    def update(self, seen: Observation) -> WorldStatus:
         """Never raises: a world that cannot be judged is treated as out of sight."""
         before, job = self._last or (None, None)
         if job and seen is before:
@@ -53,7 +53,7 @@ class WorldTracker:
                 log.exception("cannot judge", extra={"fields": {"training_job": seen.name, "world": seen.label}})
             self.fault = repr(error)
             shown = unobserved(seen.world, "the exporter failed to judge it, and its log says why", shown)
-        job = Job(
+        job = WorldStatus(
             seen.name,
             seen.label,
             seen.source,
@@ -72,7 +72,7 @@ class WorldTracker:
 @dataclass(frozen=True)
 class FeedResult:
     view: View
-    jobs: tuple[Job, ...] = ()  # one for each of the view's observations
+    jobs: tuple[WorldStatus, ...] = ()  # one for each of the view's observations
     faults: int = 0
 
     def gone_stale(self, why: str) -> "FeedResult":

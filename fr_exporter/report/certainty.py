@@ -6,7 +6,7 @@ Running ranks are read at different moments, and a rank that died or fell silent
 from collections import defaultdict
 
 from fr_exporter.model.rank import Rank
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.snapshot import WorldStatus
 from fr_exporter.model.verdict import Activity, Cause
 
 _STILL_SECONDS = 1.0  # over two heartbeats
@@ -14,7 +14,7 @@ _HEARD_SECONDS = 2.0
 
 
 class Certainty:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: WorldStatus) -> None:
         verdict = job.verdict
         self._activity = verdict.activity
         self._judged = {number for wait in verdict.waits for number in wait.waiters}

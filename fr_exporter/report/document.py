@@ -4,7 +4,7 @@ from typing import Any
 
 from fr_exporter.model.frames import own_frame
 from fr_exporter.model.outside import OutsideStack
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Culprit
 from fr_exporter.report import speed
@@ -21,7 +21,7 @@ def report(snapshot: Snapshot) -> dict[str, Any]:
     } | ({"skipped": skipped} if skipped else {})
 
 
-def _job(job: Job) -> dict[str, Any]:
+def _job(job: WorldStatus) -> dict[str, Any]:
     verdict = job.verdict
     return {
         "name": job.name,
@@ -49,7 +49,7 @@ def _job(job: Job) -> dict[str, Any]:
     }
 
 
-def _culprit(job: Job, culprit: Culprit) -> dict[str, Any]:
+def _culprit(job: WorldStatus, culprit: Culprit) -> dict[str, Any]:
     rank = job.world.ranks[culprit.rank]
     call = library_call(culprit.stack or rank.stack)
     return {

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.snapshot import WorldStatus
 
 
-def with_first_victim(job: Job) -> Job:
+def with_first_victim(job: WorldStatus) -> WorldStatus:
     """A rank whose GPU is behind, or that called something else, can time out first too, and is then no victim."""
     first = job.world.log.first_to_time_out if job.world.log else None
     if first not in job.verdict.waiting:

@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 
 from fr_exporter.model.rank import STARTING
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.snapshot import WorldStatus
 from fr_exporter.model.source import Source
 from fr_exporter.model.verdict import Cause, Kind, State
 from fr_exporter.report import speed
-from fr_exporter.report.cast import counted
-from fr_exporter.report.folding import fold, named
+from fr_exporter.report.grammar import counted, have_ended
 from fr_exporter.report.next_step import next_step
-from fr_exporter.report.tense import have_ended
+from fr_exporter.report.rank_ranges import fold, named
 
 _URGENCY = (State.DESYNC, State.STALLED, State.STANDSTILL, State.NO_DATA, State.HEALTHY)
 _ALERTS = {State.DESYNC: "CollectiveStalled", State.STALLED: "CollectiveStalled", State.STANDSTILL: "JobStandsStill"}
@@ -24,10 +23,10 @@ _SOURCES = {
 }
 
 
-def by_urgency(jobs: Iterable[Job]) -> list[Job]:
+def by_urgency(jobs: Iterable[WorldStatus]) -> list[WorldStatus]:
     """Jobs that have ended come after all that go on, and old dumps after the trouble of the moment."""
 
-    def urgency(job: Job) -> tuple[object, ...]:
+    def urgency(job: WorldStatus) -> tuple[object, ...]:
         verdict, slow = job.verdict, speed.is_slow(job)
         calm = not job.current or (verdict.state is State.HEALTHY and not slow)
         order = not is_stuck(job), _URGENCY.index(verdict.state), not slow, -(job.started_at or 0.0)
@@ -38,11 +37,11 @@ def by_urgency(jobs: Iterable[Job]) -> list[Job]:
     return [next(logged) if job.source == Source.LOGS else job for job in ordered]
 
 
-def newer_failures(job: Job) -> int:
+def newer_failures(job: WorldStatus) -> int:
     return job.world.log.newer_failures if job.world.log else 0
 
 
-def alert_name(job: Job) -> str:
+def alert_name(job: WorldStatus) -> str:
     """The alert whose runbook is about this verdict."""
     verdict = job.verdict
     if any(culprit.kind is Kind.WRONG_RESULT for culprit in verdict.culprits):
@@ -52,12 +51,12 @@ def alert_name(job: Job) -> str:
     return "RankVanished" if verdict.vanished_node else _ALERTS.get(verdict.state, "")
 
 
-def is_stuck(job: Job) -> bool:
+def is_stuck(job: WorldStatus) -> bool:
     verdict = job.verdict
     return (verdict.due or verdict.state in (State.DESYNC, State.STALLED)) and not have_ended(verdict)
 
 
-def headline(job: Job) -> str:
+def headline(job: WorldStatus) -> str:
     verdict = job.verdict
     if job.speed and speed.leads(job):
         return speed.headline(job.speed)
@@ -77,14 +76,14 @@ def headline(job: Job) -> str:
     return "Nothing to judge by"
 
 
-def advice(job: Job) -> str:
+def advice(job: WorldStatus) -> str:
     verdict = job.verdict
     if verdict.culprits:
         return " ".join(list(dict.fromkeys(culprit.advice for culprit in verdict.culprits))[:2])
     return speed.next_step(job.speed) if job.speed and speed.leads(job) else next_step(job)
 
 
-def circumstances(job: Job) -> list[str]:
+def circumstances(job: WorldStatus) -> list[str]:
     world = job.world
     seen = ("" if world.sized else "at least ") + counted(world.size, "rank")
     if len(world.ranks) < world.size:

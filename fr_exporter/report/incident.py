@@ -1,8 +1,8 @@
-"""An incident in words, for the page, the terminal and a chat."""
+"""Puts an incident into words, for the page, the terminal and a chat."""
 
-from fr_exporter.model.incident import CulpritRecord, Incident, Offender, Outcome, Step
+from fr_exporter.model.incident import CulpritRecord, Incident, IncidentAction, Offender, Outcome
 from fr_exporter.model.verdict import Kind
-from fr_exporter.report.folding import named
+from fr_exporter.report.rank_ranges import named
 from fr_exporter.report.summary import duration
 
 KINDS = {
@@ -74,18 +74,18 @@ def harm(node: Offender) -> str:
 
 
 def place(culprit: CulpritRecord) -> str:
-    """Its line, or what it died of."""
+    """The culprit's line, or the error that it died of."""
     line = f"{culprit.function} ({culprit.file.rpartition('/')[2]}:{culprit.line})"
     return line + (culprit.library_call and f", in {culprit.library_call}") if culprit.file else culprit.error
 
 
 def actions(incident: Incident) -> list[str]:
-    flags = {Step.ON_HANG: "--on-hang", Step.END_HANG: "--end-hang"}
+    flags = {IncidentAction.ON_HANG: "--on-hang", IncidentAction.END_HANG: "--end-hang"}
     return [flag for step, flag in flags.items() if step in incident.done]
 
 
 def chat_message(incident: Incident, link: str) -> str:
-    """Whatever came from the job is in a code span, where neither chat sees markup, mentions or links."""
+    """The message for a chat. Text from the job goes in a code span, where no chat sees markup, mentions or links."""
     lines = [
         f"Job {_code(job_name(incident))} {course(incident)} ({KINDS[incident.kind]}){loss(incident)}.",
         _code(incident.summary),

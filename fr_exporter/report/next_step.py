@@ -3,10 +3,10 @@
 from fr_exporter.model.gap import Gap
 from fr_exporter.model.rank import Ending
 from fr_exporter.model.sight import Coverage
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.snapshot import WorldStatus
 from fr_exporter.model.source import Source
 from fr_exporter.model.verdict import Cause, Doubt, Reason, State
-from fr_exporter.report.folding import named
+from fr_exporter.report.rank_ranges import named
 
 RECORD = (
     "Before the next run, set TORCH_FR_BUFFER_SIZE=2000 (up to torch 2.10 also TORCH_NCCL_TRACE_BUFFER_SIZE=2000 and "
@@ -24,7 +24,7 @@ _HARDWARE = (
 )
 
 
-def next_step(job: Job) -> str:
+def next_step(job: WorldStatus) -> str:
     verdict, world = job.verdict, job.world
     if verdict.state is State.STANDSTILL:
         return _STANDSTILL
@@ -50,7 +50,7 @@ def next_step(job: Job) -> str:
     return "No rank is seen to be missing. Look at the network between those that wait."
 
 
-def _for_a_doubt(job: Job, doubt: Doubt) -> str:
+def _for_a_doubt(job: WorldStatus, doubt: Doubt) -> str:
     world, who = job.world, named(doubt.ranks)
     rank = world.ranks.get(doubt.ranks[0])
     if rank is None:
@@ -76,7 +76,7 @@ def _for_a_doubt(job: Job, doubt: Doubt) -> str:
     return f"Read the last lines that {who} logged. {_WATCH}"
 
 
-def _find(job: Job, who: str) -> str:
+def _find(job: WorldStatus, who: str) -> str:
     world = job.world
     if world.coverage is Coverage.OUT_OF_SCOPE:
         return f"This exporter sees only {named(list(world.ranks))}. The hub, or the alert, joins every pod's view."
@@ -92,7 +92,7 @@ def _find(job: Job, who: str) -> str:
     )
 
 
-def _for_no_data(job: Job) -> str:
+def _for_no_data(job: WorldStatus) -> str:
     world = job.world
     if job.live:
         return "Run `fr-exporter doctor` beside the job, and read the exporter's log."

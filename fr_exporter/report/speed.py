@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.snapshot import WorldStatus
 from fr_exporter.model.speed import Cost, SlowCause, Speed, Unexplained
 from fr_exporter.model.verdict import State
-from fr_exporter.report.folding import named
+from fr_exporter.report.rank_ranges import named
 
 LEADING_SHARE = 0.1  # from which a cost comes first on the page
 _SHOWN = 2
@@ -46,7 +46,7 @@ def seconds(value: float) -> str:
     return f"{value:.{3 if value < 0.1 else 2 if value < 10 else 1}f}"
 
 
-def leads(job: Job) -> bool:
+def leads(job: WorldStatus) -> bool:
     """Whether the job's speed is the first thing to say of it. A hang always comes before."""
     speed = job.speed
     if speed is None or job.verdict.state is not State.HEALTHY or not job.is_running:
@@ -54,12 +54,12 @@ def leads(job: Job) -> bool:
     return speed.is_degraded or any(cost.share > LEADING_SHARE for cost in (*speed.costs, *speed.hidden_costs))
 
 
-def is_slow(job: Job) -> bool:
+def is_slow(job: WorldStatus) -> bool:
     """Whether a job that is not stuck is not to be shown as well either."""
     return leads(job) and job.speed is not None and job.speed.is_degraded
 
 
-def nodes(job: Job, cost: Cost) -> list[str]:
+def nodes(job: WorldStatus, cost: Cost) -> list[str]:
     """Of the ranks at fault."""
     probes = filter(None, map(job.world.probe_of, cost.ranks))
     return list(dict.fromkeys(filter(None, (probe.node or probe.host for probe in probes))))
@@ -73,7 +73,7 @@ def headline(speed: Speed) -> str:
     return f"Each step loses {speed.joint_share:.0%}"
 
 
-def sentences(job: Job, speed: Speed) -> str:
+def sentences(job: WorldStatus, speed: Speed) -> str:
     usual = speed.usual_step_seconds
     up = f", up from {seconds(usual)}" if usual and speed.slowed_since is not None else ""
     told = [f"Steps take {seconds(speed.step_seconds)} s{up}."]
@@ -91,7 +91,7 @@ def sentences(job: Job, speed: Speed) -> str:
     return " ".join(told)
 
 
-def finding(job: Job, speed: Speed, cost: Cost) -> str:
+def finding(job: WorldStatus, speed: Speed, cost: Cost) -> str:
     """A clause that says what happens, and to whom."""
     hosts, one = nodes(job, cost), len(cost.ranks) == 1
     on = f" on {', '.join(hosts[:2])}{', …' * (len(hosts) > 2)}" if hosts else ""
@@ -119,7 +119,7 @@ def next_step(speed: Speed) -> str:
     return "Compare the job's settings and its nodes with those of before the slowdown." if speed.unexplained else ""
 
 
-def closing_lines(job: Job, speed: Speed) -> list[str]:
+def closing_lines(job: WorldStatus, speed: Speed) -> list[str]:
     """For the end of a job's log."""
     count, total = sum(speed.totals.counts), speed.totals.total
     lost = sorted(((own, cause) for cause, own in speed.lost_seconds.items() if own), key=lambda item: -item[0])
@@ -140,7 +140,7 @@ def closing_lines(job: Job, speed: Speed) -> list[str]:
     return [*lines, "No lasting cost was found." if speed.split else "Too few steps were traced to look for costs."]
 
 
-def document(job: Job) -> dict[str, Any] | None:
+def document(job: WorldStatus) -> dict[str, Any] | None:
     """The `speed` of an item of /api/v1/jobs."""
     if (speed := job.speed) is None:
         return None

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fr_exporter.model.speed import SPLIT_PARTS, Speed, Split
-from fr_exporter.report.folding import named
+from fr_exporter.report.rank_ranges import named
 from fr_exporter.report.speed import seconds
 from fr_exporter.report.summary import duration
 

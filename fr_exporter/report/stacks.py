@@ -7,14 +7,14 @@ from fr_exporter.model.frames import own_frame
 from fr_exporter.model.rank import Rank
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Activity
-from fr_exporter.report.cast import Cast, Role
 from fr_exporter.report.frames import own_line
+from fr_exporter.report.roles import Role, Roles
 
 MAX_STACKS = 8
 
 
 @dataclass(frozen=True)
-class Stack:
+class StackGroup:
     role: Role
     ranks: tuple[int, ...]
     what: str  # what the frames are of
@@ -28,30 +28,30 @@ class Stack:
 
 @dataclass(frozen=True)
 class Stacks:
-    shown: tuple[Stack, ...]
+    shown: tuple[StackGroup, ...]
     left_out: int  # ranks
 
 
-def stacks(cast: Cast) -> Stacks:
+def stacks(roles: Roles) -> Stacks:
     alike: dict[tuple[Role, str, tuple[Frame, ...]], list[int]] = defaultdict(list)
-    for number, rank in cast.world.ranks.items():
+    for number, rank in roles.world.ranks.items():
         if rank.stack:
-            alike[cast.role(number), "now in" if _is_fresh(cast, rank) else "last in", rank.stack].append(number)
+            alike[roles.role(number), "now in" if _is_fresh(roles, rank) else "last in", rank.stack].append(number)
         elif rank.last_call:
             what = "unfinished call from" if rank.unfinished else "last call from"
-            alike[cast.role(number), what, rank.last_call].append(number)
-    ordered = sorted(alike.items(), key=lambda item: (cast.focus not in item[1], item[0][0], -len(item[1])))
+            alike[roles.role(number), what, rank.last_call].append(number)
+    ordered = sorted(alike.items(), key=lambda item: (roles.focus not in item[1], item[0][0], -len(item[1])))
     return Stacks(
         tuple(
-            Stack(role, tuple(ranks), what, frames, own_frame(frames))
+            StackGroup(role, tuple(ranks), what, frames, own_frame(frames))
             for (role, what, frames), ranks in ordered[:MAX_STACKS]
         ),
         sum(len(ranks) for _, ranks in ordered[MAX_STACKS:]),
     )
 
 
-def _is_fresh(cast: Cast, rank: Rank) -> bool:
+def _is_fresh(roles: Roles, rank: Rank) -> bool:
     outside = rank.probe.outside if rank.probe else None
-    if cast.verdict.activity.get(rank.rank) is Activity.SILENT:
+    if roles.verdict.activity.get(rank.rank) is Activity.SILENT:
         return bool(outside and outside.frames and not outside.of_worker)
     return rank.sight.watched and not rank.end

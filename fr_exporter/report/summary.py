@@ -3,12 +3,13 @@
 from fr_exporter.model.frames import own_frame
 from fr_exporter.model.rank import STARTING, Probe
 from fr_exporter.model.sight import Coverage
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.snapshot import WorldStatus
+from fr_exporter.model.source import Source
 from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Kind, Reason, State
 from fr_exporter.report import speed
-from fr_exporter.report.folding import named
 from fr_exporter.report.frames import below_own_frame, from_outside, own_line
-from fr_exporter.report.tense import have_ended, past
+from fr_exporter.report.grammar import have_ended, past
+from fr_exporter.report.rank_ranges import named
 
 _SHOWN = 3
 _COMPARED = 64
@@ -22,7 +23,7 @@ def duration(seconds: float) -> str:
     return f"{seconds / 86400:.0f} days"
 
 
-def accusation(job: Job, culprit: Culprit) -> str:
+def accusation(job: WorldStatus, culprit: Culprit) -> str:
     rank = job.world.ranks[culprit.rank]
     evidence = past(culprit.evidence, bool(rank.end) and culprit.cause is not Cause.DEAD)
     text = f"rank {culprit.rank}{_place(job.world.probe_of(culprit.rank))} {evidence}"
@@ -51,7 +52,7 @@ def accusation(job: Job, culprit: Culprit) -> str:
     return text + from_outside(outside)
 
 
-def _may_be_past_its_call(job: Job, culprit: Culprit) -> bool:
+def _may_be_past_its_call(job: WorldStatus, culprit: Culprit) -> bool:
     """The probe's samples have no frames, and a CPU does not wait for a call to a GPU."""
     if culprit.cause is not Cause.MISMATCH:
         return False
@@ -61,7 +62,7 @@ def _may_be_past_its_call(job: Job, culprit: Culprit) -> bool:
     return not (unfinished and "/torch/distributed/" in culprit.stack[0].file)
 
 
-def _suspicion(job: Job, doubt: Doubt) -> str:
+def _suspicion(job: WorldStatus, doubt: Doubt) -> str:
     ranks = (job.world.ranks.get(number) for number in doubt.ranks[:_COMPARED])
     places = {own_line(rank.stack): rank for rank in reversed([rank for rank in ranks if rank and rank.stack])}
     lines = [f"rank {rank.rank} is in {frame}" for frame, rank in reversed(places.items())][:2]
@@ -75,7 +76,7 @@ def _place(probe: Probe | None) -> str:
     return (probe.pod and f" in pod {probe.pod}") + ((node := probe.node or probe.host) and f" on {node}")
 
 
-def summary(job: Job) -> str:
+def summary(job: WorldStatus) -> str:
     verdict = job.verdict
     if job.speed and speed.leads(job):
         text = speed.sentences(job, job.speed)
@@ -101,12 +102,12 @@ def summary(job: Job) -> str:
     return "; ".join(parts) or _all_is_quiet(job)
 
 
-def _awaited_actors(job: Job) -> list[str]:
+def _awaited_actors(job: WorldStatus) -> list[str]:
     actors = ", ".join(job.world.awaited_actors[:_SHOWN])
     return [f"{past('a weight sync is waiting', have_ended(job.verdict))} for {actors}"] if actors else []
 
 
-def _standing(job: Job) -> str:
+def _standing(job: WorldStatus) -> str:
     if (still := job.verdict.standstill) is None:
         return ""
     who = "every rank" if len(still.ranks) == job.world.size else named(still.ranks)
@@ -115,12 +116,12 @@ def _standing(job: Job) -> str:
     return f"{who} {verb} stood still for {duration(still.seconds)}{where}"
 
 
-def _all_is_quiet(job: Job) -> str:
+def _all_is_quiet(job: WorldStatus) -> str:
     doing = set(job.verdict.activity.values())
     if job.verdict.state is State.NO_DATA:
         if job.verdict.blind:
             return job.verdict.blind
-        if job.source == "control_plane":
+        if job.source == Source.CONTROL_PLANE:
             return "no worker has answered with its recorder on"
         probes = [rank.probe for rank in job.world.ranks.values() if rank.probe]
         if problem := next((probe.problem for probe in probes if probe.problem), None):

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from fr_exporter.model.rank import Probe, Rank
 from fr_exporter.model.trace import EntryState
-from fr_exporter.report.cast import Cast, Role
-from fr_exporter.report.folding import fold, named
+from fr_exporter.report.p2p_timeline import peer_of
+from fr_exporter.report.rank_ranges import fold, named
+from fr_exporter.report.roles import Role, Roles
 from fr_exporter.report.summary import duration
-from fr_exporter.report.transfers import peer_of
 
 MAX_ROWS = 256
 _MOST_UNSEEN = 1 << 16  # a file's name can claim any rank
@@ -57,37 +57,37 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Row], shown: int, t
     )
 
 
-def tables(cast: Cast, *, whole: bool = False) -> list[Table]:
-    ranks = [cast.world.ranks[number] for number in cast.by_interest(cast.world.ranks)[:MAX_ROWS]]
-    found = (_members(cast, whole), _groups(cast, ranks, whole), _collectives(cast, ranks))
+def tables(roles: Roles, *, whole: bool = False) -> list[Table]:
+    ranks = [roles.world.ranks[number] for number in roles.by_interest(roles.world.ranks)[:MAX_ROWS]]
+    found = (_members(roles, whole), _groups(roles, ranks, whole), _collectives(roles, ranks))
     return [table for table in found if table.rows]
 
 
-def _members(cast: Cast, whole: bool) -> Table:
+def _members(roles: Roles, whole: bool) -> Table:
     """The table of ranks. Those out of sight are listed only if something is known of them, since a sidecar has
     many."""
-    world = cast.world
-    known = {*world.ranks, *world.set_aside, *cast.doubts, *([] if cast.focus is None else [cast.focus])}
-    numbers = cast.by_interest(known)
+    world = roles.world
+    known = {*world.ranks, *world.set_aside, *roles.doubts, *([] if roles.focus is None else [roles.focus])}
+    numbers = roles.by_interest(known)
     if whole:
         numbers += islice((number for number in range(world.size) if number not in known), _MOST_UNSEEN)
     shown = min(len(known), MAX_ROWS)
-    rows = (_member(cast, number) for number in (numbers if whole else numbers[:shown]))
+    rows = (_member(roles, number) for number in (numbers if whole else numbers[:shown]))
     return table("Members", _OF_MEMBERS, rows, shown, max(world.size, len(known)))
 
 
-def _member(cast: Cast, number: int) -> Row:
-    rank, role = cast.world.ranks.get(number), cast.role(number)
-    lag, delay = cast.verdict.lag_seconds.get(number), cast.job.speed and cast.job.speed.delays.get(number)
+def _member(roles: Roles, number: int) -> Row:
+    rank, role = roles.world.ranks.get(number), roles.role(number)
+    lag, delay = roles.verdict.lag_seconds.get(number), roles.job.speed and roles.job.speed.delays.get(number)
     groups = rank.groups if rank else ()
     cells = (
         str(number),
-        cast.culprits[number].cause.value if role is Role.CULPRIT else "" if role is Role.OTHER else role.word,
-        cast.doing(number),
-        cast.waited(rank.idle_seconds) if rank and 1 <= rank.idle_seconds < math.inf else "",
+        roles.culprits[number].cause.value if role is Role.CULPRIT else "" if role is Role.OTHER else role.word,
+        roles.doing(number),
+        roles.waited(rank.idle_seconds) if rank and 1 <= rank.idle_seconds < math.inf else "",
         duration(lag) if lag and lag >= 1 else "",
         f"{delay:.2f} s" if delay else "",
-        *_place(cast.world.probe_of(number)),
+        *_place(roles.world.probe_of(number)),
         ", ".join(group.label for group in groups[:16]) + (", …" if len(groups) > 16 else ""),
     )
     return Row(cells, role)
@@ -98,15 +98,15 @@ def _place(probe: Probe | None) -> tuple[str, ...]:
     return probe.pod, probe.node, "" if probe.host in (probe.pod, probe.node) else probe.host, probe.gpu_uuid
 
 
-def _groups(cast: Cast, ranks: list[Rank], whole: bool) -> Table:
+def _groups(roles: Roles, ranks: list[Rank], whole: bool) -> Table:
     first = [group.label for rank in ranks[:_WITNESSES] for group in rank.groups]
-    labels = list(dict.fromkeys([*first, *(wait.group for wait in cast.waits), *cast.world.groups]))
-    waited_in = {wait.group for wait in cast.waits}
+    labels = list(dict.fromkeys([*first, *(wait.group for wait in roles.waits), *roles.world.groups]))
+    waited_in = {wait.group for wait in roles.waits}
 
     def row(label: str) -> Row:
-        group = cast.world.groups[label]
-        placed = [rank for rank in cast.world.members_in_sight(label) if label in rank.positions]
-        certainty, finished = cast.certainty, (rank.positions[label].completed for rank in placed)
+        group = roles.world.groups[label]
+        placed = [rank for rank in roles.world.members_in_sight(label) if label in rank.positions]
+        certainty, finished = roles.certainty, (rank.positions[label].completed for rank in placed)
         behind = (rank for rank in placed if rank.positions[label].enqueued < certainty.furthest[label])
         cells = (
             label,
@@ -128,31 +128,31 @@ def _span(sequences: list[int]) -> str:
     return " to ".join(f"#{sequence}" for sequence in sorted({min(sequences), max(sequences)})) if sequences else ""
 
 
-def _collectives(cast: Cast, ranks: list[Rank]) -> Table:
+def _collectives(roles: Roles, ranks: list[Rank]) -> Table:
     """The table of each witness's calls in its own order, across groups, from which a deadlock can be read."""
-    unlike = {(cast.role(r.rank), cast.doing(r.rank), r.rank == cast.focus): r for r in reversed(ranks) if r.trace}
-    witnesses = [cast.world.ranks[n] for n in cast.by_interest(rank.rank for rank in unlike.values())[:_WITNESSES]]
+    unlike = {(roles.role(r.rank), roles.doing(r.rank), r.rank == roles.focus): r for r in reversed(ranks) if r.trace}
+    witnesses = [roles.world.ranks[n] for n in roles.by_interest(rank.rank for rank in unlike.values())[:_WITNESSES]]
     depth = min(MAX_ROWS // max(len(witnesses), 1), 64)
-    rows = [row for rank in witnesses for row in _calls(cast, rank, depth)]
+    rows = [row for rank in witnesses for row in _calls(roles, rank, depth)]
     columns = ("rank", "called at (UTC)", "group", "number", "op", "inputs", "outputs", "dtypes", "state", "took")
-    sampled = "" if all(map(cast.certainty.current, witnesses)) else " recorded"
+    sampled = "" if all(map(roles.certainty.current, witnesses)) else " recorded"
     extent = f"the latest{sampled} of {named([rank.rank for rank in witnesses])}"
     return table("Collectives", columns, rows, len(rows), len(rows), extent)
 
 
-def _calls(cast: Cast, rank: Rank, depth: int) -> Iterable[Row]:
+def _calls(roles: Roles, rank: Rank, depth: int) -> Iterable[Row]:
     trace = rank.trace
     assert trace
     for row in range(len(trace) - 1, max(len(trace) - depth, 0) - 1, -1):
         call, label, took = trace.calls[trace.call[row]], trace.labels[trace.group[row]], float(trace.duration[row])
-        peer, state = peer_of(cast, trace, row), _STATES[EntryState(trace.state[row])]
-        if trace.state[row] < EntryState.FINISHED and rank.sight.watched and not cast.certainty.current(rank):
+        peer, state = peer_of(roles, trace, row), _STATES[EntryState(trace.state[row])]
+        if trace.state[row] < EntryState.FINISHED and rank.sight.watched and not roles.certainty.current(rank):
             state = "called"
         created = max(float(trace.created[row]), 0.0)
         cells = (
             str(rank.rank),
             f"{time.strftime('%H:%M:%S', time.gmtime(created))}.{int(created % 1 * 1000):03d}",
-            cast.group_name(label),
+            roles.group_name(label),
             f"#{trace.sequence[row]}" if trace.sequence[row] else "",
             call.op if peer is None else f"{call.op} with rank {peer}",
             call.inputs,
@@ -161,4 +161,4 @@ def _calls(cast: Cast, rank: Rank, depth: int) -> Iterable[Row]:
             state,
             "" if math.isnan(took) else f"{took * 1000:,.1f} ms",
         )
-        yield Row(cells, cast.role(rank.rank))
+        yield Row(cells, roles.role(rank.rank))

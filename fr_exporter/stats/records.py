@@ -1,4 +1,4 @@
-"""What writers and readers of the record sections agree on. Changing any of it needs a new section name."""
+"""The constants that writers and readers of the record sections share. A change needs a new section name."""
 
 BOUNDS = (
     *(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 5.0, 7.5),

@@ -17,9 +17,9 @@ _WANT = re.compile(r"(?:^|&)(want|dumps)=([0-9]{1,10})\.([0-9]{1,10})\.([0-9]{1,
 
 
 def answer(observations: Collection[Observation], query: str, now: float, syncs: Collection[SyncStatus] = ()) -> bytes:
-    wants: dict[str, dict[int, schema.Want]] = {"want": {}, "dumps": {}}
+    wants: dict[str, dict[int, schema.DetailRequest]] = {"want": {}, "dumps": {}}
     for kind, *numbers in _WANT.findall(query):
-        wants[kind][int(numbers[0])] = schema.Want(*map(int, numbers))
+        wants[kind][int(numbers[0])] = schema.DetailRequest(*map(int, numbers))
     live = [seen for seen in observations if seen.dumps is None and seen.world.ranks]
     # While all its ranks live, the probes tell more of a world than the snapshots that they have written.
     living = {seen.key for seen in live if not any(rank.end for rank in seen.world.ranks.values())}
@@ -36,7 +36,7 @@ def _sync(status: SyncStatus) -> schema.Sync:
     return sent
 
 
-def _dump_part(seen: Observation, found: DumpSet, wants: Mapping[int, schema.Want]) -> schema.DumpPart:
+def _dump_part(seen: Observation, found: DumpSet, wants: Mapping[int, schema.DetailRequest]) -> schema.DumpPart:
     files = sorted((dump.rank.rank, dump.rank.seen_at) for dump in found.dumps)
     part = schema.DumpPart(
         seen.name, seen.label, seen.world.size, zlib.crc32(schema.encode([files, sorted(found.unreadable.items())]))
@@ -46,10 +46,12 @@ def _dump_part(seen: Observation, found: DumpSet, wants: Mapping[int, schema.Wan
     return part
 
 
-def _part(seen: Observation, wants: Mapping[int, schema.Want], cursors: Mapping[int, steps.Cursor]) -> schema.Part:
+def _part(
+    seen: Observation, wants: Mapping[int, schema.DetailRequest], cursors: Mapping[int, steps.Cursor]
+) -> schema.WorldPart:
     ranks = seen.world.ranks.values()
     pulses = [_pulse(rank) for rank in ranks]
-    part = schema.Part(seen.name, seen.label, seen.world.size, pulses, seen.attempt, seen.started_at, seen.samples)
+    part = schema.WorldPart(seen.name, seen.label, seen.world.size, pulses, seen.attempt, seen.started_at, seen.samples)
     part.has_steps = bool(seen.steps)
     if (cursor := cursors.get(schema.world_id(seen.name, seen.label))) and (
         encoded := steps.encode_steps(seen.steps, cursor)
@@ -63,9 +65,9 @@ def _part(seen: Observation, wants: Mapping[int, schema.Want], cursors: Mapping[
     return part
 
 
-def _pulse(rank: Rank) -> schema.Pulse:
+def _pulse(rank: Rank) -> schema.RankHeartbeat:
     probe = rank.probe
-    return schema.Pulse(
+    return schema.RankHeartbeat(
         rank.rank,
         rank.sight.earliest,
         rank.seen_at,

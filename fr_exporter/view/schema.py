@@ -118,7 +118,7 @@ class Detail(Struct):
     ranks: list[Rank]
 
 
-class Pulse(Struct, array_like=True, gc=False):
+class RankHeartbeat(Struct, array_like=True, gc=False):
     """What changes in a rank even while it stands still."""
 
     rank: Number
@@ -131,13 +131,13 @@ class Pulse(Struct, array_like=True, gc=False):
     ended: bool | None  # None while it lives, and True for a clean end
 
 
-class Part(Struct, omit_defaults=True):
+class WorldPart(Struct, omit_defaults=True):
     """One sidecar's ranks of one world."""
 
     name: str
     label: str
     size: Number
-    pulses: list[Pulse]
+    pulses: list[RankHeartbeat]
     attempt: str = ""
     started_at: Time | None = None
     samples: int = 0
@@ -198,12 +198,12 @@ class Head(Struct):
 
 class Reply(Head):
     clock: Time  # the sidecar's, as it answered. The hub goes by each time's distance from this one
-    parts: list[Part]
+    parts: list[WorldPart]
     dumps: list[DumpPart] = []
     syncs: list[Sync] = []
 
 
-class Want(NamedTuple):
+class DetailRequest(NamedTuple):
     """In the query, as `want=ID.STAMP.ROWS`: one world's detail, unless it is what the hub has."""
 
     world: int

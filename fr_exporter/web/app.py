@@ -1,4 +1,4 @@
-"""The routes. None of them reads a path from the request."""
+"""Maps HTTP paths to their handlers. None of them reads a file path from the request."""
 
 import gzip
 import json

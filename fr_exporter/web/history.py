@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from fr_exporter.model.incident import Incident
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
 from fr_exporter.web.page import template
 from fr_exporter.web.selection import Selection
 
@@ -27,7 +27,7 @@ def incident_page(snapshot: Snapshot, selection: Selection, incident: Incident |
     return _render("incident.html", snapshot, selection, incident=incident, evidence=story)
 
 
-def evidence(job: Job, snapshot: Snapshot) -> str:
+def evidence(job: WorldStatus, snapshot: Snapshot) -> str:
     """Renders a job's part of the page for an incident's record, so that it can be shown again without the job."""
     return template("evidence.html").render(job=job, records=snapshot.records.get(job.name), now=snapshot.taken_at)
 

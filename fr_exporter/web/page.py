@@ -1,4 +1,4 @@
-"""The page: one self-contained document, whether served or saved. Jinja escapes everything that it is given."""
+"""Renders the main page as one self-contained document, served or saved. Jinja escapes all that it is given."""
 
 import base64
 import functools
@@ -10,19 +10,19 @@ from importlib import resources
 import jinja2
 
 from fr_exporter import __version__
-from fr_exporter.model.snapshot import Job, Snapshot
-from fr_exporter.report import cast, folding, glances, headline, incident, speed, speed_charts, tense
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
+from fr_exporter.report import grammar, headline, incident, rank_ranges, roles, speed, speed_charts, summary_cards
 from fr_exporter.report.sections import sections
 from fr_exporter.report.summary import summary
 from fr_exporter.web import markup
 from fr_exporter.web.query import Query, link, rank_number
 
-MAX_SAVED_STORIES = 64  # further jobs have their verdict alone
+MAX_DETAILED_JOBS = 64  # further jobs have their verdict alone
 _SCRIPTS = ("morph.js", "filter.js", "arrows.js", "refresh.js", "ranks.js")
 
 
 def served_page(snapshot: Snapshot, query: Query, *, ready: bool = True) -> str:
-    """Every job's state, and the story of the one asked for, or else of the most urgent."""
+    """The list of jobs, and the report on the one that was asked for or else on the most urgent."""
     jobs = headline.by_urgency(snapshot.jobs)
     query = query.narrowed(jobs)
     job = query.choose(jobs)
@@ -51,24 +51,26 @@ def saved_page(snapshot: Snapshot) -> str:
     return _render(snapshot, jobs, jobs, Query(), served=False, lost="", ready=True, stuck=[], newer=None)
 
 
-def _needs_a_look(other: Job, told: Job | None) -> bool:
-    """Dumps stay hung for ever, so they are no news to somebody who is reading of a hang already."""
+def _needs_a_look(other: WorldStatus, told: WorldStatus | None) -> bool:
+    """Whether to flag another stuck job. Dumps stay hung for ever, so they are no news to a reader of another hang."""
     return headline.is_stuck(other) and (other.live or not (told and headline.is_stuck(told)))
 
 
-def _newer_run(job: Job, jobs: list[Job]) -> Job | None:
+def _newer_run(job: WorldStatus, jobs: list[WorldStatus]) -> WorldStatus | None:
     runs = (other for other in jobs if (other.name, other.namespace) == (job.name, job.namespace) and other.live)
-    going = (other for other in runs if not tense.have_ended(other.verdict))
-    return next(going, None) if tense.have_ended(job.verdict) else None
+    going = (other for other in runs if not grammar.have_ended(other.verdict))
+    return next(going, None) if grammar.have_ended(job.verdict) else None
 
 
-def _render(snapshot: Snapshot, jobs: list[Job], told: list[Job], query: Query, **values: object) -> str:
+def _render(
+    snapshot: Snapshot, jobs: list[WorldStatus], told: list[WorldStatus], query: Query, **values: object
+) -> str:
     return template("page.html").render(
         snapshot=snapshot,
         jobs=jobs,
         states=Counter(map(_listed_state, jobs)),
         told=told,
-        most_told=MAX_SAVED_STORIES,
+        most_told=MAX_DETAILED_JOBS,
         query=query,
         without_ranks=sorted(snapshot.records.keys() - {job.name for job in jobs}),
         now=time.time(),
@@ -76,12 +78,12 @@ def _render(snapshot: Snapshot, jobs: list[Job], told: list[Job], query: Query, 
     )
 
 
-def _listed_state(job: Job) -> str:
+def _listed_state(job: WorldStatus) -> str:
     """In a list of jobs, the state of one that has ended would pass for a hang that goes on."""
-    return "ended" if job.live and tense.have_ended(job.verdict) else _state(job)
+    return "ended" if job.live and grammar.have_ended(job.verdict) else _state(job)
 
 
-def _state(job: Job) -> str:
+def _state(job: WorldStatus) -> str:
     """Slowness is no state, but a slow job must not look well."""
     return "slow" if speed.is_slow(job) else job.verdict.state.value
 
@@ -110,13 +112,13 @@ def _environment() -> jinja2.Environment:
         "policy": f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; connect-src 'self'; "
         "img-src data:; base-uri 'none'; form-action 'self'",
         "version": __version__,
-        "Cast": cast.Cast,
+        "Roles": roles.Roles,
         "Links": markup.Links,
         "advice": headline.advice,
         "alert_name": headline.alert_name,
         "listed_state": _listed_state,
         "circumstances": headline.circumstances,
-        "glances": glances.glances,
+        "summary_cards": summary_cards.summary_cards,
         "headline": headline.headline,
         "sections": sections,
         "speed_charts": speed_charts,
@@ -126,12 +128,12 @@ def _environment() -> jinja2.Environment:
         "words": incident,
     }
     environment.filters |= {
-        "counted": cast.counted,
-        "fold": folding.fold,
+        "counted": grammar.counted,
+        "fold": rank_ranges.fold,
         "link": link,
-        "named": folding.named,
+        "named": rank_ranges.named,
         "packed": markup.packed,
-        "past": tense.past,
+        "past": grammar.past,
         "rank_number": rank_number,
         "utc": lambda at: time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(at)),
     }

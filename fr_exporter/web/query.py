@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlencode
 
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.snapshot import WorldStatus
 from fr_exporter.model.text import clean
 
 
@@ -24,7 +24,7 @@ class Query(NamedTuple):
         values = parse_qs(text.removeprefix("?"))
         return cls(*(clean(values.get(name, [""])[0], 4096) for name in cls._fields))
 
-    def narrowed(self, jobs: Sequence[Job]) -> "Query":
+    def narrowed(self, jobs: Sequence[WorldStatus]) -> "Query":
         """Narrows the query to the job that is being read or its next run, so that no other job takes its place
         unasked."""
         if not self.reading or self.world:
@@ -35,14 +35,14 @@ class Query(NamedTuple):
         read = read._replace(world="")
         return read if read.choose(jobs) or len(jobs) != 1 else self
 
-    def choose(self, jobs: Sequence[Job]) -> Job | None:
+    def choose(self, jobs: Sequence[WorldStatus]) -> WorldStatus | None:
         """The first job that matches. Prometheus gives every job a namespace, also where the exporter knows of none."""
         named = [job for job in jobs if self.training_job in ("", job.name) and self.world in ("", job.label)]
         exact = [job for job in named if job.namespace == self.namespace and (self.world or self.namespace)]
         return next(iter(exact or (job for job in named if not (job.namespace and self.namespace))), None)
 
 
-def link(job: Job) -> str:
+def link(job: WorldStatus) -> str:
     labels = {"training_job": job.name, "world": job.label} | ({"namespace": job.namespace} if job.namespace else {})
     return f"?{urlencode(labels)}"
 

@@ -16,8 +16,8 @@ from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import State
 from fr_exporter.recorder.dumps.load import load
 from fr_exporter.recorder.live import sections
-from fr_exporter.recorder.live.gpu import Reading
-from fr_exporter.recorder.live.rank import Memory, live_rank
+from fr_exporter.recorder.live.gpu import GpuReading
+from fr_exporter.recorder.live.rank import RankHistory, live_rank
 from fr_exporter.recorder.refusal import Limits
 from tests.nccl.test_dumps import DUMPS
 from tests.support.story import assessed
@@ -28,7 +28,7 @@ GROUP = {"backend": "gloo", "name": "0", "desc": "default_pg", "members": [[0, 2
 class Probed:
     def __init__(self, number, called):
         identity = {"epoch": 1, "world": "w", "rank": number, "size": 2, "started": 1, "groups": [GROUP]}
-        self._identity, self._called, self._memory = sections.read_identity(identity), called, Memory()
+        self._identity, self._called, self._memory = sections.read_identity(identity), called, RankHistory()
 
     def at(self, second, name, since=0.0, *, syncing=False, gpu=None):
         """It has finished five collectives, and is at a line that calls `name`."""
@@ -64,7 +64,7 @@ def test_a_rank_is_absent_only_once_it_has_been_out_of_its_wait_for_long_enough(
 
 
 def test_a_gpu_that_was_read_during_a_weight_sync_is_not_taken_for_hung_as_the_sync_ends():
-    rank, stuck = Probed(0, called=5), Reading(1, 1, 0.0, "on", 0.0, math.inf, False, "stuck")
+    rank, stuck = Probed(0, called=5), GpuReading(1, 1, 0.0, "on", 0.0, math.inf, False, "stuck")
     waits = [rank.at(t, ".synchronize", syncing=t <= 20, gpu=stuck).hidden_wait for t in (20, 21, 22, 23)]
     assert waits == [HiddenWait.WEIGHT_SYNC] * 3 + [HiddenWait.GPU]
 
@@ -79,12 +79,12 @@ def test_a_standstill_after_a_long_wait_counts_from_the_end_of_that_wait():
 def test_a_gpu_that_stops_after_a_batch_may_be_waiting_where_torch_records_the_batch_as_finished(torch, queue):
     group = GROUP | {"backend": "nccl2", "hooked": True, "members": [[0, 4, 1]]}
     raw = {"epoch": 1, "world": "w", "rank": 1, "size": 4, "started": 1, "groups": [group], "torch": torch}
-    memory = Memory()
+    memory = RankHistory()
     memory.learn(load((DUMPS / "nccl2-batch-finished-at-once/rank_1").read_bytes(), 1, 30, Limits()))
     pulse = sections.read_pulse(
         {"epoch": 1, "at": 30, "progress": 1, "idle": 30, "recorder": "on", "status": {}, "calls": {}}
     )
-    stopped = Reading(1, 1, 0.0, "on", 0.0, math.inf, False, "stuck")
+    stopped = GpuReading(1, 1, 0.0, "on", 0.0, math.inf, False, "stuck")
     rank = live_rank(sections.read_identity(raw), pulse, None, memory, syncing=False, now=30, gpu=stopped)
     (rank,) = completed(world_of_probes([rank], 4, Coverage.OUT_OF_SCOPE), Policy()).ranks.values()
     assert (rank.gpu.queue, rank.unfinished) == (queue, queue is Queue.UNKNOWN)

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from fr_exporter.analysis import Policy
-from fr_exporter.analysis.meetings import with_lateness, with_meetings
+from fr_exporter.analysis.group_setup import with_lateness, with_meetings
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.gap import Gap
 from fr_exporter.model.hidden_wait import HiddenWait
-from fr_exporter.model.rank import INIT, End, Ending, Group, Meeting, Probe, Rank, Setup
+from fr_exporter.model.rank import INIT, End, Ending, Group, GroupSetupCall, Probe, Rank, Setup
 from fr_exporter.model.sight import Coverage, Sight
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Cause, Culprit, State
@@ -22,7 +22,7 @@ def rank(number, line=1, **fields):
 
 
 def inside(number, call, members, entered=1):
-    setup = Setup({call: entered}, Meeting(call, call, members))
+    setup = Setup({call: entered}, GroupSetupCall(call, call, members))
     return rank(number, setup=setup, hidden_wait=HiddenWait.TORCH_DISTRIBUTED)
 
 

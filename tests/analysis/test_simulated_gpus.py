@@ -12,7 +12,7 @@ from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.rank import Probe
 from fr_exporter.model.sight import Coverage
 from fr_exporter.model.verdict import State
-from fr_exporter.recorder.live.gpu import Reading, with_gpu
+from fr_exporter.recorder.live.gpu import GpuReading, with_gpu
 from tests.support.pods import TestHub, deal, seen_at
 from tests.support.simulation import FAULTS, simulate
 from tests.support.story import blamed, world_of
@@ -28,7 +28,7 @@ def probed(seed, **choices):
     ranks = {}
     for number, rank in world.ranks.items():
         unreached_at, stream = job.marks[number]
-        reading = Reading(1, 1, 0.0, "on", 0.0, unreached_at, False, stream)
+        reading = GpuReading(1, 1, 0.0, "on", 0.0, unreached_at, False, stream)
         groups = tuple(g for g in world.groups.values() if g.label in rank.positions or number in (g.members or ()))
         ranks[number] = with_gpu(replace(seen_at(rank, now), groups=groups), NO_REPLAYS, reading, exact=True)
     return job, replace(world, ranks=ranks), now

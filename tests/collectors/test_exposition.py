@@ -14,7 +14,7 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families
 from fr_exporter.cli.demo.command import unpack_recording
 from fr_exporter.collectors import positions
 from fr_exporter.collectors.exposition import expose
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
 from scripts.metrics_page import PAGE, page
 from tests.support.exporter import Scrape, serve
 from tests.support.rig import ROOT, program, wait_for
@@ -81,7 +81,9 @@ def test_openmetrics_and_gzip_carry_the_same_series(exporter):
 
 def awkward_snapshot():
     dumps = nccl_hang().dumps()
-    return Snapshot(jobs=(Job('a "b" \\n\n%s é', "{w}", "dumps", world_of(dumps), verdict_on(dumps)),), node="n")
+    return Snapshot(
+        jobs=(WorldStatus('a "b" \\n\n%s é', "{w}", "dumps", world_of(dumps), verdict_on(dumps)),), node="n"
+    )
 
 
 @pytest.mark.parametrize("accept", ["", OPENMETRICS])

@@ -7,7 +7,7 @@ import pytest
 from fr_exporter.collectors.registry import FAILED, samples
 from fr_exporter.model.rank import Group, Position, Probe, Rank
 from fr_exporter.model.sight import Coverage, Sight
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
 from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Kind, Mismatch, Reason, State, Verdict, Wait
 from fr_exporter.model.world import World
 from tests.hub.test_silence import NOW, hang, running_hub
@@ -26,7 +26,7 @@ def exported(size, verdict):
     groups = {f"nccl:{number}": Group(f"nccl:{number}", "", range(size), True) for number in range(size)}
     lost = {number: probes[number] for number in range(len(seen), size)}
     world = World(size, {number: rank(number) for number in seen}, groups, Coverage.UNREACHABLE, last_known=lost)
-    found = samples(Snapshot(jobs=(Job("llama", "w", "sidecars", world, verdict(seen)),)))
+    found = samples(Snapshot(jobs=(WorldStatus("llama", "w", "sidecars", world, verdict(seen)),)))
     assert found[FAILED][0].value == 0
     return {metric.name: own for metric, own in found.items()}
 

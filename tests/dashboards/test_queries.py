@@ -24,7 +24,7 @@ from fr_exporter.model.histogram import Histogram
 from fr_exporter.model.rank import Group, Pending, Position, Probe, Rank
 from fr_exporter.model.records import EventCache, Records
 from fr_exporter.model.sight import Coverage, Sight
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
 from fr_exporter.model.speed import Cost, SlowCause, Speed, Split
 from fr_exporter.model.timings import Timings
 from fr_exporter.model.trace import Call, Frame, Signature
@@ -68,7 +68,7 @@ def job(name, size, ranks, timings=None):
     world = World(
         size, {rank.rank: rank for rank in ranks}, {g.label: g for g in ranks[0].groups}, Coverage.OUT_OF_SCOPE
     )
-    return Job(name, "w", "probe", world, judge(world, Policy()), timings or Timings(), "0", 1.0)
+    return WorldStatus(name, "w", "probe", world, judge(world, Policy()), timings or Timings(), "0", 1.0)
 
 
 def hung_ranks(numbers):

@@ -11,8 +11,8 @@ from dataclasses import replace
 import pytest
 
 from fr_exporter import probe
-from fr_exporter.feeds.stats import ledger as ledger_module
-from fr_exporter.feeds.stats.ledger import ENDED_JOB_SECONDS, Ledger
+from fr_exporter.feeds.stats import job_totals as ledger_module
+from fr_exporter.feeds.stats.job_totals import ENDED_JOB_SECONDS, JobTotals
 from fr_exporter.model.records import EventCache
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.sources import event_cache
@@ -48,7 +48,7 @@ def syncs(ledger, listed):
 
 @pytest.fixture
 def ledger(tmp_path):
-    return Ledger(str(tmp_path))
+    return JobTotals(str(tmp_path))
 
 
 def test_writers_add_up_by_job_and_the_latest_sync_is_the_last(tmp_path, ledger):
@@ -71,7 +71,7 @@ def test_retiring_deletes_the_file_and_changes_no_total(tmp_path, ledger):
     before = totals(ledger, [ended, live])
     ledger.retire([ended, live])
     assert [found.file.path for found in writers(tmp_path)] == [live.file.path]
-    assert totals(ledger, [live]) == totals(ledger, [ended, live]) == totals(Ledger(str(tmp_path)), [live]) == before
+    assert totals(ledger, [live]) == totals(ledger, [ended, live]) == totals(JobTotals(str(tmp_path)), [live]) == before
 
 
 def test_a_file_that_outlives_its_archiving_is_counted_once_however_long(tmp_path, ledger, monkeypatch):
@@ -82,7 +82,7 @@ def test_a_file_that_outlives_its_archiving_is_counted_once_however_long(tmp_pat
     (tmp_path / ended.file.path).write_bytes(content)
     for _ in range(5):
         ledger.retire([writer(tmp_path)])
-    restarted = Ledger(str(tmp_path))
+    restarted = JobTotals(str(tmp_path))
     assert syncs(restarted, [ended]) == 6
     restarted.retire([ended])
     assert (syncs(restarted, []), writers(tmp_path)) == (6, [])
@@ -98,7 +98,12 @@ def test_the_archive_stops_growing_as_ranks_restart(tmp_path, ledger, monkeypatc
 
 
 def test_two_exporters_retiring_in_any_order_agree(tmp_path):
-    chance, ledgers, listings, written = random.Random(0), [Ledger(str(tmp_path)), Ledger(str(tmp_path))], [[], []], 0
+    chance, ledgers, listings, written = (
+        random.Random(0),
+        [JobTotals(str(tmp_path)), JobTotals(str(tmp_path))],
+        [[], []],
+        0,
+    )
     for _ in range(150):
         index = chance.randrange(2)
         if chance.random() < 0.6:  # else it acts on a listing that the other has made stale
@@ -112,7 +117,7 @@ def test_two_exporters_retiring_in_any_order_agree(tmp_path):
 
 def test_an_exporter_that_was_held_up_doubles_nothing(tmp_path, ledger, monkeypatch):
     monkeypatch.setattr(ledger_module, "REMEMBERED_FILES", 2)
-    stale, other = [writer(tmp_path)], Ledger(str(tmp_path))
+    stale, other = [writer(tmp_path)], JobTotals(str(tmp_path))
     assert syncs(ledger, stale) == 1
     other.retire(stale)
     for _ in range(5):
@@ -156,7 +161,7 @@ def test_a_spoiled_archive_is_reported_and_then_replaced(tmp_path, ledger):
     (tmp_path / "archive-v1.json").write_text("{")
     assert (syncs(ledger, []), len(ledger.problems)) == (1, 1)
     ledger.retire([writer(tmp_path)])
-    assert syncs(Ledger(str(tmp_path)), []) == 2
+    assert syncs(JobTotals(str(tmp_path)), []) == 2
 
 
 def test_a_job_that_ended_long_ago_is_no_longer_exported(tmp_path, ledger):
@@ -247,7 +252,7 @@ def test_no_damaged_section_or_archive_raises_or_gives_a_value_unfit_for_export(
         name = chance.choice(list(SECTIONS))
         bad = with_section(good, name, damaged(chance, good.file.sections[name].payload))
         (tmp_path / "archive-v1.json").write_bytes(damaged(chance, archive) if chance.random() < 0.3 else archive)
-        ledger = Ledger(str(tmp_path))
+        ledger = JobTotals(str(tmp_path))
         records = ledger.update([bad], now=0)["job"]
         refused.append(bool(ledger.problems))
         assert in_weight_sync(bad.file) == bool(records.running_syncs) or name == "syncing"

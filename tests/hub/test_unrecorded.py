@@ -4,7 +4,7 @@ import pytest
 
 from fr_exporter.model.gpu import REPLAY, Gpu, Queue
 from fr_exporter.model.hidden_wait import HiddenWait
-from fr_exporter.model.rank import INIT, Group, Meeting, Pending, Position, Probe, Rank, Setup, Usage
+from fr_exporter.model.rank import INIT, Group, GroupSetupCall, Pending, Position, Probe, Rank, Setup, Usage
 from fr_exporter.model.sight import Sight
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import State
@@ -27,7 +27,7 @@ def waiting(number, group=ALL, finished=0, **fields):
 
 
 def starting(number, *, entered=False):
-    setup = Setup({INIT: int(entered)}, Meeting(INIT, INIT, range(4)) if entered else None, starting=True)
+    setup = Setup({INIT: int(entered)}, GroupSetupCall(INIT, INIT, range(4)) if entered else None, starting=True)
     return rank(number, setup=setup, hidden_wait=HiddenWait.TORCH_DISTRIBUTED if entered else None)
 
 

@@ -12,8 +12,8 @@ import pytest
 from fr_exporter.analysis import Policy
 from fr_exporter.incidents.hook import Hook
 from fr_exporter.model.hidden_wait import HiddenWait
-from fr_exporter.model.incident import Step
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.incident import IncidentAction
+from fr_exporter.model.snapshot import WorldStatus
 from tests.incidents.scene import LOADING, Run, Scene, saving, with_rank
 from tests.incidents.webhook import SECRET, webhook
 from tests.support.exporter import COMMAND
@@ -119,8 +119,8 @@ def test_dumps_that_were_there_first_or_are_copied_in_later_are_not_acted_on(sta
     story.call(by=[0, 1, 3], finished=False)
     dumps = story.dumps(waited=written)
     scene = Scene(T + started, on_hang=("true",))
-    scene.show_jobs(T + written + 10, Job("llama", "w", "dumps", world_of(dumps), verdict_on(dumps)))
-    assert (Step.ON_HANG in settled(scene).incident.done) == acts
+    scene.show_jobs(T + written + 10, WorldStatus("llama", "w", "dumps", world_of(dumps), verdict_on(dumps)))
+    assert (IncidentAction.ON_HANG in settled(scene).incident.done) == acts
 
 
 def test_a_message_is_sent_when_it_is_due_and_when_it_ends_and_the_jobs_words_are_inert():
@@ -144,7 +144,7 @@ def test_a_message_is_sent_when_it_is_due_and_when_it_ends_and_the_jobs_words_ar
 def test_it_retries_what_is_worth_it_and_never_logs_the_url(statuses, attempts, received, caplog):
     with webhook(*statuses) as hook:
         scene = Scene(T, notify=hook.url).show(T + 250, RUN.hung(T, T + 250))
-        wait_for(lambda: Step.NOTIFY in scene.incident.done, "the last attempt")
+        wait_for(lambda: IncidentAction.NOTIFY in scene.incident.done, "the last attempt")
     assert (hook.attempts, len(hook.received)) == (attempts, received)
     assert scene.show(T + 251).history.actions == {("notify", True): received, ("notify", False): 1}
     assert [record.fields["why"] for record in caplog.records] == [f"status {statuses[0]}"]

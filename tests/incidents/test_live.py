@@ -13,7 +13,7 @@ import pytest
 from playwright.sync_api import expect
 
 from fr_exporter.incidents.store import Store
-from fr_exporter.model.incident import Step
+from fr_exporter.model.incident import IncidentAction
 from tests.incidents.test_store import listed
 from tests.incidents.webhook import SECRET, webhook
 from tests.support.exporter import COMMAND, Scrape, fetch, serve
@@ -58,7 +58,7 @@ def test_a_hang_is_one_incident_across_a_killed_exporter_and_its_page_outlives_t
             with serve(tmp_path, *flags) as first:
                 wait_for(lambda: hook.received and ran.exists() and ran.read_text(), lambda: str(first.log()))
                 assert first.scrape().value("fr_rank_page_due", rank=2, kind="hang") == 1
-                wait_for(lambda: Step.NOTIFY in Store(state).incidents()[0][0].done, "the store")
+                wait_for(lambda: IncidentAction.NOTIFY in Store(state).incidents()[0][0].done, "the store")
                 first.process.kill()
 
             with serve(tmp_path, *flags) as second:

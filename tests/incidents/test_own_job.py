@@ -11,7 +11,7 @@ import pytest
 from fr_exporter.cli.run.end_hang import follow_own_job
 from fr_exporter.cli.run.supervisor import END_HANG_VARIABLE, JOB_VARIABLE
 from fr_exporter.feeds.settings import Settings
-from fr_exporter.model.incident import Step
+from fr_exporter.model.incident import IncidentAction
 from tests.incidents.scene import Run, Scene
 from tests.support.rig import process
 
@@ -48,5 +48,5 @@ def test_it_ends_only_its_own_job_and_only_when_none_of_that_works(worlds, ends,
         assert JOB_VARIABLE not in os.environ
         scene.show(NOW, *map(from_a_hub, worlds))
         assert scene.incident.paged
-        assert (Step.END_HANG in scene.incident.done) == ends
+        assert (IncidentAction.END_HANG in scene.incident.done) == ends
         assert (job.wait(60) if ends else job.poll()) == (-9 if ends else None)

@@ -13,7 +13,7 @@ import pytest
 
 from fr_exporter.incidents.record import document
 from fr_exporter.incidents.store import NAME, Store
-from fr_exporter.model.incident import Incident, Step
+from fr_exporter.model.incident import Incident, IncidentAction
 from tests.incidents.scene import EVALUATING, Run, Scene, fallen
 from tests.incidents.webhook import webhook
 from tests.support.exporter import COMMAND
@@ -49,11 +49,11 @@ def test_the_next_exporter_knows_the_pauses_and_takes_an_ended_hang_for_the_same
 def test_the_next_exporter_sends_what_is_owed(tmp_path):
     with webhook() as hook:
         first = Scene(T, state_dir=tmp_path, notify=hook.url).show(T + 250, RUN.hung(T, T + 250))
-        wait_for(lambda: Step.NOTIFY in first.incident.done, "the first message")
+        wait_for(lambda: IncidentAction.NOTIFY in first.incident.done, "the first message")
         second = handed_over(first, tmp_path, notify=hook.url)
         for now in (T + 300, T + 320):
             second.show(now, Run(T + 290, label="next").running(now))
-        wait_for(lambda: Step.NOTIFY_END in second.incident.done, "the second")
+        wait_for(lambda: IncidentAction.NOTIFY_END in second.incident.done, "the second")
     assert [message["outcome"] for message in hook.received] == [None, "restarted"]
 
 

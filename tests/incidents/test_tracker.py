@@ -14,7 +14,7 @@ from fr_exporter.incidents import archive
 from fr_exporter.incidents.record import document
 from fr_exporter.model.incident import Outcome
 from fr_exporter.model.rank import STARTING
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.snapshot import WorldStatus
 from fr_exporter.model.verdict import State
 from tests.hub.test_silence import HALVES, NOW, ranks_at
 from tests.incidents.scene import EVALUATING, Run, Scene, fallen, with_rank
@@ -177,7 +177,7 @@ def test_dumps_make_an_incident_unless_they_are_old(age, expected):
     story = Story(4, start=T).run()
     story.call(by=[0, 1, 3], finished=False)
     dumps = story.dumps(waited=600)
-    job = Job("llama", "w", "dumps", world_of(dumps), verdict_on(dumps))
+    job = WorldStatus("llama", "w", "dumps", world_of(dumps), verdict_on(dumps))
     scene = Scene(T).show_jobs(T + 600 + age, job).show_jobs(T + 601 + age, job)
     assert (outcomes(scene), scene.finding) == (expected, ("hang", True))
 
@@ -188,7 +188,7 @@ def test_the_snapshots_of_an_earlier_pause_do_not_rewrite_a_later_hang():
     dumps = story.dumps(waited=15)
     scene, run = hung_for_a_minute()
     record = scene.show(T + 62, run.hung(T, T + 62, ends=fallen(T + 61))).incident
-    scene.show_jobs(T + 70, Job("llama", "w", "dumps", world_of(dumps), verdict_on(dumps)))
+    scene.show_jobs(T + 70, WorldStatus("llama", "w", "dumps", world_of(dumps), verdict_on(dumps)))
     assert (scene.incident, [culprit.rank for culprit in record.culprits]) == (record, [2])
 
 

@@ -8,7 +8,7 @@ from fr_exporter.analysis import Policy
 from fr_exporter.analysis.paging import Paging, assess
 from fr_exporter.model.gpu import Gpu, Queue
 from fr_exporter.model.rank import Ending
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.snapshot import WorldStatus
 from fr_exporter.model.verdict import Cause
 from tests.incidents.scene import EVALUATING, LOADING, Run, Scene, fallen, saving, with_rank
 from tests.support.story import Story, assessed, verdict_on, world_of
@@ -153,5 +153,5 @@ def test_a_mismatch_pages_at_once_unless_it_holds_nobody_up(finished, finding, i
     story.call(by=[0, 1, 3], finished=finished)
     story.call("broadcast", by=[2], finished=finished)
     dumps = story.dumps(waited=15)
-    scene = Scene(T).show_jobs(T + 16, Job("llama", "w", "dumps", world_of(dumps), verdict_on(dumps)))
+    scene = Scene(T).show_jobs(T + 16, WorldStatus("llama", "w", "dumps", world_of(dumps), verdict_on(dumps)))
     assert (scene.finding, len(scene.history.incidents)) == (finding, incidents)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fr_exporter.incidents import schema
 from fr_exporter.incidents.store import NAME, Store
-from fr_exporter.model.incident import Incident, Outcome, Step
+from fr_exporter.model.incident import Incident, IncidentAction, Outcome
 from fr_exporter.model.verdict import Kind
 
 
@@ -25,7 +25,7 @@ def test_every_field_and_page_of_version_1_is_read(tmp_path):
         ("llama", Kind.HANG, Outcome.RESTARTED, "absent", ()),
         ("llama", Kind.CHECKPOINT, Outcome.RESUMED, "absent", ()),
     ]
-    assert (incidents[2].done, incidents[2].culprits[0].where) == (frozenset(Step), "/work/data.py:41")
+    assert (incidents[2].done, incidents[2].culprits[0].where) == (frozenset(IncidentAction), "/work/data.py:41")
     with closing(sqlite3.connect(store.path)) as connection:
         stored = {id: json.loads(record) for id, record in connection.execute("SELECT * FROM incidents")}
     for incident in incidents:

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from fr_exporter.feeds.stats import py_spy
-from fr_exporter.feeds.stats.py_spy import Outside, Subject, read_stack
+from fr_exporter.feeds.stats.py_spy import PySpyReader, Subject, read_stack
 from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.trace import Frame
 from fr_exporter.report.frames import from_outside, library_call
@@ -99,7 +99,7 @@ def test_only_a_ranks_own_descendants_are_read_as_its_workers(sleeper):
 
 
 def test_a_stack_is_dropped_as_soon_as_the_rank_has_moved_on(sleeper):
-    outside = Outside()
+    outside = PySpyReader()
     wait_for(lambda: outside.follow(rank(sleeper.pid), 0.0) or outside.stack.frames, "a stack")
     outside.follow(rank(sleeper.pid)._replace(episode=2), 1.0)
     assert outside.stack == OutsideStack(sleeper.pid, False)

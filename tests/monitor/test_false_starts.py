@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from fr_exporter.feeds.stats.file_reader import StatsFileReader
 from fr_exporter.feeds.stats.starting import without_false_starts
-from fr_exporter.feeds.stats.tracked import Tracked
 from fr_exporter.stats.writer import StatsWriter
 
 
@@ -17,7 +17,7 @@ def starting(tmp_path):
         start = {"launch": launch, "rank": 0, "size": 2, "started": pid, "at": 100, "idle": 60, "entered": False}
         writer.write("process", json.dumps({"host": host, "pid": pid, "parent": parent, "started": pid}).encode())
         writer.write("start", json.dumps(start | {"stack": {"frames": [], "names": []}}).encode())
-        tracked = Tracked(writer.path)
+        tracked = StatsFileReader(writer.path)
         tracked.read(100, 100)
         tracked.gone_since = None  # a process cannot see a lock of its own
         return tracked

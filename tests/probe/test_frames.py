@@ -12,7 +12,7 @@ import pytest
 from fr_exporter.model.rank import Ending
 from fr_exporter.probe.rank.failure import describe_failure
 from fr_exporter.probe.rank.stack import read_stack
-from fr_exporter.recorder.dumps.dump import frame, read_frames
+from fr_exporter.recorder.frames import frame, read_frames
 from fr_exporter.recorder.live.sections import read_end
 from tests.support.rig import wait_for
 

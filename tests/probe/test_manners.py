@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from fr_exporter import probe
-from fr_exporter.probe.rank.collector import collector_paused
+from fr_exporter.probe.rank.gc_pause import collector_paused
 from fr_exporter.probe.torch.cuda import Runtime
 from tests.support.records import recording, run_script
 
@@ -61,7 +61,7 @@ def test_what_the_job_does_to_the_collector_while_we_pause_it_stands():
 def test_a_child_that_is_forked_while_we_pause_the_collector_has_it_back(tmp_path):
     script = """
         import gc, os
-        from fr_exporter.probe.rank.collector import collector_paused
+        from fr_exporter.probe.rank.gc_pause import collector_paused
         usual = gc.get_threshold()
         with collector_paused():
             if os.fork() == 0:

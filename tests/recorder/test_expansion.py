@@ -6,7 +6,7 @@ import pytest
 
 from fr_exporter.feeds.decoding.decoder import Decoder, Task
 from fr_exporter.feeds.decoding.pool import Pool
-from fr_exporter.recorder.dumps.dump import Dump
+from fr_exporter.model.dump import Dump
 from fr_exporter.recorder.dumps.load import load
 from fr_exporter.recorder.refusal import Limits, Refused, TooSlow
 from tests.support.story import Story

@@ -14,7 +14,7 @@ from fr_exporter.analysis import Policy
 from fr_exporter.analysis.timings import accumulate
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.collectors.registry import SUCCESS, samples
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
 from fr_exporter.model.timings import Timings
 from fr_exporter.recorder.dumps.assemble import assemble
 from fr_exporter.recorder.dumps.load import load
@@ -37,7 +37,7 @@ def goes_through(job, rank, data):
         return False
     world = assemble([*(other for other in others if other.rank.rank != dump.rank.rank), dump], {})
     snapshot = Snapshot(
-        jobs=(Job("job", "world", "dumps", world, judge(world, Policy()), accumulate(world, Timings())),)
+        jobs=(WorldStatus("job", "world", "dumps", world, judge(world, Policy()), accumulate(world, Timings())),)
     )
     assert all(sample.value for sample in samples(snapshot)[SUCCESS])
     json.dumps(report(snapshot), allow_nan=False)

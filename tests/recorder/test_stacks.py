@@ -3,7 +3,7 @@ import pytest
 from fr_exporter.model.rank import Rank
 from fr_exporter.model.sight import Sight
 from fr_exporter.model.trace import Frame
-from fr_exporter.recorder.dumps.dump import frame
+from fr_exporter.recorder.frames import frame
 from fr_exporter.recorder.live.stacks import hidden_wait, stack_gaps
 
 SITE = "/opt/conda/lib/python3.11/site-packages"

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fr_exporter.model.rank import Group, Pending, Position, Probe, Rank
 from fr_exporter.model.sight import Coverage, Sight
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Activity, Cause, Culprit, Kind, Standstill, State, Verdict
 from fr_exporter.model.world import World
@@ -59,7 +59,7 @@ def sidecar(pod, verdict, *, name="llama", waited=20, source="probe", **job):
         waiting=tuple(number for number in verdict.waiting if number in ranks),
     )
     world = World(4, ranks, {_ALL.label: _ALL}, Coverage.OUT_OF_SCOPE)
-    return Snapshot(jobs=(Job(name, "w", source, world, own, **job),), pod=pod, node=f"node-{pod}")
+    return Snapshot(jobs=(WorldStatus(name, "w", source, world, own, **job),), pod=pod, node=f"node-{pod}")
 
 
 def hub(verdict, *, name="llama", waited=20, lost="", **job):
@@ -75,4 +75,4 @@ def hub(verdict, *, name="llama", waited=20, lost="", **job):
         sidecars={n: f"{probe.pod}:19870" for n, probe in probes.items()},
     )
     own = replace(verdict, activity={number: verdict.activity[number] for number in world.ranks})
-    return Snapshot(jobs=(Job(name, "w", "sidecars", world, own, namespace="ml", **job),))
+    return Snapshot(jobs=(WorldStatus(name, "w", "sidecars", world, own, namespace="ml", **job),))

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from fr_exporter import probe
-from fr_exporter.feeds.stats.ledger import Ledger
+from fr_exporter.feeds.stats.job_totals import JobTotals
 from fr_exporter.probe.channel import channel
 from fr_exporter.stats import leftovers
 from fr_exporter.stats.layout import SAMPLE_SUFFIX
@@ -22,7 +22,7 @@ from tests.support.rig import clean_environment, process
 PRELUDE = """
 import os, pathlib, time
 from fr_exporter import probe
-from fr_exporter.feeds.stats.ledger import Ledger
+from fr_exporter.feeds.stats.job_totals import JobTotals
 from fr_exporter.probe.channel import channel
 from fr_exporter.recorder.live.records import Writer
 from fr_exporter.stats.reader import read_stats
@@ -107,12 +107,12 @@ def test_a_tmpfs_full_of_ended_files_is_recovered_with_its_totals(tmp_path):
 for _ in range(20):
     one_process()
 fill()
-ledger = Ledger(str(folder))
+ledger = JobTotals(str(folder))
 print(syncs(ledger))
 ledger.retire(ended())
 print(syncs(ledger), len(ended()), len(ledger.problems))
 one_process()
-print(syncs(ledger), syncs(Ledger(str(folder))))
+print(syncs(ledger), syncs(JobTotals(str(folder))))
 """
     assert on_a_small_tmpfs(tmp_path, code) == ["20", "20", "0", "0", "21", "21"]
 
@@ -122,7 +122,7 @@ def test_totals_whose_room_was_taken_by_another_program_are_archived_later(tmp_p
 for _ in range(3):
     one_process()
 fill()
-ledger = Ledger(str(folder))
+ledger = JobTotals(str(folder))
 delete = ledger._delete
 ledger._delete = lambda name: (delete(name), fill())
 ledger.retire(ended())
@@ -131,7 +131,7 @@ print(syncs(ledger), len(ledger.problems))
 ledger._delete = delete
 one_process()
 ledger.retire(ended())
-print(syncs(ledger), syncs(Ledger(str(folder))))
+print(syncs(ledger), syncs(JobTotals(str(folder))))
 """
     assert on_a_small_tmpfs(tmp_path, code) == ["3", "1", "4", "4"]
 
@@ -151,7 +151,7 @@ print(len(sections["stack"].payload), sections["drops"].payload.decode(), len(li
 
 @pytest.mark.parametrize("remove", [shutil.rmtree, lambda folder: folder.rename(folder.with_name("moved"))])
 def test_every_sync_counts_once_though_the_folder_is_deleted_during_the_run(tmp_path, capfd, remove):
-    ledger, folder = Ledger(str(tmp_path / "stats")), tmp_path / "stats"
+    ledger, folder = JobTotals(str(tmp_path / "stats")), tmp_path / "stats"
 
     def exported():
         records = ledger.update(writers(folder), time.time())["job"]

@@ -9,7 +9,7 @@ ROUNDS = int(os.environ.get("KILL_ROUNDS", 2000))
 # These fork from a small single-threaded process of their own, which pytest's is not.
 PRELUDE = """
 import os, pathlib, random, signal, time
-from fr_exporter.feeds.stats.ledger import Ledger
+from fr_exporter.feeds.stats.job_totals import JobTotals
 from fr_exporter.probe import record_plan, record_weight_sync
 from fr_exporter.recorder.live.records import Writer, decode
 from fr_exporter.stats.reader import read_stats
@@ -79,7 +79,7 @@ def record(say_ready):
     say_ready()
 
 def archive_one_by_one(say_ready):
-    ledger, found = Ledger(directory), writers()
+    ledger, found = JobTotals(directory), writers()
     say_ready()
     for writer in found:
         ledger.retire([writer])
@@ -91,7 +91,7 @@ for round in range(1, ROUNDS + 1):
     within = 0.001 * (1 + len(writers()))
     kill(start(archive_one_by_one), within)
     interrupted += bool(writers())
-    records = Ledger(directory).update(writers(), time.time())["job"]
+    records = JobTotals(directory).update(writers(), time.time())["job"]
     assert sum(records.weight_syncs.duration.counts) == records.plans["planner", "none"].runs == 3 * round
 print(interrupted)
 """

@@ -4,7 +4,7 @@ import gzip
 import shutil
 from pathlib import Path
 
-from fr_exporter.feeds.stats.ledger import Ledger
+from fr_exporter.feeds.stats.job_totals import JobTotals
 from fr_exporter.model.records import EventCache
 from tests.support.records import recorded
 
@@ -36,4 +36,4 @@ def test_a_version_1_stats_file_is_read(tmp_path):
 
 def test_a_version_1_archive_is_read(tmp_path):
     shutil.copy(FIXTURES / "archive-v1.json", tmp_path)
-    check_totals(Ledger(str(tmp_path)).update([], now=0)["job"])
+    check_totals(JobTotals(str(tmp_path)).update([], now=0)["job"])

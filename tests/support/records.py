@@ -8,7 +8,7 @@ import textwrap
 import time
 from unittest import mock
 
-from fr_exporter.feeds.stats.ledger import Ledger
+from fr_exporter.feeds.stats.job_totals import JobTotals
 from fr_exporter.model.records import Records
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.sources import event_cache, plans, sync_timer, sync_totals
@@ -53,7 +53,7 @@ def writers(directory, alive=True, job="job", world=None, rank=None):
 
 
 def recorded(directory, alive=True):
-    ledger = Ledger(str(directory))
+    ledger = JobTotals(str(directory))
     records = ledger.update(writers(directory, alive), time.time())
     assert not ledger.problems
     return records.get("job", Records())

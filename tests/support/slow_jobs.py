@@ -209,7 +209,7 @@ class Run:
         self.job, self.policy = job, policy or SpeedPolicy()
         self.step, self.state, self.seen = 0, SpeedState(), []
         self.in_sight = in_sight or range(job.size)
-        self._dice, self._clocks = random.Random(job.seed), [0.0] * job.size
+        self._rng, self._clocks = random.Random(job.seed), [0.0] * job.size
         clock = SimpleNamespace(on_device=job.on_device)
         self._series = {rank: Series("optimizer", clock, world_size or job.size) for rank in self.in_sight}
 
@@ -225,8 +225,8 @@ class Run:
             done = self.job.play(self.step, self._clocks)
             for rank, series in self._series.items():
                 if series.schedule.traces(self.step):
-                    series.add_trace(self.step, _traced(self.job, series.clock, done[rank], began[rank], self._dice))
-                    series.schedule.note_trace(self.job.trace_cost * self._dice.uniform(0.8, 1.2))
+                    series.add_trace(self.step, _traced(self.job, series.clock, done[rank], began[rank], self._rng))
+                    series.schedule.note_trace(self.job.trace_cost * self._rng.uniform(0.8, 1.2))
                 host = (sum(what for kind, what, _ in done[rank] if kind == own) for own in (COLLECTION, LOADER))
                 series.add_step(
                     self.step, StepRow(self._clocks[rank] - began[rank], *host, 1, self.step <= WARM_UP_STEPS)

@@ -14,7 +14,7 @@ from fr_exporter.cli.flags.parser import Parser, UsageError, count
 from fr_exporter.feeds.dumps.intake import STANDARD_INPUT
 from fr_exporter.feeds.dumps.offline import PostMortem, read_offline
 from fr_exporter.feeds.settings import Root
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
 from fr_exporter.model.verdict import State
 from fr_exporter.monitor.snapshots import judge_once
 from fr_exporter.recorder.refusal import Limits
@@ -56,13 +56,13 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(report(snapshot) | ({} if snapshot.jobs else {"next_step": snapshot.note}), indent=2))
     else:
-        from fr_exporter.cli.terminal_report import story
+        from fr_exporter.cli.terminal_report import report_lines
 
-        terminal.show(story(snapshot, args.paths))
+        terminal.show(report_lines(snapshot, args.paths))
     return _exit_status(snapshot, read)
 
 
-def _newest_failure_first(jobs: tuple[Job, ...]) -> tuple[Job, ...]:
+def _newest_failure_first(jobs: tuple[WorldStatus, ...]) -> tuple[WorldStatus, ...]:
     """A job's attempts stay together, in their own order."""
     newest: dict[str, int] = {}
     for job in jobs:

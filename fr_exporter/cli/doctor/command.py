@@ -11,7 +11,7 @@ from fr_exporter.cli.flags import workers
 from fr_exporter.cli.flags.parser import Parser
 from fr_exporter.cli.serve import command as serve
 from fr_exporter.cli.terminal import Line
-from fr_exporter.report.cast import counted
+from fr_exporter.report.grammar import counted
 from fr_exporter.stats.layout import dump_directories, stats_directory
 
 _STYLES = {Level.OK: "green", Level.WARN: "bold yellow", Level.FAIL: "bold red"}

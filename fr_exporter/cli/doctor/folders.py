@@ -10,7 +10,7 @@ from fr_exporter.cli.doctor.finding import Finding, Level
 from fr_exporter.feeds.dumps.scan import Scanner
 from fr_exporter.feeds.settings import Root
 from fr_exporter.recorder.dumps.names import Naming
-from fr_exporter.report.cast import counted
+from fr_exporter.report.grammar import counted
 
 _LEAST_FREE_MB = 16
 _SHOWN = 3

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from fr_exporter.cli.doctor.finding import Finding, Level
 from fr_exporter.feeds.dumps.scan import is_below
 from fr_exporter.feeds.settings import Root
-from fr_exporter.feeds.stats.tracked import Tracked
-from fr_exporter.report.folding import named
+from fr_exporter.feeds.stats.file_reader import StatsFileReader
+from fr_exporter.report.rank_ranges import named
 from fr_exporter.stats.layout import SUFFIX
 from fr_exporter.stats.reader import StatsError
 
@@ -20,9 +20,9 @@ _ATTACH = "start the job with `fr-exporter run -- COMMAND`, and give it this sam
 
 def attached(directory: str, roots: Sequence[Root], *, needed: bool) -> Iterator[Finding]:
     now, clock = time.time(), time.monotonic()
-    worlds: dict[tuple[str, str], list[Tracked]] = defaultdict(list)
+    worlds: dict[tuple[str, str], list[StatsFileReader]] = defaultdict(list)
     for path in _files(directory):
-        tracked = Tracked(path)
+        tracked = StatsFileReader(path)
         try:
             tracked.read(now, clock)
         except FileNotFoundError:
@@ -51,7 +51,7 @@ def _files(directory: str) -> list[str]:
         return []
 
 
-def _world(name: str, members: list[Tracked], roots: Sequence[Root], clock: float) -> Iterator[Finding]:
+def _world(name: str, members: list[StatsFileReader], roots: Sequence[Root], clock: float) -> Iterator[Finding]:
     alike: dict[Finding, list[int]] = defaultdict(list)
     for member in members:
         assert member.identity
@@ -61,7 +61,7 @@ def _world(name: str, members: list[Tracked], roots: Sequence[Root], clock: floa
         yield finding._replace(text=f"{name}, {named(ranks)}: {finding.text}")
 
 
-def _rank(member: Tracked, roots: Sequence[Root], clock: float) -> Iterator[Finding]:
+def _rank(member: StatsFileReader, roots: Sequence[Root], clock: float) -> Iterator[Finding]:
     assert member.identity
     assert member.pulse
     if member.silent_for(clock) > _SILENT_SECONDS:

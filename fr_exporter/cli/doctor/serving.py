@@ -8,7 +8,7 @@ from fr_exporter.cli.doctor.finding import Finding, Level
 from fr_exporter.feeds.control.worker import recorders
 from fr_exporter.feeds.settings import Worker
 from fr_exporter.recorder.refusal import Refused
-from fr_exporter.report.folding import named
+from fr_exporter.report.rank_ranges import named
 from fr_exporter.web.config import ConfigError, read_config
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 
 from fr_exporter.model.incident import WorldKey
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
 from fr_exporter.report.speed import closing_lines
 
 _SETTLE_SECONDS = 0.3  # a rank publishes its last steps just after its end
@@ -14,7 +14,7 @@ _SETTLE_SECONDS = 0.3  # a rank publishes its last steps just after its end
 class ClosingLines:
     """They are written when the ranks end and not when the command does, since a container stops with its command."""
 
-    def __init__(self, is_ours: Callable[[Job], bool]) -> None:
+    def __init__(self, is_ours: Callable[[WorldStatus], bool]) -> None:
         self._is_ours = is_ours
         self._ended_at: dict[WorldKey, float | None] = {}  # when that was first seen; None once the lines are written
 

@@ -16,8 +16,8 @@ from fr_exporter.cli.run.supervisor import END_HANG_VARIABLE, JOB_VARIABLE
 from fr_exporter.cli.terminal import plain
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.incidents.manager import IncidentManager
-from fr_exporter.model.incident import Incident, Step, WorldKey
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.incident import Incident, IncidentAction, WorldKey
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
 from fr_exporter.model.text import clean
 from fr_exporter.model.verdict import State
 from fr_exporter.report.incident import course, gpu_time
@@ -54,7 +54,7 @@ class OwnJob:
                 _write([f"{job.name}: {clean(summary(job), 2000)}"])
             self._named[job.key] = news
 
-    def follow(self, incident: Incident, job: Job) -> None:
+    def follow(self, incident: Incident, job: WorldStatus) -> None:
         verdict = job.verdict
         if self._ended or not self.is_ours(job):
             return
@@ -73,7 +73,7 @@ class OwnJob:
         living = (job for job in self._manager.snapshot.jobs if job.live and not job.world.ended_at)
         return any((job.verdict.state is State.HEALTHY or job.verdict.spared) and self.is_ours(job) for job in living)
 
-    def is_ours(self, job: Job) -> bool:
+    def is_ours(self, job: WorldStatus) -> bool:
         """Whether the world belongs to our command. Other jobs of the same user can share the stats directory."""
         if job.key not in self._worlds:
             ours = {(socket.gethostname(), pid) for pid in self._pids()}
@@ -90,7 +90,7 @@ class OwnJob:
             return [int(match[1]) for name in names if (match := re.match(re.escape(self._run) + r"(\d+)-", name))]
         return []
 
-    def _end(self, incident: Incident, job: Job) -> None:
+    def _end(self, incident: Incident, job: WorldStatus) -> None:
         """Writes the verdict, and then kills the job. The order matters, since a scheduler ends this process with the
         job's. SIGKILL keeps the job from logging after the verdict, or exiting with success."""
         self._ended = True
@@ -100,7 +100,7 @@ class OwnJob:
             family = [p for p in self._process.children(recursive=True) if p not in ours and p.pid != os.getppid()]
         except psutil.NoSuchProcess:
             return
-        self._manager.archive.index.mark(incident.id, Step.END_HANG)
+        self._manager.archive.index.mark(incident.id, IncidentAction.END_HANG)
         self._manager.archive.catch_up(2.0)
         logging.disable(logging.WARNING)
         try:
@@ -125,10 +125,10 @@ def follow_own_job(manager: IncidentManager, settings: Settings) -> OwnJob | Non
     return None
 
 
-def _tell(incident: Incident, job: Job, action: str) -> None:
-    from fr_exporter.cli.terminal_report import story
+def _tell(incident: Incident, job: WorldStatus, action: str) -> None:
+    from fr_exporter.cli.terminal_report import report_lines
 
-    heading, *details = filter(None, map(plain, story(Snapshot(jobs=(job,)))))
+    heading, *details = filter(None, map(plain, report_lines(Snapshot(jobs=(job,)))))
     cost = f"The job {course(incident)}, with {gpu_time(incident.gpu_seconds_lost)} lost (incident {incident.id})."
     _write([cost + action, *details, heading])
 

@@ -14,7 +14,7 @@ from fr_exporter.analysis import Policy
 from fr_exporter.cli.flags.parser import Parser, UsageError, count, seconds
 from fr_exporter.incidents.archive import KEEP_DAYS
 from fr_exporter.incidents.manager import IncidentManager, IncidentSettings
-from fr_exporter.model.snapshot import Job, Snapshot
+from fr_exporter.model.snapshot import Snapshot, WorldStatus
 from fr_exporter.monitor.monitor import Monitor
 
 _DEFAULTS = Policy()
@@ -87,7 +87,7 @@ class WithIncidents:
         return self._monitor.healthy
 
 
-def render(job: Job, snapshot: Snapshot) -> str:
+def render(job: WorldStatus, snapshot: Snapshot) -> str:
     from fr_exporter.web.history import evidence  # a sidecar whose job never hangs need not hold Jinja
 
     return evidence(job, snapshot)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fr_exporter.model.gap import Gap
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.trace import Frame
-from fr_exporter.recorder.dumps.dump import read_frames
+from fr_exporter.recorder.frames import read_frames
 from fr_exporter.recorder.live.stacks import hidden_wait, stack_gaps
 
 _FRAME = re.compile(r'^  File "(.{1,600})", line ([0-9]{1,9}|\?+) in (.*)$', re.MULTILINE)

@@ -21,7 +21,7 @@ _PIECE = 1 << 20
 _EXTENDED_TIME = 0x5455  # zip's own time has no zone
 
 
-class Member(NamedTuple):
+class ArchiveMember(NamedTuple):
     name: str
     size: int
     modified: float
@@ -80,18 +80,18 @@ def is_zip(head: bytes) -> bool:
     return head.startswith((b"PK\x03\x04", b"PK\x05\x06"))
 
 
-def tar_members(stream: Bounded, limits: Limits) -> Iterator[Member]:
+def tar_members(stream: Bounded, limits: Limits) -> Iterator[ArchiveMember]:
     with tarfile.open(fileobj=stream, mode="r:") as archive:
         for count, info in enumerate(archive):
             _check_count(count)
             _check_size(info.offset_data + info.size, limits)
             if info.isreg() and (content := archive.extractfile(info)):
-                yield Member(_relative(info.name), info.size, info.mtime, content)
+                yield ArchiveMember(_relative(info.name), info.size, info.mtime, content)
         if stream.tell() < archive.offset + tarfile.BLOCKSIZE:  # tarfile takes a missing header for the end
             raise tarfile.ReadError("unexpected end of data")
 
 
-def zip_members(file: IO[bytes], limits: Limits) -> Iterator[Member]:
+def zip_members(file: IO[bytes], limits: Limits) -> Iterator[ArchiveMember]:
     with zipfile.ZipFile(file) as archive:
         _check_count(len(archive.infolist()))
         _check_size(sum(info.file_size for info in archive.infolist()), limits)
@@ -102,7 +102,7 @@ def zip_members(file: IO[bytes], limits: Limits) -> Iterator[Member]:
                 except RuntimeError as error:  # a password, or a method that Python lacks
                     raise Refused("not_a_dump", f"unpack it by hand: {error}") from None
                 with content:
-                    yield Member(_relative(info.filename), info.file_size, _zip_time(info), content)
+                    yield ArchiveMember(_relative(info.filename), info.file_size, _zip_time(info), content)
 
 
 @contextlib.contextmanager

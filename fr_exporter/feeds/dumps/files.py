@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from fr_exporter.feeds.decoding.decoder import Decoder, Task
 from fr_exporter.feeds.dumps.ambiguous_ranks import AmbiguousRanks
 from fr_exporter.feeds.dumps.scan import Found
+from fr_exporter.model.dump import Dump
 from fr_exporter.model.snapshot import Unreadable
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.compression import is_compressed
-from fr_exporter.recorder.dumps.dump import Dump
 from fr_exporter.recorder.refusal import Refused, TooSlow
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from fr_exporter.feeds.dumps import archives
-from fr_exporter.feeds.dumps.archives import ARCHIVE_NAME, Bounded, Member
+from fr_exporter.feeds.dumps.archives import ARCHIVE_NAME, ArchiveMember, Bounded
 from fr_exporter.feeds.dumps.files import DumpFiles
 from fr_exporter.feeds.dumps.scan import DEFAULT_FOLDER, Found, Stamp
 from fr_exporter.feeds.settings import Root, Settings
@@ -119,7 +119,7 @@ class Intake:
         with self._refusing(path):  # what came before the damage is still evidence
             yield from pieces if "8" in encoding else map(str.encode, codecs.iterdecode(pieces, encoding, "replace"))
 
-    def _read_archive(self, path: str, members: Iterator[Member]) -> None:
+    def _read_archive(self, path: str, members: Iterator[ArchiveMember]) -> None:
         root = Root(os.path.abspath("stdin" if path == STANDARD_INPUT else path))
         try:
             for member in members:
@@ -129,7 +129,7 @@ class Intake:
         finally:
             self._decode()
 
-    def _read_member(self, root: Root, member: Member) -> None:
+    def _read_member(self, root: Root, member: ArchiveMember) -> None:
         path, name = os.path.join(root.path, member.name), self._settings.naming.parse(member.name)
         head = member.content.read(_HEAD_BYTES)
         if ARCHIVE_NAME.search(member.name) or archives.is_tar(head):

@@ -21,14 +21,14 @@ from fr_exporter.model.rank import (
     End,
     Ending,
     Group,
-    Meeting,
+    GroupSetupCall,
     Members,
+    P2POp,
     Pending,
     Position,
     Probe,
     Rank,
     Setup,
-    Transfer,
     Usage,
 )
 from fr_exporter.model.sight import Sight
@@ -73,7 +73,7 @@ def read_dumps(sent: schema.DumpDetail) -> tuple[Dump, ...]:
 def _rank(sent: schema.Rank, groups: list[Group], target: Target, offset: float) -> Rank:
     if not all(index < len(groups) for index in sent.groups):
         raise ValueError("a rank is in a group that is not listed")
-    own, transfers = tuple(map(groups.__getitem__, sent.groups)), tuple(starmap(Transfer, sent.transfers))
+    own, transfers = tuple(map(groups.__getitem__, sent.groups)), tuple(starmap(P2POp, sent.transfers))
     labels = {group.label for group in own}
     if not labels.issuperset(sent.positions) or not labels.issuperset(t.group for t in transfers):
         raise ValueError("a rank has a position in a group that it is not in")
@@ -123,7 +123,7 @@ def _members(sent: schema.Members) -> Members:
 
 
 def _setup(entered: dict[str, int], inside: schema.Meeting | None, starting: bool) -> Setup:
-    return Setup(entered, Meeting(inside[0], inside[1], _members(inside[2])) if inside else None, starting)
+    return Setup(entered, GroupSetupCall(inside[0], inside[1], _members(inside[2])) if inside else None, starting)
 
 
 def _position(sent: schema.Position, offset: float) -> Position:

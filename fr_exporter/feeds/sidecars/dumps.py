@@ -28,7 +28,7 @@ class RelayedDumps:
         # Each world's shards by checksum, with when they were listed.
         self._shards: dict[Key, dict[int, tuple[DumpShard, SidecarState, float]]] = {}
         self._worlds: dict[Key, tuple[frozenset[int], Observation]] = {}
-        self._fetching: dict[SidecarState, list[schema.Want]] = {}
+        self._fetching: dict[SidecarState, list[schema.DetailRequest]] = {}
 
     def gather(self, sidecars: Iterable[SidecarState], now: float) -> list[SidecarState]:
         """Returns the sidecars that must be asked for dumps. Of those that share a volume, one will do."""
@@ -50,7 +50,7 @@ class RelayedDumps:
         for (key, checksum), (sidecar, part) in lacking.items():
             if checksum not in shards[key]:
                 rows = max(_ROWS_A_WORLD // max(part.size, 1), _FEWEST_ROWS)
-                self._fetching[sidecar].append(schema.Want(schema.world_id(part.name, part.label), 0, rows))
+                self._fetching[sidecar].append(schema.DetailRequest(schema.world_id(part.name, part.label), 0, rows))
                 # What it had sent before stands until the new files have come.
                 shards[key] |= {own: old for own, old in self._shards.get(key, {}).items() if old[1] is sidecar}
         self._shards = {key: own for key, own in shards.items() if own}

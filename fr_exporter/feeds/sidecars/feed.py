@@ -1,4 +1,4 @@
-"""The sidecars given by --sidecars. All are asked in one burst, so that their ranks are seen at nearly one moment."""
+"""Polls the sidecars given by --sidecars, all in one burst so that their ranks are seen at nearly one moment."""
 
 import asyncio
 import contextlib
@@ -84,7 +84,8 @@ class SidecarFeed:
         )
 
     def wait(self) -> None:
-        """The time that it is held to includes the verdicts, which the monitor gives on this thread."""
+        """Rests until the next poll. The CPU budget includes the verdicts, which the monitor works out on this
+        thread."""
         spent, cost = time.monotonic() - self._began[0], time.thread_time() - self._began[1]
         period = max(cost / (_SHARE_IN_TROUBLE if self._hub.needs_detail else _SHARE_OF_A_CORE), _SHORTEST_PERIOD)
         self._run(lambda: asyncio.sleep(min(max(period - spent, 0.05), _LONGEST_REST)))
@@ -114,7 +115,7 @@ class SidecarFeed:
         self._client.keep_only(())
 
     async def _ask(self, sidecars: Iterable[SidecarState]) -> None:
-        """A slow sidecar's request runs on after the poll, and its answer counts in the next."""
+        """Asks these sidecars. A slow request runs on after the poll, and its answer counts in the next."""
         self._client.keep_only(self._hub.sidecars)
         expected = set()
         for index, sidecar in enumerate(sidecar for sidecar in sidecars if sidecar not in self._asking):

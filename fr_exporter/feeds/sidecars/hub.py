@@ -1,4 +1,4 @@
-"""The hub's knowledge of its sidecars and their worlds. It does no I/O and reads no clock."""
+"""Keeps the hub's sidecars, and sorts their answers into worlds. It does no I/O and reads no clock."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ class Hub:
         self.sidecars: dict[str, SidecarState] = {}  # by address
 
     def list_targets(self, targets: Iterable[Target]) -> None:
-        """Of two targets with one address, as on the host's network, the later stands."""
+        """Updates the list of sidecars. If two have one address, as on the host's network, the later counts."""
         known, self.sidecars = self.sidecars, {}
         for target in {target.address: target for target in targets}.values():
             sidecar = known.get(target.address)

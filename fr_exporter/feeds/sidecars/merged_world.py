@@ -54,18 +54,18 @@ class MergedWorld:
             renewed = sum(shard.part.samples != self._counted.get(shard.sidecar, 0) for shard in shards)
             self._sampling = self._sampling or renewed > 0.9 * len(shards)
 
-    def want(self, shard: WorldShard) -> schema.Want | None:
-        """A pod whose ranks all run is asked for nothing more than their pulses."""
+    def want(self, shard: WorldShard) -> schema.DetailRequest | None:
+        """What to ask of the shard's sidecar. None while all ranks run, since their heartbeats are then enough."""
         if self.needs_detail or self._sampling:
             rows = max(_ROWS_A_WORLD // self._size, _FEWEST_ROWS)
         elif not shard.probes or not _plain(shard):
             rows = 0
         else:
             return None
-        return schema.Want(self._id, shard.part.stamp if shard.detail else 0, rows)
+        return schema.DetailRequest(self._id, shard.part.stamp if shard.detail else 0, rows)
 
     def lacks(self, shard: WorldShard) -> bool:
-        """It must be asked again before its ranks can be judged."""
+        """Whether the shard's detail must be fetched before its ranks can be judged."""
         return shard.detail is None and self.want(shard) is not None
 
     @property
@@ -74,7 +74,7 @@ class MergedWorld:
 
     @property
     def out_of_touch(self) -> bool:
-        """As opposed to a world that its sidecars have forgotten."""
+        """Whether a sidecar of the world cannot be reached, as opposed to having forgotten the world."""
         return any(sidecar.problem or not sidecar.listed for sidecar, _ in self._homes.values())
 
     def observe(self, now: float, unidentified: Sequence[SidecarState]) -> Observation:
@@ -108,8 +108,9 @@ class MergedWorld:
             steps=self.steps.take([shard.part.steps for shard in self._shards], now),
         )
 
-    def _needs_detail(self, pulse: schema.Pulse) -> bool:
-        """Early, so that the detail is here by the time that it counts."""
+    def _needs_detail(self, pulse: schema.RankHeartbeat) -> bool:
+        """Whether the rank stands still or has failed. It says so early, so that the detail arrives before it is
+        needed."""
         threshold = min(self._stall_after, pulse.timeout or self._stall_after) / 2
         still = max(pulse.idle_seconds, pulse.silent_seconds) >= threshold
         return still if pulse.ended is None else not pulse.ended
@@ -135,13 +136,13 @@ class MergedWorld:
 
 
 def _plain(shard: WorldShard) -> bool:
-    """Now, and when its detail last came: a pause that has ended leaves a detail that says otherwise."""
+    """Whether the shard's ranks just run, both now and in its last detail, which a pause that has ended outdates."""
     was_plain = all(p.recorder == "on" and not p.pause and not p.end for p in shard.probes.values())
     return was_plain and all(pulse.plain for pulse in shard.part.pulses)
 
 
 def _latest_run(shards: Sequence[WorldShard]) -> list[WorldShard]:
-    """A job that is run again can have the same label, while pods of the earlier run linger. Oldest first."""
+    """The shards of the job's latest run, oldest first. Pods of an earlier run can linger with the same label."""
     ordered = sorted(shards, key=lambda shard: shard.started_at or 0.0)
     began = (ordered[-1].started_at or 0.0) if ordered else 0.0
     return [

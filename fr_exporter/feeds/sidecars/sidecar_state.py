@@ -1,4 +1,4 @@
-"""What the hub knows of one sidecar, from its answers so far."""
+"""Keeps what the hub knows of one sidecar from its answers so far."""
 
 import math
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ class WorldShard:
     """One sidecar's ranks of one world, as of its last answer."""
 
     sidecar: "SidecarState"
-    part: schema.Part
+    part: schema.WorldPart
     offset: float  # puts a time of the sidecar's on our clock
     error: float  # how far off that can be
     probes: Mapping[int, Probe]  # as of the last detail
@@ -46,7 +46,7 @@ class WorldShard:
         return self.part.started_at and self.part.started_at + self.offset
 
     def ranks(self, *, in_full: bool) -> list[Rank]:
-        """A rank that is not in full says only who it is, and how long ago it moved."""
+        """The shard's ranks. Without `in_full`, each has only its identity and its idle time."""
         ranks, offset, error = [], self.offset, self.error
         for pulse in self.part.pulses:
             number, seen_at, probe = pulse.rank, pulse.seen_at + offset, self.probes[pulse.rank]
@@ -85,7 +85,7 @@ class SidecarState:
         return isinstance(self.problem, Unanswered) if self.problem else not self.listed
 
     def take(self, body: bytes, asked_at: float, answered_at: float) -> None:
-        """Raises Refused, and then changes nothing."""
+        """Takes an answer. If it is unusable, raises Refused and changes nothing."""
         try:
             if (version := schema.decode_head(body).version) > schema.VERSION:
                 raise Refused("malformed", f"speaks version {version}, and this hub {schema.VERSION}: upgrade the hub")
@@ -108,7 +108,7 @@ class SidecarState:
         running = None if sent.since is None else RunningSync(sent.since + offset, awaited, sent.awaited_count)
         return SyncStatus(clean(sent.job), self.target.namespace, running, sent.last_at + offset, sent.last_seconds)
 
-    def _world_shard(self, key: Key, part: schema.Part, offsets: tuple[float, float]) -> WorldShard:
+    def _world_shard(self, key: Key, part: schema.WorldPart, offsets: tuple[float, float]) -> WorldShard:
         numbers = {pulse.rank for pulse in part.pulses}
         if not numbers or max(numbers) >= part.size:
             raise ValueError("a world has no ranks, or more than its size")
@@ -141,6 +141,6 @@ def _offset(offsets: tuple[float, float]) -> float:
 
 
 def _narrowed(known: tuple[float, float], new: tuple[float, float]) -> tuple[float, float]:
-    """The quickest round trips bound the offset best. One that disagrees shows that a clock has been set."""
+    """Narrows the bounds on the clocks' offset. A round trip that contradicts them shows that a clock has been set."""
     low, high = max(known[0], new[0]), min(known[1], new[1])
     return (low, high) if low <= high else (min(new), max(new))

@@ -1,4 +1,4 @@
-"""The stats directory: live worlds, and what their processes have recorded."""
+"""Reads the stats directory into live worlds and their jobs' totals."""
 
 import logging
 import os
@@ -10,10 +10,10 @@ from fr_exporter.feeds.decoding.pool import Pool
 from fr_exporter.feeds.dumps.scan import is_below
 from fr_exporter.feeds.feed import DEFAULT_NAME, View, with_awaited_actors
 from fr_exporter.feeds.settings import Settings
-from fr_exporter.feeds.stats.ledger import Ledger
+from fr_exporter.feeds.stats.file_reader import StatsFileReader
+from fr_exporter.feeds.stats.job_totals import JobTotals
 from fr_exporter.feeds.stats.owners import owner_of
 from fr_exporter.feeds.stats.starting import without_false_starts
-from fr_exporter.feeds.stats.tracked import Tracked
 from fr_exporter.feeds.stats.world import LiveWorld
 from fr_exporter.model.records import sync_statuses
 from fr_exporter.model.snapshot import Unreadable, Watched
@@ -38,8 +38,8 @@ class LiveFeed:
     def __init__(self, settings: Settings, pool: Pool, directory: str) -> None:
         self._settings, self._directory = settings, directory
         self._decoder = Decoder(pool, 1)
-        self._ledger = Ledger(directory)
-        self._tracked: dict[str, Tracked] = {}
+        self._totals = JobTotals(directory)
+        self._tracked: dict[str, StatsFileReader] = {}
         self._worlds: dict[Key, LiveWorld] = {}
         self._problems: dict[str, Unreadable] = {}
         self._refused: Counter[str] = Counter()
@@ -71,9 +71,9 @@ class LiveFeed:
             observations.append(self._worlds[key].observe(members, strangers, now, clock, self._dump_visible))
         self.dump_paths = frozenset(t.identity.dump_path for t in usable if t.identity and t.identity.dump_path)
 
-        records = self._ledger.update([self._writer(t) for t in self._tracked.values() if t.file], now)
+        records = self._totals.update([self._writer(t) for t in self._tracked.values() if t.file], now)
         syncs = sync_statuses(records)
-        problems |= {path: ("malformed", detail) for path, detail in self._ledger.problems.items()}
+        problems |= {path: ("malformed", detail) for path, detail in self._totals.problems.items()}
         if clock - self._retired_at >= _RETIRE_SECONDS:
             self._retired_at = clock
             self._retire(worlds, superseded, now)
@@ -106,7 +106,7 @@ class LiveFeed:
             self._tracked = {}
             return False, {}
         paths = [path for path in paths if path in self._tracked or _written_since(path, self._settings.since)]
-        self._tracked = {path: self._tracked.get(path) or Tracked(path) for path in paths}
+        self._tracked = {path: self._tracked.get(path) or StatsFileReader(path) for path in paths}
         problems = {}
         for path in paths:
             try:
@@ -119,10 +119,11 @@ class LiveFeed:
                 problems[path] = ("malformed", str(error))
         return True, problems
 
-    def _sort(self, usable: list[Tracked]) -> tuple[dict[Key, list[Tracked]], list[Tracked]]:
-        """A job that is run again with the same rendezvous has the same label. A repeated rank begins the new run."""
-        worlds: dict[Key, dict[int, Tracked]] = defaultdict(dict)
-        superseded: list[Tracked] = []
+    def _sort(self, usable: list[StatsFileReader]) -> tuple[dict[Key, list[StatsFileReader]], list[StatsFileReader]]:
+        """Sorts the files into worlds, and lists the superseded ones. A repeated rank begins a new run under the same
+        label."""
+        worlds: dict[Key, dict[int, StatsFileReader]] = defaultdict(dict)
+        superseded: list[StatsFileReader] = []
         for tracked in sorted(usable, key=_started):
             if identity := tracked.identity:
                 members = worlds[self._job(tracked), identity.world]
@@ -135,8 +136,8 @@ class LiveFeed:
                 members[identity.rank] = tracked
         return {key: list(members.values()) for key, members in worlds.items()}, superseded
 
-    def _retire(self, worlds: dict[Key, list[Tracked]], superseded: list[Tracked], now: float) -> None:
-        def expired(tracked: Tracked) -> bool:
+    def _retire(self, worlds: dict[Key, list[StatsFileReader]], superseded: list[StatsFileReader], now: float) -> None:
+        def expired(tracked: StatsFileReader) -> bool:
             return tracked.gone_since is not None and now - tracked.gone_since >= self._settings.keep_ended_seconds
 
         done = [tracked for tracked in superseded if tracked.gone_since is not None]
@@ -150,9 +151,9 @@ class LiveFeed:
         if done := [tracked for tracked in done if tracked.file]:
             for tracked in done:
                 tracked.delete_siblings()
-            self._ledger.retire([self._writer(tracked) for tracked in done])
+            self._totals.retire([self._writer(tracked) for tracked in done])
 
-    def _writer(self, tracked: Tracked) -> Writer:
+    def _writer(self, tracked: StatsFileReader) -> Writer:
         assert tracked.file
         place = (
             (tracked.identity.world, tracked.identity.rank)
@@ -161,7 +162,7 @@ class LiveFeed:
         )
         return Writer(tracked.file, self._job(tracked), tracked.gone_since is None, *place)
 
-    def _job(self, tracked: Tracked) -> str:
+    def _job(self, tracked: StatsFileReader) -> str:
         name = self._settings.training_job or tracked.process.job or DEFAULT_NAME
         return clean(f"{owner_of(tracked.path)}:{name}") if self._settings.by_user else name
 
@@ -188,5 +189,5 @@ def _written_since(path: str, since: float) -> bool:
         return False
 
 
-def _started(tracked: Tracked) -> float:
+def _started(tracked: StatsFileReader) -> float:
     return tracked.identity.started_at if tracked.identity else 0.0

@@ -14,7 +14,7 @@ import psutil
 from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Frame
-from fr_exporter.recorder.dumps.dump import read_frames
+from fr_exporter.recorder.frames import read_frames
 
 _TIMEOUT_SECONDS = 5.0
 _SOONEST_SECONDS = 3.0  # between two readings for one rank
@@ -32,7 +32,7 @@ class Subject(NamedTuple):
     episode: object  # changes when the rank has moved on, so that an old stack is never shown as new
 
 
-class Outside:
+class PySpyReader:
     """Reads the stack of one rank or of its worker."""
 
     def __init__(self) -> None:

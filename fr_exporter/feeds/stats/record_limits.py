@@ -11,7 +11,7 @@ _Name = TypeVar("_Name", bound=Hashable)
 
 
 class _FirstComers(Generic[_Name]):
-    """A name keeps the answer that it first got, so that no count moves from one series to another."""
+    """Admits the first names up to a limit. A name keeps its first answer, so that no count moves between series."""
 
     def __init__(self, limit: int, overflow: _Name) -> None:
         self._limit, self._overflow = limit, overflow
@@ -24,7 +24,7 @@ class _FirstComers(Generic[_Name]):
 
 
 class RecordLimits:
-    """For one job."""
+    """The limits on one job's labels."""
 
     def __init__(self) -> None:
         self._planner = _FirstComers(32, (OTHER, OTHER))

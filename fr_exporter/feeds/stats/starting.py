@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from fr_exporter.feeds.stats.tracked import Tracked
+from fr_exporter.feeds.stats.file_reader import StatsFileReader
 
 
-def without_false_starts(usable: Sequence[Tracked], now: float, stall_after: float) -> list[Tracked]:
+def without_false_starts(usable: Sequence[StatsFileReader], now: float, stall_after: float) -> list[StatsFileReader]:
     """Leaves out launchers and helpers that have a rank's variables, and ranks that have been starting only briefly."""
     parents = {(t.process.host, t.process.parent) for t in usable if t.identity}
     living = [(t, t.identity) for t in usable if t.identity and t.gone_since is None]
@@ -20,7 +20,7 @@ def without_false_starts(usable: Sequence[Tracked], now: float, stall_after: flo
     return [t for t in usable if not t.starting or (t in starting and starting[t].world in slow)]
 
 
-def _may_have_launched(first: Tracked, second: Tracked) -> bool:
+def _may_have_launched(first: StatsFileReader, second: StatsFileReader) -> bool:
     """Whether `first` may have started `second` through a shell or another launcher, as DeepSpeed's does."""
     assert first.identity
     assert second.identity

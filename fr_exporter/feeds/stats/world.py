@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fr_exporter.feeds.feed import world_of_probes
 from fr_exporter.feeds.settings import Settings
-from fr_exporter.feeds.stats.tracked import Tracked
+from fr_exporter.feeds.stats.file_reader import StatsFileReader
 from fr_exporter.model.gap import Gap
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import Rank
@@ -26,8 +26,8 @@ class LiveWorld:
 
     def observe(
         self,
-        members: Sequence[Tracked],
-        parents: Mapping[Tracked, Tracked],
+        members: Sequence[StatsFileReader],
+        parents: Mapping[StatsFileReader, StatsFileReader],
         now: float,
         clock: float,
         dump_visible: Callable[[str], bool],
@@ -53,7 +53,7 @@ class LiveWorld:
         return replace(rank, probe=replace(rank.probe, pod=pod, node=node)) if rank.probe and (pod or node) else rank
 
 
-def _beside(rank: Rank, parent: Tracked | None) -> Rank:
+def _beside(rank: Rank, parent: StatsFileReader | None) -> Rank:
     """The child of a rank, such as a checkpoint's, advances for as long as that rank does."""
     if parent is None or parent.pulse is None or parent.end:
         return rank

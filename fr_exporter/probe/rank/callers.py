@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from fr_exporter.backends import Backend
-from fr_exporter.probe.rank.collector import collector_paused
+from fr_exporter.probe.rank.gc_pause import collector_paused
 from fr_exporter.probe.rank.stack import Stack, stacks
 
 DEFAULT_GROUP = "0"  # its calls always count as progress

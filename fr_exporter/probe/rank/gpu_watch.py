@@ -48,7 +48,7 @@ class GpuWatch:
         self._local_rank = identity.get("local_rank")
         self._started = False
         self._stop = threading.Event()
-        self._dice = random.Random()  # the module's own is the job's, which may have seeded it
+        self._rng = random.Random()  # the module's own is the job's, which may have seeded it
         self._device: int | None = None
         self._runtime: cuda.Runtime | None = None
         self._blind = False  # CUDA cannot be asked
@@ -128,7 +128,7 @@ class GpuWatch:
             self.looking += self.cpu - began
             # A busy job's waits for the GPU are sampled often, and unevenly, so as not to keep time with its steps.
             is_busy = self.marks.device is not None and self._is_busy
-            pause = LOOK_SECONDS * self._dice.uniform(0.5, 1.5) if is_busy else _SLOW_LOOK_SECONDS
+            pause = LOOK_SECONDS * self._rng.uniform(0.5, 1.5) if is_busy else _SLOW_LOOK_SECONDS
 
     def _look(self) -> None:
         before = self._looked_at

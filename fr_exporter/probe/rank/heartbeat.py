@@ -13,12 +13,12 @@ from fr_exporter.probe.pause import pauses
 from fr_exporter.probe.rank.counters import Counters
 from fr_exporter.probe.rank.gpu_watch import GpuWatch
 from fr_exporter.probe.rank.handlers import note_sigterm_handler
+from fr_exporter.probe.rank.line_tracker import LineTracker
 from fr_exporter.probe.rank.movement import Movement
-from fr_exporter.probe.rank.place import LineTracker
 from fr_exporter.probe.rank.stack import read_stack
 from fr_exporter.probe.sources import event_cache
 from fr_exporter.probe.torch import worker_stacks
-from fr_exporter.probe.torch.meetings import GroupSetupCalls
+from fr_exporter.probe.torch.group_setup import GroupSetupCalls
 
 TICK_SECONDS = 0.4
 STACK_SECONDS = 0.75  # without progress before the stack is read, and between readings

@@ -12,7 +12,7 @@ from fr_exporter.probe.rank.heartbeat import TICK_SECONDS, Clock, Heartbeat
 from fr_exporter.probe.rank.sampler import Sampler
 from fr_exporter.probe.threads import UnlistedThread
 from fr_exporter.probe.timing import hooks as timing
-from fr_exporter.probe.torch.meetings import GroupSetupCalls
+from fr_exporter.probe.torch.group_setup import GroupSetupCalls
 
 _JOIN_SECONDS = 2.0
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any, TypeVar
 
-from fr_exporter.probe.rank.collector import collector_paused
+from fr_exporter.probe.rank.gc_pause import collector_paused
 from fr_exporter.probe.rank.handlers import has_sigterm_handler
 from fr_exporter.probe.torch.loader import awaited_worker
 from fr_exporter.stats.frames import is_installed, shortened

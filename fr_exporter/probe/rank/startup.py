@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from fr_exporter.probe.channel import channel
-from fr_exporter.probe.rank.place import LineTracker
+from fr_exporter.probe.rank.line_tracker import LineTracker
 from fr_exporter.probe.rank.stack import read_stack
 from fr_exporter.probe.threads import UnlistedThread
 

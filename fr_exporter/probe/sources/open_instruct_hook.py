@@ -88,7 +88,7 @@ def _watched(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _show_awaited(sync: _Sync, refs: Any, broadcast: bool) -> None:
-    """After the broadcast, each call goes to every engine in turn, once or for each parameter."""
+    """Shows which engines the sync waits for. After the broadcast, each call goes to every engine in turn."""
     engines = 0 if broadcast else len(sync.engines)
     if engines and len(refs) % engines == 0:
         actors = [f"engine-{index % engines}" for index in range(len(refs))]

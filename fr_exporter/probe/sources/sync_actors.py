@@ -29,7 +29,7 @@ class Faults:
 
 
 class Watch:
-    """One actor's future. No future says when it finished, so that is known only by being there."""
+    """Times one actor's future. A future does not say when it finished, so this must be present at the time."""
 
     def __init__(self, sync: object, actor: str, item: Any, began: float) -> None:
         self.actor, self.began = actor, began
@@ -58,7 +58,7 @@ class Watch:
 
 
 class ActorTimer(contextlib.ContextDecorator):
-    """For `with` and `async with`."""
+    """Times one actor's part of a sync, with `with` or `async with`."""
 
     def __init__(self, sync: object, actor: str, spans: list[tuple[str, float]], faults: Faults) -> None:
         self._sync, self._actor, self._spans, self._faults = sync, actor, spans, faults
@@ -83,7 +83,7 @@ class ActorTimer(contextlib.ContextDecorator):
 
 
 def any_done(items: list[Any]) -> bool:
-    """The future of a Ray object ref is not done at first even where its object is ready, so Ray is asked."""
+    """Whether any future is done. Ray is asked too, since a ref's future is not done at first even if its object is."""
     ray: Any = sys.modules.get("ray")
     with channel.guard("weight_sync"):
         refs = list({item for item in items if ray and isinstance(item, ray.ObjectRef)})

@@ -1,4 +1,4 @@
-"""This process's totals of weight syncs that have ended."""
+"""Keeps and publishes this process's totals of weight syncs that have ended."""
 
 import json
 import math
@@ -53,7 +53,8 @@ def record_weight_sync(
 
 
 def statistics(times: list[float], ordered: list[float]) -> tuple[float, ...]:
-    """In the order of `STATS`, and equal to numpy's to the last bit, since users log numpy's beside ours."""
+    """The statistics in the order of `STATS`. They equal numpy's to the last bit, since users log numpy's beside
+    ours."""
     mean = _pairwise_sum(times) / len(times)
     if math.isnan(mean) or ordered[0] < 0 or ordered[-1] > MAX_SECONDS:
         raise ValueError("an actor's time is not a duration in seconds")
@@ -62,7 +63,7 @@ def statistics(times: list[float], ordered: list[float]) -> tuple[float, ...]:
 
 
 def _pairwise_sum(values: list[float]) -> float:
-    """Rounding depends on the order of addition. numpy's is eight interleaved sums, in blocks of up to 128."""
+    """Sums in numpy's order, on which rounding depends: eight interleaved sums, in blocks of up to 128."""
     if len(values) < 8:
         return reduce(add, values)
     if len(values) > 128:
@@ -124,7 +125,8 @@ class _Totals:
             self._publish()
 
     def _admit(self, actors: Sequence[object]) -> None:
-        """Past the limit an actor has no row of its own, but is still in every histogram and statistic."""
+        """Gives an actor a row of its own, up to the limit. Past it, an actor still counts in every histogram and
+        statistic."""
         names, rows, numbers = list(map(short_name, actors)), self._rows.copy(), self._numbers.copy()
         for name in names:
             if name not in rows and len(rows) < wire.MAX_ACTORS:

@@ -32,7 +32,7 @@ _CALLING = ("/torch/distributed/", "/torch/autograd/", "/torch/_ops.py")
 _INSIDE_A_CALL = ("/distributed_c10d.py", "/torch/_ops.py", "/fr_exporter/probe/")
 
 
-class Lane:
+class GroupCounter:
     """Counts one group's collectives, in the same way on every member."""
 
     def __init__(self, name: str, mixed: bool = False) -> None:
@@ -46,12 +46,12 @@ class Lane:
 class Mark:
     __slots__ = ("called_at", "ends", "event", "lane", "places", "reached", "stream")
 
-    def __init__(self, event: Any, stream: int, places: tuple[tuple[Lane, int], ...], ends: bool) -> None:
+    def __init__(self, event: Any, stream: int, places: tuple[tuple[GroupCounter, int], ...], ends: bool) -> None:
         self.event, self.stream, self.places = event, stream, places
         self.ends = ends  # it follows a graph's replay, whereas all others precede something
         self.called_at = time.time()  # on the recorder's clock
         self.reached = False
-        self.lane: Lane | None = None  # of the group whose call it precedes
+        self.lane: GroupCounter | None = None  # of the group whose call it precedes
 
 
 class Marks:
@@ -69,8 +69,8 @@ class Marks:
         self._newest: Any = None  # the event of the last mark
         self._gpu_is_behind = False
         self._streams: dict[int, Any] = {}
-        self._hooked: weakref.WeakKeyDictionary[Any, Lane] = weakref.WeakKeyDictionary()
-        self._lanes: dict[str, Lane] = {}  # by the group's name
+        self._hooked: weakref.WeakKeyDictionary[Any, GroupCounter] = weakref.WeakKeyDictionary()
+        self._lanes: dict[str, GroupCounter] = {}  # by the group's name
         self._groups, self._numbers = groups, itertools.count()
         self._retry_at, self._retry_after = 0.0, _FIRST_RETRY_SECONDS
         names = getattr(getattr(torch._C._distributed_c10d, "HookOpName", None), "__members__", {})
@@ -82,7 +82,7 @@ class Marks:
         if self.can_hook and not self.problem and group not in self._hooked and self._groups.runs_on_cuda(group):
             hide_from_compiler(self._before_call)
             hide_from_compiler(self._leave_if_outside)
-            lane = self._hooked[group] = self._lanes[name] = Lane(name, len(group._device_types) > 1)
+            lane = self._hooked[group] = self._lanes[name] = GroupCounter(name, len(group._device_types) > 1)
             group.register_pre_hook(_HOOK_ID, functools.partial(self._before_call, lane))
 
     def detach(self, only: Any = None) -> None:
@@ -103,7 +103,9 @@ class Marks:
                 self.complete_since = math.inf
             lane.background = lane.name in names
 
-    def put(self, places: tuple[tuple[Lane, int], ...], ends: bool = False, lane: Lane | None = None) -> bool:
+    def put(
+        self, places: tuple[tuple[GroupCounter, int], ...], ends: bool = False, lane: GroupCounter | None = None
+    ) -> bool:
         """Records a mark on the current stream, and returns whether it did."""
         if lane and lane.background:
             return False
@@ -168,7 +170,7 @@ class Marks:
             channel.drop("gpu", error)
         self.problem, self.complete_since = "failed", math.inf
 
-    def _before_call(self, lane: Lane, call: Any) -> None:
+    def _before_call(self, lane: GroupCounter, call: Any) -> None:
         try:
             began = time.perf_counter()
             lane.threads.add(get_ident())
@@ -181,7 +183,7 @@ class Marks:
         except Exception as error:
             self.fail(error)
 
-    def _mark_call(self, lane: Lane, call: Any) -> None:
+    def _mark_call(self, lane: GroupCounter, call: Any) -> None:
         if call.name.value in self._unrecorded:
             return
         if lane.mixed or self.device is None:

@@ -9,17 +9,17 @@ from typing import Any
 from fr_exporter.probe.torch import cuda
 from fr_exporter.probe.torch.captures import captures
 from fr_exporter.probe.torch.groups import Groups
-from fr_exporter.probe.torch.marks import Lane, Marks
+from fr_exporter.probe.torch.marks import GroupCounter, Marks
 
 
 class Replays:
     """The methods are called by the job's own threads."""
 
     def __init__(self, groups: Groups, marks: Marks) -> None:
-        self.lanes: dict[str, Lane] = {}  # by the group's key; replaced and never changed
+        self.lanes: dict[str, GroupCounter] = {}  # by the group's key; replaced and never changed
         self.marked: dict[str, int] = {}  # by lane: the last replay that has a mark at its end
         self._groups, self._marks = groups, marks
-        self._graphs: weakref.WeakKeyDictionary[Any, tuple[Lane, ...]] = weakref.WeakKeyDictionary()
+        self._graphs: weakref.WeakKeyDictionary[Any, tuple[GroupCounter, ...]] = weakref.WeakKeyDictionary()
         self._before: dict[str, int] | None = None
         self._device: int | None = None
 
@@ -31,7 +31,7 @@ class Replays:
         """Notes which groups the graph holds. A captured collective raises its group's number on every backend."""
         before, self._before = self._before, None
         if before is not None and (keys := [key for key, n in self._numbers().items() if n > before.get(key, 0)]):
-            self.lanes = {key: Lane(f"graph:{key}") for key in keys} | self.lanes
+            self.lanes = {key: GroupCounter(f"graph:{key}") for key in keys} | self.lanes
             self._graphs[graph] = tuple(self.lanes[key] for key in keys)
             if cuda.is_started():  # a replay needs no current device, and may find it at 0
                 self._device = sys.modules["torch"].cuda.current_device()
@@ -53,7 +53,7 @@ class Replays:
         self._put(places, ends=False)
         return lambda: self._put(places, ends=True)
 
-    def _put(self, places: tuple[tuple[Lane, int], ...], ends: bool) -> None:
+    def _put(self, places: tuple[tuple[GroupCounter, int], ...], ends: bool) -> None:
         began = time.perf_counter()
         try:
             if self._marks.put(places, ends) and ends:

@@ -10,12 +10,12 @@ import numpy as np
 
 from fr_exporter.model.dump import Dump
 from fr_exporter.model.gap import Gap
-from fr_exporter.model.rank import Group, Position, Transfer
+from fr_exporter.model.rank import Group, P2POp, Position
 from fr_exporter.model.trace import Trace
 from fr_exporter.recorder.dumps.document import Document
-from fr_exporter.recorder.dumps.dump import read_frames
 from fr_exporter.recorder.dumps.positions import PositionReading, read_group
 from fr_exporter.recorder.dumps.ring import FINISHED, Ring
+from fr_exporter.recorder.frames import read_frames
 
 
 def add_entries(
@@ -37,7 +37,7 @@ def add_entries(
 
     first_in_queue = _first_in_queue(document, ring, readings, unfinished)
     positions: dict[str, Position] = {}
-    transfers: dict[tuple[str, int, int], Transfer] = {}
+    transfers: dict[tuple[str, int, int], P2POp] = {}
     first_collective = next((row for row in unfinished if not ring.p2p[row]), math.inf)
     busy = False
     for pg_id, (position, transfer_rows, *_) in readings.items():
@@ -57,7 +57,7 @@ def add_entries(
                 source, destination = ends if call.op == "send" else ends[::-1]
                 key = (group.label, source, destination)
                 queued = row > first_collective if backend.on_device else _may_have_arrived(ring, row)
-                oldest = transfers.get(key) or Transfer(*key, 0, position.timeout, queued)
+                oldest = transfers.get(key) or P2POp(*key, 0, position.timeout, queued)
                 transfers[key] = oldest._replace(number=oldest.number + 1)
 
     progressed_at = max((readings[pg_id].progressed_at for pg_id in training), default=-math.inf)

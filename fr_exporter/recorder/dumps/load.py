@@ -1,4 +1,4 @@
-"""From a file's bytes to a Dump: PyTorch's own, or a snapshot that the probe took."""
+"""Loads a file's bytes as a Dump, whether PyTorch or the probe wrote it."""
 
 import itertools
 from dataclasses import replace
@@ -32,7 +32,7 @@ _SNAPSHOT = backends.NCCL._replace(name="probe")  # has any number of recorders,
 
 
 def load(data: bytes, rank: int, seen_at: float, limits: Limits) -> Dump:
-    """Raises Refused, and nothing else short of MemoryError."""
+    """Loads a dump or snapshot. Raises Refused, and nothing else short of MemoryError."""
     raw = decode_by_shape(data) or decode(data)
     try:
         if isinstance(raw, dict) and SNAPSHOT_KEY in raw:
@@ -126,7 +126,7 @@ def _from_snapshot(raw: dict[str, Any], seen_at: float, limits: Limits) -> Dump:
 
 
 def _documents(raw: dict[str, Any], identity: Identity, limits: Limits) -> list[Document]:
-    """The recorders outlive a world: this leaves out what belongs to the process's earlier ones."""
+    """A snapshot's recorders, without the entries of the process's earlier worlds."""
     rows = {group.backend.name: group.backend for group in identity.declared}
     documents = []
     for name, data in raw["recorders"].items():
@@ -157,8 +157,8 @@ def _separate_halves(documents: list[Document], identity: Identity, calls: dict[
 
 
 def _one_queue(parts: list[Dump]) -> dict[str, Position]:
-    """Each of a device's recorders has an oldest collective, as with nccl-lazy, whose further groups are nccl2's.
-    These are the ones that have another before them."""
+    """The positions whose collective is oldest in its own recorder, but has another recorder's before it. With
+    nccl-lazy a device has two recorders and one queue."""
     heads = sorted(
         (position.pending.called_at or 0.0, label, position._replace(pending=position.pending._replace(oldest=False)))
         for part in parts
@@ -169,7 +169,7 @@ def _one_queue(parts: list[Dump]) -> dict[str, Position]:
 
 
 def _merge(traces: list[Trace]) -> Trace | None:
-    """A rank's recorders, in the order of the calls."""
+    """Merges a rank's traces, in the order of the calls."""
     if len(traces) < 2:
         return traces[0] if traces else None
     order = np.argsort(np.concatenate([trace.created for trace in traces]), kind="stable")

@@ -17,8 +17,8 @@ from fr_exporter.model.sight import Sight
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import EntryState, Trace
 from fr_exporter.recorder.dumps.document import Document
-from fr_exporter.recorder.dumps.dump import read_frames
 from fr_exporter.recorder.dumps.ring import read_ring
+from fr_exporter.recorder.frames import read_frames
 from fr_exporter.recorder.groups import compact
 
 _BATCH = "batch_op_issue"  # of sends and receives

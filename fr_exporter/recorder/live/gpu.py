@@ -1,4 +1,4 @@
-"""From the probe's marks and counts of replays to where a rank's GPU is."""
+"""Works out where a rank's GPU is, from the probe's marks and its counts of replays."""
 
 import functools
 import math
@@ -15,7 +15,7 @@ from fr_exporter.model.text import clean
 from fr_exporter.model.trace import EntryState
 from fr_exporter.recorder.live import schema
 from fr_exporter.recorder.live.checked import checked
-from fr_exporter.recorder.live.schema import Pulse
+from fr_exporter.recorder.live.schema import HeartbeatSection
 from fr_exporter.recorder.live.sections import Identity
 
 _TIMING = "TORCH_NCCL_ENABLE_TIMING=1 would show it on the older NCCL backend, at some cost to overlap"
@@ -34,8 +34,8 @@ _UNSAMPLED = (
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
-    """Of a rank that stands still."""
+class GpuReading:
+    """The GPU's state, as read while its rank stands still."""
 
     epoch: int
     progress: int
@@ -48,10 +48,10 @@ class Reading:
     error: str = ""  # that has made the GPU unusable
 
 
-def read_reading(raw: Any) -> Reading:
+def read_reading(raw: Any) -> GpuReading:
     section = checked(raw, schema.GpuSection)
     first, complete = section.unreached, section.complete_since
-    return Reading(
+    return GpuReading(
         section.epoch,
         section.progress,
         section.since,
@@ -64,8 +64,9 @@ def read_reading(raw: Any) -> Reading:
     )
 
 
-def with_replays(rank: Rank, identity: Identity, pulse: Pulse, reading: Reading | None) -> Rank:
-    """The replays of all graphs that hold a group's collectives count as the calls of a group of their own."""
+def with_replays(rank: Rank, identity: Identity, pulse: HeartbeatSection, reading: GpuReading | None) -> Rank:
+    """Adds CUDA graph replays to a rank. The replays of all graphs that hold a group's collectives count as the calls
+    of a group of their own."""
     groups, positions = [], {}
     for declared, group in zip(identity.declared, identity.groups, strict=True):
         if declared.key in pulse.replays and group.comparable:
@@ -90,8 +91,8 @@ def _replayed(group: Group) -> Group:
     return group._replace(label=f"graph:{group.label}", description=description, counts=REPLAY)
 
 
-def with_gpu(rank: Rank, pulse: Pulse, reading: Reading, *, exact: bool) -> Rank:
-    """`exact` says that the rank's trace is of this stall."""
+def with_gpu(rank: Rank, pulse: HeartbeatSection, reading: GpuReading, *, exact: bool) -> Rank:
+    """Adds the GPU's state to a rank. `exact` says that the rank's trace is of this stall."""
     queue, blind = _queue(rank, pulse, reading, exact)
     hidden, gaps = rank.hidden_wait, rank.gaps
     if hidden in (None, HiddenWait.GPU):
@@ -104,9 +105,9 @@ def with_gpu(rank: Rank, pulse: Pulse, reading: Reading, *, exact: bool) -> Rank
     return replace(rank, gpu=Gpu(queue, reading.since, blind), hidden_wait=hidden, gaps=gaps)
 
 
-def _queue(rank: Rank, pulse: Pulse, reading: Reading, exact: bool) -> tuple[Queue, str]:
-    """A mark is made just before the recorder's entry, on the same clock. So the GPU has not reached the oldest
-    unfinished entry if an unreached mark is older still."""
+def _queue(rank: Rank, pulse: HeartbeatSection, reading: GpuReading, exact: bool) -> tuple[Queue, str]:
+    """Where the GPU is in its queue, or why that is unknown. A mark is made just before the recorder's entry, on the
+    same clock. So the GPU has not reached the oldest unfinished entry if an unreached mark is older still."""
     if reading.error:
         return Queue.UNKNOWN, f"the GPU of rank {rank.rank} has failed with {reading.error}"
     on_device = {group.label for group in rank.groups if group.on_device}

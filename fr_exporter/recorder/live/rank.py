@@ -1,4 +1,4 @@
-"""From a probe's counters, and its latest sample, to positions."""
+"""Builds a live rank from its probe's counters and latest sample."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -12,8 +12,8 @@ from fr_exporter.recorder.dumps.document import GroupStatus
 from fr_exporter.recorder.groups import Declared
 from fr_exporter.recorder.hooked import position_from_calls
 from fr_exporter.recorder.links import pair_in_order
-from fr_exporter.recorder.live.gpu import Reading, with_gpu, with_replays
-from fr_exporter.recorder.live.schema import Pulse
+from fr_exporter.recorder.live.gpu import GpuReading, with_gpu, with_replays
+from fr_exporter.recorder.live.schema import HeartbeatSection
 from fr_exporter.recorder.live.sections import Identity, Stack
 from fr_exporter.recorder.live.stacks import asks_the_gpu, hidden_wait, in_host_call, stack_gaps
 
@@ -22,8 +22,8 @@ _STALE_SECONDS = 2.5  # after a wait has ended, the stack and the GPU can still 
 _SETTLED_SECONDS = 0.5  # a call raises the group's number a moment before the recorder's
 
 
-class Memory:
-    """What samples and counters have shown of one rank. The ring evicts the entries that showed it."""
+class RankHistory:
+    """What samples and counters have shown of one rank so far, since the ring evicts the entries that showed it."""
 
     def __init__(self) -> None:
         self.links: dict[tuple[str, int], str] = {}
@@ -34,9 +34,9 @@ class Memory:
         self.sample: Dump | None = None
         self.hidden: tuple[int, EarlierWait] | None = None  # the last hidden wait, with the progress at that time
         self.earlier_calls: Mapping[str, int] = {}
-        self._pulse: Pulse | None = None
+        self._pulse: HeartbeatSection | None = None
 
-    def follow(self, pulse: Pulse) -> None:
+    def follow(self, pulse: HeartbeatSection) -> None:
         if self._pulse and pulse.progress != self._pulse.progress:
             self.earlier_calls = self._pulse.calls
         if self._pulse is None or pulse.idle_seconds >= _SETTLED_SECONDS:
@@ -55,13 +55,13 @@ class Memory:
 
 def live_rank(
     identity: Identity,
-    pulse: Pulse,
+    pulse: HeartbeatSection,
     stack: Stack | None,
-    memory: Memory,
+    memory: RankHistory,
     *,
     syncing: bool,
     now: float,
-    gpu: Reading | None = None,
+    gpu: GpuReading | None = None,
 ) -> Rank:
     sample = memory.sample
     trace = sample.rank.trace if sample else None
@@ -106,8 +106,9 @@ def live_rank(
     return replace(rank, earlier_wait=memory.hidden[1])
 
 
-def _waiting_for_communicator(rank: Rank, identity: Identity, pulse: Pulse, memory: Memory) -> Rank:
-    """A group's first NCCL collective waits for every member before the recorder hears of it."""
+def _waiting_for_communicator(rank: Rank, identity: Identity, pulse: HeartbeatSection, memory: RankHistory) -> Rank:
+    """Shows a group's first NCCL collective as unfinished while it waits for its members, before the recorder has
+    it."""
     if rank.unfinished or not any("/torch/distributed/" in frame.file for frame in rank.stack[:1]):
         return rank
     linked = _link(identity, pulse, memory)
@@ -146,7 +147,7 @@ def with_stack(rank: Rank, stack: Stack) -> Rank:
     )
 
 
-def _place(rank: Rank, identity: Identity, pulse: Pulse, memory: Memory, exact: Dump | None) -> Rank:
+def _place(rank: Rank, identity: Identity, pulse: HeartbeatSection, memory: RankHistory, exact: Dump | None) -> Rank:
     linked = _link(identity, pulse, memory)
     counters = {(backend, name): pulse.status[backend, pg_id] for (backend, pg_id), name in linked.items()}
     loose = {key: status for key, status in pulse.status.items() if key not in linked}
@@ -195,9 +196,9 @@ def _place(rank: Rank, identity: Identity, pulse: Pulse, memory: Memory, exact: 
 
 
 def _collectives(
-    declared: Declared, label: str, pulse: Pulse, status: GroupStatus | None, memory: Memory
+    declared: Declared, label: str, pulse: HeartbeatSection, status: GroupStatus | None, memory: RankHistory
 ) -> int | None:
-    """The group's own number, as of the counters. Notes a group in which the two have parted."""
+    """The number of collectives as of the counters. It also notes a group whose counters count sends and receives."""
     calls = pulse.calls.get(declared.key)
     if status and calls is not None and status.enqueued >= 0:
         # The number is read after the counters, so in a running job it is ahead, though never by a whole reading.
@@ -211,9 +212,15 @@ def _collectives(
 
 
 def _from_hook(
-    declared: Declared, label: str, pulse: Pulse, status: GroupStatus | None, memory: Memory, unclear: bool
+    declared: Declared,
+    label: str,
+    pulse: HeartbeatSection,
+    status: GroupStatus | None,
+    memory: RankHistory,
+    unclear: bool,
 ) -> Position | None:
-    """Counters that count every call give a position only once entries have shown that the calls are collectives."""
+    """A hooked backend's position. Its counters count every call, so entries must first show that all are
+    collectives."""
     calls = pulse.calls.get(declared.key)
     if calls == 0 or (status is None and not unclear and not calls):
         return Position(0, 0)
@@ -227,7 +234,8 @@ def _from_hook(
 def _from_counters(
     on_device: bool, calls: int | None, status: GroupStatus | None, has_p2p: bool, unclear: bool, in_flight: bool
 ) -> Position | None:
-    """`calls` counts collectives alone on a device, and sends and receives too on gloo. `status` always counts both."""
+    """A position from counters alone. `calls` counts collectives alone on a device, and sends and receives too on gloo.
+    `status` always counts both."""
     if status is None:
         if calls is None or (calls and unclear and not on_device):
             return None
@@ -245,7 +253,7 @@ def _from_counters(
     return Position(calls, completed, completed, pending=Pending(completed + 1) if completed < calls else None)
 
 
-def _link(identity: Identity, pulse: Pulse, memory: Memory) -> dict[tuple[str, int], str]:
+def _link(identity: Identity, pulse: HeartbeatSection, memory: RankHistory) -> dict[tuple[str, int], str]:
     links: dict[tuple[str, int], str] = {}
     # The probe works out a hook's ids by counting, which is wrong if it came after a group had gone.
     miscounted = any(identity.links.get(key, name) != name for key, name in memory.links.items())

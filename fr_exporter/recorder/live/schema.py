@@ -16,7 +16,7 @@ Frames = list[dict[str, Any]]  # in the form of PyTorch's dumps, so that `read_f
 _Counter = Annotated[int, Meta(ge=-(2**63) + 1, le=2**63 - 1)]
 
 
-class Process(Struct):
+class ProcessSection(Struct):
     job: str = ""
     host: str = ""
     pid: Count = 0
@@ -58,7 +58,7 @@ class RankSection(Struct):
             raise ValueError(f"rank {self.rank} of {self.size} is not possible")
 
 
-class Pulse(Struct, dict=True):
+class HeartbeatSection(Struct, dict=True):
     epoch: Count
     at: Seconds
     progress: Count

@@ -9,7 +9,7 @@ from fr_exporter import backends
 from fr_exporter.model.rank import End, Ending, Group
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Frame
-from fr_exporter.recorder.dumps.dump import read_frames
+from fr_exporter.recorder.frames import read_frames
 from fr_exporter.recorder.groups import Declared, from_runs, label_groups
 from fr_exporter.recorder.live import schema
 from fr_exporter.recorder.live.checked import checked
@@ -58,12 +58,12 @@ class Stack:
     worker_frames: tuple[Frame, ...] = ()  # as that worker has told them
 
 
-def read_process(raw: Any) -> schema.Process:
-    return checked(raw, schema.Process)
+def read_process(raw: Any) -> schema.ProcessSection:
+    return checked(raw, schema.ProcessSection)
 
 
-def read_pulse(raw: Any) -> schema.Pulse:
-    return checked(raw, schema.Pulse)
+def read_pulse(raw: Any) -> schema.HeartbeatSection:
+    return checked(raw, schema.HeartbeatSection)
 
 
 def read_pause(raw: Any) -> schema.Pause:
@@ -129,7 +129,7 @@ def read_end(raw: Any) -> tuple[int, End]:
 
 
 def _lost_a_peer(end: schema.EndSection) -> bool:
-    """Out of torch's C++ comes a RuntimeError, on whatever line called it."""
+    """Whether the error means that a peer has gone. torch's C++ raises a RuntimeError on whatever line called it."""
     in_torch_distributed = "/torch/distributed/" in end.raised_in
     out_of_torch = end.error.startswith("RuntimeError") and (in_torch_distributed or not end.by_statement)
     return bool(_PEER_ERROR.search(end.error) or (out_of_torch and _PERHAPS_PEER_ERROR.search(end.error)))

@@ -93,7 +93,7 @@ def stack_gaps(frames: Sequence[Frame], names: Sequence[str], *, replays: bool) 
 
 
 def asks_the_gpu(frames: Sequence[Frame], names: Sequence[str]) -> bool:
-    """The line needs a result of the GPU's, or waits for a stream."""
+    """Whether the line needs a result from the GPU, or waits for a stream."""
     own_line = bool(frames) and not frames[0].standard
     return own_line and _SLEEPS.isdisjoint(names) and not _READS_THE_GPU.isdisjoint(names)
 

@@ -1,4 +1,4 @@
-"""Writes sets of ranks as ranges."""
+"""Writes a list of ranks as ranges, such as 0-7, 12."""
 
 from collections.abc import Sequence
 

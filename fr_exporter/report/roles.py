@@ -1,19 +1,19 @@
-"""Gives each rank its role in the verdict, and words for what ranks and groups are doing."""
+"""Each rank's role in the verdict, and the words for what ranks are doing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from enum import IntEnum
 from functools import cached_property
 
 from fr_exporter.model.rank import Ending
-from fr_exporter.model.snapshot import Job
+from fr_exporter.model.snapshot import WorldStatus
+from fr_exporter.model.source import Source
 from fr_exporter.model.verdict import Activity, Cause, Wait
 from fr_exporter.report.certainty import Certainty
 from fr_exporter.report.frames import own_line
+from fr_exporter.report.grammar import have_ended
 from fr_exporter.report.summary import duration
-from fr_exporter.report.tense import have_ended
 
 _ENDED = {Activity.EXITED: "exited cleanly", Activity.FAILED: "ended with the job", Activity.DEAD: "died"}
-_PLURALS = {"waits": "wait", "is": "are", "was": "were", "has": "have"}
 
 
 class Role(IntEnum):
@@ -29,8 +29,8 @@ class Role(IntEnum):
         return self.name.lower()
 
 
-class Cast:
-    def __init__(self, job: Job, focus: int | None = None) -> None:
+class Roles:
+    def __init__(self, job: WorldStatus, focus: int | None = None) -> None:
         """`focus` is a rank that the reader asked for: it is never folded away or left out."""
         self.job, self.world, self.verdict = job, job.world, job.verdict
         self.focus = focus if focus is not None and 0 <= focus < job.world.size else None
@@ -96,7 +96,7 @@ class Cast:
             return f"waits in {self.operation(wait)} in {self.kind(wait.group)}"
         if activity is Activity.RUNNING:
             return "is running" if rank.sight.watched else "was running"
-        if activity is Activity.WAITING and self.job.source == "logs":
+        if activity is Activity.WAITING and self.job.source == Source.LOGS:
             return "waits in a call that the log does not number"
         if activity is Activity.WAITING:
             return "waits in a send or receive" if rank.transfers else "has work unfinished"
@@ -104,13 +104,3 @@ class Cast:
             reason = rank.describe(spots[0])
             return reason if reason.startswith(("waits", "is ")) else f"is still; {reason}"
         return f"is in {own_line(rank.stack)}" if rank.stack else "waits in nothing"
-
-
-def agreeing(text: str, ranks: Sequence[int]) -> str:
-    """Makes a phrase about one rank agree in number with these ranks."""
-    verb, space, rest = text.partition(" ")
-    return text if len(ranks) == 1 else _PLURALS.get(verb, verb) + space + rest
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from fr_exporter.model.hidden_wait import HiddenWait
-from fr_exporter.model.rank import INIT, Group, Meeting, Pending, Position, Rank
+from fr_exporter.model.rank import INIT, Group, GroupSetupCall, Pending, Position, Rank
 from fr_exporter.model.verdict import Cause, Culprit
 from fr_exporter.model.world import World
 
@@ -15,7 +15,7 @@ def with_meetings(world: World) -> World:
     """Adds a group for each setup call that some member in sight has not entered. If all have, the call may just be
     slow."""
     world = _with_barrier(world)
-    inside: dict[tuple[Meeting, int], set[int]] = defaultdict(set)
+    inside: dict[tuple[GroupSetupCall, int], set[int]] = defaultdict(set)
     for number, rank in world.ranks.items():
         if rank.setup and (meeting := rank.setup.inside) and not rank.end:
             inside[meeting, rank.setup.entered.get(meeting.series, 1)].add(number)
@@ -50,7 +50,7 @@ def _with_barrier(world: World) -> World:
     return replace(world, ranks=ranks, groups={**world.groups, _BARRIER: group})
 
 
-def _entered(rank: Rank, meeting: Meeting, sequence: int) -> int:
+def _entered(rank: Rank, meeting: GroupSetupCall, sequence: int) -> int:
     """How many calls of the series the rank has entered. A rank whose probe does not count them is assumed to be
     inside."""
     return min(rank.setup.entered.get(meeting.series, 0), sequence) if rank.setup else sequence

@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fr_exporter.model.dump import Dump as Dump
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Frame
 from fr_exporter.stats.frames import is_installed, shortened

@@ -1,4 +1,4 @@
-"""Follows one stats file: what its process says, and whether it is still there."""
+"""Reads one stats file: what its process reports, and whether that process still lives."""
 
 import contextlib
 import json
@@ -11,17 +11,17 @@ from typing import Any, TypeVar
 import psutil
 
 from fr_exporter.feeds.decoding.decoder import Decoder, Outcome, Task
-from fr_exporter.feeds.stats.py_spy import Outside, Subject
+from fr_exporter.feeds.stats.py_spy import PySpyReader, Subject
 from fr_exporter.feeds.stats.steps import StepsReader
+from fr_exporter.model.dump import Dump
 from fr_exporter.model.outside import OutsideStack
 from fr_exporter.model.rank import End, Ending, Probe, Rank, Usage
 from fr_exporter.model.steps import StepReport
 from fr_exporter.model.text import clean
-from fr_exporter.recorder.dumps.dump import Dump
 from fr_exporter.recorder.live import schema, sections
 from fr_exporter.recorder.live.checked import MALFORMED
 from fr_exporter.recorder.live.gpu import read_reading
-from fr_exporter.recorder.live.rank import Memory, live_rank
+from fr_exporter.recorder.live.rank import RankHistory, live_rank
 from fr_exporter.recorder.live.records import in_weight_sync
 from fr_exporter.recorder.live.setup import Start, read_setup, read_start
 from fr_exporter.recorder.refusal import Refused
@@ -34,16 +34,16 @@ _USAGE_SECONDS = 2.0
 _LOOK_FROM_OUTSIDE_SECONDS = 1.5  # of silence, or of waiting for a DataLoader worker
 
 
-class Tracked:
+class StatsFileReader:
     def __init__(self, path: str) -> None:
         self.path = path
         self.file: StatsFile | None = None
-        self.process = schema.Process()
+        self.process = schema.ProcessSection()
         self.identity: sections.Identity | None = None
-        self.pulse: schema.Pulse | None = None
+        self.pulse: schema.HeartbeatSection | None = None
         self.end: End | None = None  # of its part in its world, which `destroy_process_group` also is
         self.gone_since: float | None = None
-        self.memory = Memory()
+        self.memory = RankHistory()
         self._steps = StepsReader()
         self.sample_problem: Refused | None = None
         self._start: Start | None = None
@@ -52,12 +52,12 @@ class Tracked:
         self._locked_at = 0.0
         self._lock_lost = False
         self._usage: tuple[float, Usage | None] = (-_USAGE_SECONDS, None)
-        self._outside = Outside()
+        self._outside = PySpyReader()
         self._sample_stamp: object = None
         self._loading: Future[list[Outcome]] | None = None
 
     def read(self, now: float, clock: float) -> None:
-        """Raises OSError or StatsError."""
+        """Reads the file again. Raises OSError or StatsError."""
         before, was_unlocked = self.pulse, self.file is not None and not self.file.locked
         self.file = file = read_stats(self.path, self.file)
         self.process = self._section("process", sections.read_process) or self.process
@@ -67,7 +67,7 @@ class Tracked:
             identity, pulse = self._start.identity, self._start.pulse
         if identity and pulse and identity.epoch == pulse.epoch:
             if self.identity and self.identity.epoch != identity.epoch:
-                self.memory = Memory()
+                self.memory = RankHistory()
             self.identity, self.pulse = identity, pulse
         self._section("stack", sections.read_stack)  # so that `rank` cannot fail
         self._section("pause", sections.read_pause)
@@ -88,14 +88,14 @@ class Tracked:
 
     @property
     def starting(self) -> bool:
-        """It has no world yet, and its identity is of its launch."""
+        """Whether the rank has no world yet. Its identity then names its launch."""
         return self._start is not None
 
     def silent_for(self, clock: float) -> float:
         return clock - self._heard_at
 
     def fetch_sample(self, decoder: Decoder) -> bool:
-        """Never blocks. True where a new sample has arrived."""
+        """Starts or collects the decoding of a sample, without blocking. True if a new one has arrived."""
         if self._loading is None:
             with contextlib.suppress(OSError):
                 status = os.stat(self.path + SAMPLE_SUFFIX)

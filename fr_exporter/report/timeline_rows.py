@@ -1,17 +1,17 @@
-"""The types of a timeline, which shows ranks' calls side by side."""
+"""The rows and cells of a timeline, which shows ranks' calls side by side."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from fr_exporter.model.rank import Rank
 from fr_exporter.model.trace import Call
-from fr_exporter.report.cast import Role
+from fr_exporter.report.roles import Role
 
 MAX_LANES = 10
 BEFORE, AFTER = 3, 2  # steps around the parting
 
 
-class Step(NamedTuple):
+class LaneCell(NamedTuple):
     state: str  # finished, unfinished, called (and perhaps finished), different, missing, unknown, or empty for no step
     call: Call | None = None  # where the ring still holds it
     place: str = ""  # its group and number, or its peer, where the heading does not say
@@ -21,7 +21,7 @@ class Step(NamedTuple):
 class Lane:
     role: Role
     ranks: tuple[int, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[LaneCell, ...]
     doing: str
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fr_exporter.model.records import EventCache, Records, summed
-from fr_exporter.report.cast import counted
+from fr_exporter.report.grammar import counted
 from fr_exporter.report.summary import duration
 
 _SHOWN = 5
@@ -18,14 +18,14 @@ class Fact(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Glance:
+class SummaryCard:
     title: str
     figure: str
     caption: str
     facts: tuple[Fact, ...]
 
 
-def glances(records: Records | None, now: float) -> list[Glance]:
+def summary_cards(records: Records | None, now: float) -> list[SummaryCard]:
     return [*_weight_sync(records, now), *_event_cache(records), *_planner(records)] if records else []
 
 
@@ -33,7 +33,7 @@ def _seconds(value: float) -> str:
     return f"{value * 1000:.0f} ms" if value < 1 else f"{value:.1f} s" if value < 120 else duration(value)
 
 
-def _weight_sync(records: Records, now: float) -> Iterator[Glance]:
+def _weight_sync(records: Records, now: float) -> Iterator[SummaryCard]:
     syncs, facts = records.weight_syncs, []
     for running in records.running_syncs[:_SHOWN]:
         awaited = ", ".join(running.awaited[:_SHOWN]) + (", …" if running.awaited_count > _SHOWN else "")
@@ -50,15 +50,15 @@ def _weight_sync(records: Records, now: float) -> Iterator[Glance]:
         actors = ", ".join(syncs.failed_actors[:_SHOWN])
         facts.append(Fact("failed", f"{syncs.failures.count:,}" + (actors and f", last at {actors}"), worrying=True))
     if last:
-        yield Glance(
+        yield SummaryCard(
             "Weight sync", _seconds(last.seconds), f"the last, {duration(max(now - last.at, 0))} ago", tuple(facts)
         )
     elif facts:
-        yield Glance("Weight sync", "none", "has finished yet", tuple(facts))
+        yield SummaryCard("Weight sync", "none", "has finished yet", tuple(facts))
 
 
-def _event_cache(records: Records) -> Iterator[Glance]:
-    """Sources are never added up: each may have seen the same requests."""
+def _event_cache(records: Records) -> Iterator[SummaryCard]:
+    """The event cache's card. Sources are never added up, since each may have seen the same requests."""
     sources: dict[str, EventCache] = summed((source, cache) for (_, _, source), cache in records.event_caches.items())
     facts = [
         Fact(source, f"{cache.requests - cache.hits:,} missed of {cache.requests:,}")
@@ -69,12 +69,12 @@ def _event_cache(records: Records) -> Iterator[Glance]:
     best = next((s for s in ("counted", "reported", "estimated") if s in sources and sources[s].requests), None)
     if best:
         ratio = sources[best].hits / sources[best].requests
-        yield Glance("CUDA event cache", f"{ratio:.1%}", f"hits, {best}", tuple(facts))
+        yield SummaryCard("CUDA event cache", f"{ratio:.1%}", f"hits, {best}", tuple(facts))
     elif off:
-        yield Glance("CUDA event cache", "off", "", tuple(facts))
+        yield SummaryCard("CUDA event cache", "off", "", tuple(facts))
 
 
-def _planner(records: Records) -> Iterator[Glance]:
+def _planner(records: Records) -> Iterator[SummaryCard]:
     facts = [
         Fact(
             planner if technique == "none" else f"{planner}, {technique}",
@@ -87,4 +87,4 @@ def _planner(records: Records) -> Iterator[Glance]:
     worst = sorted(failures.items(), key=lambda item: -item[1])[:_SHOWN]
     facts += [Fact(reason, f"{count:,} failed", worrying=True) for reason, count in worst if count]
     if runs := sum(plans.runs for plans in records.plans.values()):
-        yield Glance("Planner", f"{runs - sum(failures.values()):,} of {runs:,}", "plans succeeded", tuple(facts))
+        yield SummaryCard("Planner", f"{runs - sum(failures.values()):,} of {runs:,}", "plans succeeded", tuple(facts))

@@ -23,7 +23,7 @@ REMEMBERED_FILES = 1024
 _NOTHING = Records()
 
 
-class Ledger:
+class JobTotals:
     """Each job's totals. A process counts either from its file or from the archive, and one rename moves it."""
 
     def __init__(self, directory: str) -> None:

@@ -1,12 +1,12 @@
-"""Builds the table that shows the sides of a mismatch next to each other."""
+"""Lays out a mismatch as a table, with a column for each set of arguments that ranks passed."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from fr_exporter.model.verdict import Mismatch
-from fr_exporter.report.cast import Cast, Role
 from fr_exporter.report.frames import own_line
-from fr_exporter.report.lanes import call_of
+from fr_exporter.report.roles import Role, Roles
+from fr_exporter.report.timeline_rows import call_of
 
 MAX_MISMATCHES = 3
 MAX_SIDES = 4
@@ -26,11 +26,11 @@ class Comparison:
     left_out: int  # sides
 
 
-def comparisons(cast: Cast) -> list[Comparison]:
-    return [_compare(cast, mismatch) for mismatch in cast.verdict.mismatches[:MAX_MISMATCHES]]
+def comparisons(roles: Roles) -> list[Comparison]:
+    return [_compare(roles, mismatch) for mismatch in roles.verdict.mismatches[:MAX_MISMATCHES]]
 
 
-def _compare(cast: Cast, mismatch: Mismatch) -> Comparison:
+def _compare(roles: Roles, mismatch: Mismatch) -> Comparison:
     label, sequence, sides = mismatch.group, mismatch.sequence, mismatch.sides[:MAX_SIDES]
     fields = []
     for name, texts in zip(("op", "elements", "dtypes"), zip(*(s for s, _ in sides), strict=True), strict=True):
@@ -38,7 +38,7 @@ def _compare(cast: Cast, mismatch: Mismatch) -> Comparison:
         differs = len(set(filter(None, texts))) > 1
         marks = [bool(text) and differs and (text != texts[0] or not mismatch.majority) for text in texts]
         fields.append((name, tuple(map(Value, texts, marks))))
-    ranks = [cast.world.ranks[numbers[0]] for _, numbers in sides]
+    ranks = [roles.world.ranks[numbers[0]] for _, numbers in sides]
     calls = [call_of(rank, label, sequence) for rank in ranks]
     inside = [rank if (at := rank.pending.get(label)) and at.sequence == sequence else None for rank in ranks]
     fields += [
@@ -48,9 +48,9 @@ def _compare(cast: Cast, mismatch: Mismatch) -> Comparison:
         ("now in", tuple(Value(own_line(rank.stack) if rank else "") for rank in inside)),
     ]
     return Comparison(
-        f"collective #{sequence} in {cast.group_name(label)}",
+        f"collective #{sequence} in {roles.group_name(label)}",
         mismatch.majority,
-        tuple((max(map(cast.role, numbers)), numbers) for _, numbers in sides),
+        tuple((max(map(roles.role, numbers)), numbers) for _, numbers in sides),
         tuple(field for field in fields if any(value.text for value in field[1])),
         len(mismatch.sides) - len(sides),
     )
