@@ -40,7 +40,10 @@ MISMATCH = Metric(
     "false if all finished it.",
 )
 INFO = Metric(
-    "fr_world_info", "gauge", (*WORLD, "source", "attempt"), "1. `source` is probe, dumps, control_plane or sidecars."
+    "fr_world_info",
+    "gauge",
+    (*WORLD, "source", "attempt"),
+    "1. `source` is probe, dumps, control_plane, sidecars or sidecar_dumps.",
 )
 SIZE = Metric("fr_world_size", "gauge", WORLD, "Ranks in the world, in sight or not.")
 STARTED = Metric("fr_world_start_timestamp_seconds", "gauge", WORLD, "When the first rank in sight joined the world.")
