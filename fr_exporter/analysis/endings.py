@@ -1,4 +1,4 @@
-"""A world as it stands when its ranks end without a clean exit."""
+"""Finds a world's first failure, and reconstructs its ranks as they were before it."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Tells a node that stops many jobs from a line of code that does."""
+"""Attributes repeated incidents to a node or to a line of code."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping

@@ -28,7 +28,7 @@ WEAKENS: dict[HiddenWait | Gap, frozenset[Cause]] = {
     HiddenWait.COMMUNICATOR: _CPU_AND_GPU | {Cause.UNRESPONSIVE},
     Gap.SHARED_NUMBERS: frozenset({Cause.MISMATCH}),
     Gap.UNKNOWN: frozenset(Cause),
-    Gap.BLIND_TO_BATCHES: _NOTHING,  # `inference.py` takes such a rank to wait if its GPU has stopped
+    Gap.BLIND_TO_BATCHES: _NOTHING,  # `implied_waits.py` takes such a rank to wait if its GPU has stopped
     Gap.FILE_TIME_LOST: _NOTHING,  # it rules out only `healthy` and a timeout
 }
 

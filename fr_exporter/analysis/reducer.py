@@ -7,7 +7,7 @@ from types import MappingProxyType
 from fr_exporter.analysis.attempts import began_again
 from fr_exporter.analysis.duration import hang_of, nobody_is_blocked
 from fr_exporter.analysis.history import Assessment, WorldHistory, follow
-from fr_exporter.analysis.inference import completed
+from fr_exporter.analysis.implied_waits import completed
 from fr_exporter.analysis.paging import KnownPauses, Paging, assess
 from fr_exporter.analysis.policy import Policy
 from fr_exporter.analysis.standstill import Together, seen_together

@@ -1,4 +1,4 @@
-"""Works out once what every cause needs to know of a world."""
+"""Works out, once for a world, the waits, failures and activity that all the detectors of causes share."""
 
 from collections import defaultdict
 from collections.abc import Mapping

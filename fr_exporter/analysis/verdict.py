@@ -2,7 +2,7 @@
 
 from types import MappingProxyType
 
-from fr_exporter.analysis import logged, unseen
+from fr_exporter.analysis import log_evidence, unseen
 from fr_exporter.analysis.activity import activities
 from fr_exporter.analysis.causes import DETECTORS, hung_gpu
 from fr_exporter.analysis.findings import Findings
@@ -19,18 +19,18 @@ from fr_exporter.model.world import World
 
 def judge(world: World, policy: Policy, together: Together = MappingProxyType({})) -> Verdict:
     if all(rank.probe and rank.probe.recorder != "on" for rank in world.ranks.values()):
-        if logged.shows_a_hang(world):
+        if log_evidence.shows_a_hang(world):
             return Verdict(State.STALLED, blind="the log has timeouts, on lines that name no rank")
         return Verdict(State.NO_DATA, activity=activities(world, policy), blind=_why_nothing_is_seen(world))
     situation, found = situation_of(world, policy), Findings(world)
     for detect in DETECTORS:
         found.add(detect(situation, found))
-    found.add(logged.suspects(world, found))
+    found.add(log_evidence.suspects(world, found))
 
     waiting, standstill, blind = situation.waiting | situation.lost_a_peer, None, ""
-    if found.proven or logged.shows_a_hang(world) or _stalls(situation, found):
+    if found.proven or log_evidence.shows_a_hang(world) or _stalls(situation, found):
         state = State.DESYNC if found.proven else State.STALLED
-        found.add(() if logged.explained_by_a_death(world, found) else unseen.in_a_hang(situation, found))
+        found.add(() if log_evidence.explained_by_a_death(world, found) else unseen.in_a_hang(situation, found))
     else:
         standstill, odd = find_standstill(situation, together) or (None, None)
         found.add(filter(None, (odd, *unseen.with_no_hang_in_sight(situation))))

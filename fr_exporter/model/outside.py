@@ -1,4 +1,4 @@
-"""A stack that no probe can give, and that only another process can read."""
+"""The type of a stack that is read from outside its process, as by py-spy."""
 
 from dataclasses import dataclass
 

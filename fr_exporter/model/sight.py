@@ -1,4 +1,4 @@
-"""The types for when a rank was seen, and for which ranks a source is meant to cover."""
+"""The types for when a rank was last observed, and for which ranks a source is meant to cover."""
 
 from enum import Enum
 from typing import NamedTuple

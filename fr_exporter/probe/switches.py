@@ -1,4 +1,4 @@
-"""Switches PyTorch's recorder on. Whatever the user has set stands."""
+"""Sets the environment variables that turn the Flight Recorder on. Whatever the user has set stands."""
 
 import contextlib
 import os

@@ -1,11 +1,11 @@
-"""Works out positions for the backends that PyTorch records through its hook."""
+"""Works out each group's position for nccl2 and the other backends that `FlightRecorderHook` records."""
 
 from bisect import bisect_right
 from collections.abc import Mapping
 
 from fr_exporter.model.rank import Pending, Position
 from fr_exporter.recorder.dumps.document import Document, GroupStatus
-from fr_exporter.recorder.dumps.shapes import Entry
+from fr_exporter.recorder.dumps.fast_unpickle import Entry
 
 
 def position_from_calls(calls: int | None, status: GroupStatus | None) -> Position | None:

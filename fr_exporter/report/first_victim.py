@@ -1,4 +1,4 @@
-"""Says that the first rank to time out in a log is a victim, where the verdict agrees."""
+"""Adds the note that the first rank to time out in a log was only waiting, where the verdict agrees."""
 
 from dataclasses import replace
 

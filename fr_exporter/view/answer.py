@@ -1,4 +1,4 @@
-"""A sidecar's answer to its hub: its own ranks, as observed and not as judged."""
+"""Builds a sidecar's response at /api/v1/view: its own ranks, as observed and not as judged."""
 
 import re
 import zlib

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from fr_exporter.analysis import Policy
-from fr_exporter.analysis.inference import completed
+from fr_exporter.analysis.implied_waits import completed
 from fr_exporter.feeds.feed import world_of_probes
 from fr_exporter.model.gpu import Queue
 from fr_exporter.model.hidden_wait import HiddenWait

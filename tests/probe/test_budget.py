@@ -3,7 +3,7 @@ import math
 import pytest
 
 from fr_exporter.probe.rank.budget import SHARE, Budget
-from fr_exporter.probe.rank.evidence import KEPT_WORLDS, Evidence
+from fr_exporter.probe.rank.snapshot_writer import KEPT_WORLDS, Evidence
 
 
 @pytest.mark.parametrize(("entries", "seconds"), [(2000, 0.015), (20_000, 0.3)])

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from fr_exporter.recorder.dumps.decode import decode
+from fr_exporter.recorder.dumps.fast_unpickle import decode_by_shape
 from fr_exporter.recorder.dumps.load import load
-from fr_exporter.recorder.dumps.shapes import decode_by_shape
 from fr_exporter.recorder.refusal import Limits
 from tests.support.rig import shared
 from tests.support.story import Story

@@ -1,4 +1,4 @@
-"""Whose a cost on the host is, and at which line."""
+"""Finds the ranks and the source line behind the time that is lost to Python or to the DataLoader."""
 
 from collections import defaultdict
 from collections.abc import Sequence

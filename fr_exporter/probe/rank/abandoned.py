@@ -1,4 +1,4 @@
-"""Tracks the entries of the older NCCL backend that outlive their works, which make a sample unsafe.
+"""Tracks the older NCCL backend's entries whose CUDA events may have been freed, which make a sample unsafe.
 
 An entry borrows its work's CUDA events until the watchdog retires it, and a sample queries them. The watchdog never
 retires an entry that was made during a graph capture, that was unfinished when its group was destroyed, or that was

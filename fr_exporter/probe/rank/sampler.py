@@ -12,10 +12,10 @@ from fr_exporter.probe.channel import channel
 from fr_exporter.probe.pause import pauses
 from fr_exporter.probe.rank.abandoned import AbandonedEntries
 from fr_exporter.probe.rank.budget import MOST_ENTRIES_WHILE_RUNNING, SHARE, Budget
-from fr_exporter.probe.rank.evidence import Evidence
 from fr_exporter.probe.rank.gc_pause import collector_paused
 from fr_exporter.probe.rank.heartbeat import TICK_SECONDS, Heartbeat
 from fr_exporter.probe.rank.movement import StillGroups
+from fr_exporter.probe.rank.snapshot_writer import Evidence
 from fr_exporter.probe.sources import event_cache, sync_timer
 from fr_exporter.probe.threads import UnlistedThread
 from fr_exporter.probe.torch.captures import captures

@@ -1,4 +1,4 @@
-"""Hands the job's graphs, and the groups that it makes and destroys, to the session that is current."""
+"""Wraps torch's calls that make groups and CUDA graphs, and reports them to the current probe session."""
 
 import functools
 import sys

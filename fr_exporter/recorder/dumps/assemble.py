@@ -11,7 +11,7 @@ from fr_exporter.model.dump import Dump
 from fr_exporter.model.rank import Group, Position, Rank
 from fr_exporter.model.world import World
 from fr_exporter.recorder.dumps.copies import with_believable_times
-from fr_exporter.recorder.dumps.gaps import close_gaps
+from fr_exporter.recorder.dumps.mixed_groups import close_gaps
 from fr_exporter.recorder.dumps.torchcomms import match_up
 from fr_exporter.recorder.groups import DEFAULT, compact, on_backend
 

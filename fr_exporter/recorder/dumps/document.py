@@ -8,7 +8,7 @@ from fr_exporter import backends
 from fr_exporter.backends import TORCHCOMMS, UNNAMED, Backend
 from fr_exporter.model.rank import Members
 from fr_exporter.model.text import clean
-from fr_exporter.recorder.dumps.shapes import Entries, Entry
+from fr_exporter.recorder.dumps.fast_unpickle import Entries, Entry
 from fr_exporter.recorder.groups import DEFAULT, compact, parse_members
 from fr_exporter.recorder.refusal import Limits, Refused
 

@@ -17,8 +17,8 @@ from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Trace
 from fr_exporter.recorder.dumps.decode import decode
 from fr_exporter.recorder.dumps.document import Document, read_document
+from fr_exporter.recorder.dumps.fast_unpickle import decode_by_shape
 from fr_exporter.recorder.dumps.ranks import read_dump
-from fr_exporter.recorder.dumps.shapes import decode_by_shape
 from fr_exporter.recorder.dumps.torchcomms import read_torchcomms
 from fr_exporter.recorder.hooked import unshare
 from fr_exporter.recorder.live.checked import checked

@@ -12,8 +12,8 @@ from fr_exporter.recorder.dumps.document import Document, check_groups
 from fr_exporter.recorder.dumps.entries import add_entries
 from fr_exporter.recorder.dumps.positions import position_from_counters
 from fr_exporter.recorder.dumps.ring import Ring, read_ring
+from fr_exporter.recorder.group_ids import current_links, pair_in_order
 from fr_exporter.recorder.groups import DEFAULT, Declared, label_groups
-from fr_exporter.recorder.links import current_links, pair_in_order
 from fr_exporter.recorder.refusal import Limits
 
 

@@ -17,7 +17,7 @@ from fr_exporter.backends import Backend
 from fr_exporter.model.trace import Call, EntryState
 from fr_exporter.recorder.calls import CLOSING, call_from_key
 from fr_exporter.recorder.dumps.document import GroupStatus
-from fr_exporter.recorder.dumps.shapes import Entry, by_row, shapes_of
+from fr_exporter.recorder.dumps.fast_unpickle import Entry, by_row, shapes_of
 
 FINISHED = int(EntryState.FINISHED)
 _STATES = {"scheduled": int(EntryState.SCHEDULED), "started": int(EntryState.STARTED), "completed": FINISHED}

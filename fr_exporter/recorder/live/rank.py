@@ -9,9 +9,9 @@ from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.rank import EarlierWait, Pending, Position, Rank
 from fr_exporter.model.sight import Sight
 from fr_exporter.recorder.dumps.document import GroupStatus
+from fr_exporter.recorder.group_ids import pair_in_order
 from fr_exporter.recorder.groups import Declared
 from fr_exporter.recorder.hooked import position_from_calls
-from fr_exporter.recorder.links import pair_in_order
 from fr_exporter.recorder.live.gpu import GpuReading, with_gpu, with_replays
 from fr_exporter.recorder.live.schema import HeartbeatSection
 from fr_exporter.recorder.live.sections import Identity, Stack

@@ -1,4 +1,4 @@
-"""Lists the ranks that a log points at without showing their positions, and says why others are missing from it."""
+"""Lists the ranks that a log's messages name, and explains why other ranks have no line."""
 
 from collections.abc import Collection, Iterator
 

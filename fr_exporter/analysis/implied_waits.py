@@ -1,4 +1,4 @@
-"""Completes an observed world with what follows from its ranks' gaps and hidden waits, before it is judged."""
+"""Adds to a world the waits that its ranks' gaps and stacks imply, and that the recorder cannot show."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Keeps one snapshot of a stall in the dump directory, where it outlives the pod and `analyze` reads it."""
+"""Writes a stalled rank's snapshot to the dump directory, where it outlives the pod and `analyze` reads it."""
 
 import contextlib
 import os

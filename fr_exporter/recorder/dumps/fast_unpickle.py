@@ -1,4 +1,4 @@
-"""Reads a long ring without unpickling each entry, which is most of the cost of a dump.
+"""Decodes a long pickled dump quickly, by reusing the layout of entries that repeat.
 
 PyTorch's pickler writes each string once and shares no entry, so the entries of a training loop are the same few runs
 of bytes, apart from their counters and times. Those numbers are lifted out with numpy. What is left of an entry is its

@@ -1,4 +1,4 @@
-"""Links the process-local ids of `pg_status` to groups, which only entries can do."""
+"""Maps the process-local ids of `pg_status` to process groups, which only entries can do."""
 
 from collections.abc import Collection, Mapping
 

@@ -1,4 +1,4 @@
-"""Renumbers the collectives of a mixed group in PyTorch's own dumps.
+"""Renumbers the collectives of a group in which gloo and NCCL share one counter.
 
 Such a dump has only the device's half, numbered in one sequence with the CPU's. The CPU's calls leave gaps, and where a
 checkpoint's thread makes them, they fall at other places on each rank.

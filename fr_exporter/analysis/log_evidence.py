@@ -1,4 +1,4 @@
-"""Weighs what a log says besides positions. Beside dumps it decides nothing, since they are the better evidence."""
+"""Derives suspects and signs of a hang from a job's log. Beside dumps it decides nothing, since they say more."""
 
 from collections.abc import Iterator
 
