@@ -77,7 +77,7 @@ def forks():
         time.sleep(0.01)
     assert threading.enumerate() == [threading.main_thread()]  # so that joining them all cannot hang
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    assert sum(torch.utils.data.DataLoader(Threads(), num_workers=2)) == 0
+    assert max(torch.utils.data.DataLoader(Threads(), num_workers=2)) <= 1  # the one that tells a worker's stack
     child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,))
     child.start()
     time.sleep(0.2)

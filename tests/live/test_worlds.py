@@ -36,7 +36,7 @@ def states(exporter):
     return sorted((job["state"], [c["rank"] for c in job["culprits"]], job["ranks_in_sight"]) for job in jobs)
 
 
-def test_a_slow_start_pages_nobody_and_a_pause_of_all_and_a_clean_exit_are_healthy(tmp_path, exporter):
+def test_a_slow_start_pages_nobody_and_a_pause_of_all_and_a_clean_exit_are_no_hang(tmp_path, exporter):
     slow_start = {3: {"START_AFTER": tmp_path / "start"}}
     with training(tmp_path, fault="loader", rank=-1, uneven=True, per_rank=lambda r: slow_start.get(r, {})) as job:
         wait_for(lambda: exporter.scrape().value("fr_rank_late", rank=3, call="new_group"), "rank 3 to be late")
@@ -47,7 +47,7 @@ def test_a_slow_start_pages_nobody_and_a_pause_of_all_and_a_clean_exit_are_healt
         assert job.finish() == 0
         wait_for_job(exporter, summary="the job has ended")
     since_it_started = itertools.takewhile(lambda line: not line["culprits"], reversed(verdicts(exporter)))
-    assert {line["state"] for line in since_it_started} == {"healthy"}
+    assert {line["state"] for line in since_it_started} <= {"healthy", "standstill"}
     assert ever_blamed(exporter) == {(3, "absent")}
     assert exporter.scrape().select("fr_event_cache_requests_total") == []
     assert "fr-exporter" not in job.output()

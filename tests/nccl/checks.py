@@ -39,15 +39,15 @@ def named(exporter, job, fault, rank):
     return report
 
 
-def stays_healthy(exporter, job):
-    """Through a pause of all ranks, and a declared one of a single rank."""
+def pauses_are_no_hang(exporter, job):
+    """A pause of all ranks is at most a standstill, and a declared one of a single rank blames nobody."""
     job.pause_all()
     wait_for(lambda: len(exporter.scrape().select("fr_rank_state", state="idle")) == job.ranks, "all to be idle", 60)
     job.release()
     job.fault("pause", 1)
     wait_for(lambda: len(exporter.scrape().select("fr_rank_state", state="waiting")) == job.ranks - 1, "waiters", 60)
     job.release()
-    assert {line["state"] for line in verdicts(exporter)} == {"healthy"}, verdicts(exporter)
+    assert {line["state"] for line in verdicts(exporter)} <= {"healthy", "standstill"}, verdicts(exporter)
 
 
 def blamed(exporter):

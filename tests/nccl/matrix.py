@@ -11,7 +11,7 @@ from tests.nccl.checks import (
     blamed,
     each_fault_is_named,
     named,
-    stays_healthy,
+    pauses_are_no_hang,
     watched,
 )
 from tests.support.exporter import serve
@@ -44,7 +44,7 @@ def torch():
 @pytest.mark.parametrize("name", JOBS)
 def test_pauses_raise_nothing_and_then_a_stuck_and_a_silent_rank_are_named(torch, tmp_path, name):
     with watched(torch, tmp_path, **JOBS[name]) as (exporter, job):
-        stays_healthy(exporter, job)
+        pauses_are_no_hang(exporter, job)
         each_fault_is_named(exporter, job, "stuck", "gil")
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.nccl import checks
-from tests.nccl.checks import blamed, each_fault_is_named, scenario, stays_healthy, watched
+from tests.nccl.checks import blamed, each_fault_is_named, scenario, pauses_are_no_hang, watched
 from tests.support.exporter import serve
 from tests.support.live import STALL, wait_for_job
 from tests.support.nogpu import LATEST, machine, torchrun
@@ -56,7 +56,7 @@ def test_a_gpu_that_hangs_before_any_collective_has_finished_is_named(torch, tmp
 
 def test_a_pipeline_pauses_and_then_has_one_fault_after_another(torch, tmp_path):
     with watched(torch, tmp_path, workload="pipeline") as (exporter, job):
-        stays_healthy(exporter, job)
+        pauses_are_no_hang(exporter, job)
         assert len(exporter.scrape().select("fr_collective_enqueued_sequence", group="nccl2:0")) == 4
         each_fault_is_named(exporter, job, "stuck", "gil", "wrong_order")
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.nccl import checks
-from tests.nccl.checks import blamed, each_fault_is_named, scenario, stays_healthy, watched
+from tests.nccl.checks import blamed, each_fault_is_named, scenario, pauses_are_no_hang, watched
 from tests.support.exporter import COMMAND
 from tests.support.live import wait_for_job
 from tests.support.nogpu import JOB, OLDER_BACKEND, machine
@@ -21,7 +21,7 @@ def torch(tmp_path_factory):
 
 def test_a_mesh_pauses_and_then_has_one_fault_after_another(torch, tmp_path):
     with watched(torch, tmp_path, workload="mesh", bind=True) as (exporter, job):
-        stays_healthy(exporter, job)
+        pauses_are_no_hang(exporter, job)
         each_fault_is_named(exporter, job, "stuck", "gil", "wrong_op")
     assert "deprecated" not in job.output()
 
