@@ -3,7 +3,7 @@
 import pytest
 
 from tests.nccl import checks
-from tests.nccl.checks import blamed, each_fault_is_named, scenario, pauses_are_no_hang, watched
+from tests.nccl.checks import blamed, each_fault_is_named, pauses_are_no_hang, scenario, watched
 from tests.support.exporter import serve
 from tests.support.live import STALL, wait_for_job
 from tests.support.nogpu import LATEST, machine, torchrun

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.nccl import checks
-from tests.nccl.checks import blamed, each_fault_is_named, scenario, pauses_are_no_hang, watched
+from tests.nccl.checks import blamed, each_fault_is_named, pauses_are_no_hang, scenario, watched
 from tests.support.exporter import COMMAND
 from tests.support.live import wait_for_job
 from tests.support.nogpu import JOB, OLDER_BACKEND, machine
