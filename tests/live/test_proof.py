@@ -70,7 +70,8 @@ def torch(request):
 
 
 def on_nccl(torch, home, episodes):
-    return torch.job(home, ranks=3, script=JOB, backend="nccl", episodes=episodes)
+    quick_abort = {"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": 2000}  # the older backend waits a minute before it aborts
+    return torch.job(home, ranks=3, script=JOB, variables=quick_abort, backend="nccl", episodes=episodes)
 
 
 def test_a_stream_that_waits_for_an_engine_is_not_frozen_and_ranks_that_leave_are_no_majority(torch, tmp_path):

@@ -65,7 +65,8 @@ def test_a_second_world_on_the_host_stays_apart(tmp_path, exporter):
 @pytest.mark.wide
 def test_the_children_of_an_asynchronous_checkpoint_stay_apart(tmp_path, exporter):
     with under_torchrun(tmp_path, "async_save") as job:
-        wait_for(lambda: states(exporter) == [("desync", [1], 2), ("healthy", [], 2)], lambda: states(exporter))
+        # The children's progress is their trainers', so nothing proves them healthy while those hang.
+        wait_for(lambda: states(exporter) == [("desync", [1], 2), ("no_data", [], 2)], lambda: states(exporter))
         assert job.finish() == 0, job.output()
     assert len({line["world"] for line in verdicts(exporter) if line["culprits"]}) == 1
 

@@ -112,4 +112,4 @@ def test_the_page_stays_on_its_job_while_another_dies_and_then_tells_that_in_the
         expect(page.locator(".sentence")).to_contain_text("3 ranks waited on it")
         assert not re.findall(r".*\bwaits?\b.*", page.locator(".story").inner_text())
         look_up(page, "2")
-        expect(page.locator("#found")).to_contain_text("Rank 2 died")
+        expect(page.locator("#found")).to_contain_text("Rank 2 was killed")
