@@ -92,3 +92,9 @@ def test_a_step_of_many_collectives_is_summed_up_in_a_few_segments():
     work, _, _, host, _, waiting = map(sum, zip(*summary["segments"], strict=True))
     assert (work, host, waiting, summary["seconds"]) == pytest.approx((0.8, 0.195, 0.8, 1.795))
     assert summary["host_lines"] == [("log", "train.py", 7, 0.2)]
+
+
+def test_steps_that_are_found_only_after_the_first_have_passed_are_traced_too():
+    schedule = Schedule(4)
+    schedule.note_steps([0.08] * 5)
+    assert sum(map(schedule.traces, range(40, 540))) == pytest.approx(20, abs=2)  # one in 2 s

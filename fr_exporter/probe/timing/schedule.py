@@ -48,8 +48,8 @@ class Schedule:
         if self._recent:
             self.step_seconds = statistics.median(self._recent)
             self._bursts = min(self._bursts + sum(steps) / _SECONDS_TO_EARN_A_BURST, _BURSTS_SAVED)
-            if self._trace_seconds:
-                self._rate = self.step_seconds / max(self._trace_seconds / SHARE, self._shortest_gap)
+            # Also before any trace: where steps are found by their period, the first ones may have passed by then.
+            self._rate = self.step_seconds / max(self._trace_seconds / SHARE, self._shortest_gap)
 
     def _note_step(self, seconds: float) -> None:
         level, changed = self.step_seconds, self._changed
