@@ -11,6 +11,8 @@ SHAPES = {
     "FSDP": Job(layers=8),
     "mesh": Job(replicas=2, shards=2, layers=4),
     "pipeline": Job(replicas=2, stages=2),
+    "deep pipeline": Job(replicas=2, stages=4, microbatches=8),
+    "3D": Job(replicas=2, shards=2, stages=2),
 }
 
 

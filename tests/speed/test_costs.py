@@ -62,10 +62,7 @@ def matrix(*axes):
 
 
 @pytest.mark.parametrize(("name", "shape", "onset"), matrix(CAUSES, SHAPES, ["from the start", "later"]))
-def test_a_cause_is_named_with_its_share_within_a_minute(request, name, shape, onset):
-    if (name, shape, onset) == ("collections", "pipeline", "from the start"):
-        reason = "the log has only a step's longest collection, so several in turn are counted 0.08 too low"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_a_cause_is_named_with_its_share_within_a_minute(name, shape, onset):
     from_the_start = onset == "from the start"
     cause, changes, ranks, where = CAUSES[name]
     run = Run(SHAPES[shape])
@@ -139,6 +136,22 @@ def test_a_slow_link_is_what_the_slow_groups_have_in_common(shape, from_the_star
     assert shares(speed) == {"slow_link": pytest.approx(run.job.true_share(link=nothing), abs=0.05)}
     assert (speed.costs[0].ranks, sorted(speed.costs[0].where.split(", "))) == (ranks, sorted(where.split(", ")))
     assert shares(run.advance(60 * (shape == "ddp"))) == pytest.approx(shares(speed), abs=0.02)
+
+
+def test_a_slow_link_in_a_later_stage_costs_only_what_the_bubble_does_not_hide():
+    run = Run(Job(replicas=2, stages=2))
+    run.advance(8)
+    speed = run.advance(12, link=on({3}, 0.18))
+    assert shares(speed) == {"slow_link": pytest.approx(run.job.true_share(link=nothing), abs=0.02)}
+
+
+@pytest.mark.parametrize("shape", [Job(replicas=2, shards=2, layers=2), Job(replicas=2, stages=2)])
+def test_a_collection_that_holds_other_ranks_up_in_the_next_step_counts_in_full(shape):
+    run = Run(shape.but(collection=on({1}, 0.9, every=7)))
+    speed = run.advance(steps=70)
+    true = run.job.true_share(range(3, run.step + 1), collection=nothing)
+    assert shares(speed) == {"garbage_collection": pytest.approx(true, abs=0.03)}
+    assert speed.paused_seconds < 1
 
 
 PAIRS = [("slow GPU", "all loaders"), ("slow GPU", "one loader"), ("uneven batches", "all ranks' code")]

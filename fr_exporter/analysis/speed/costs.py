@@ -13,6 +13,7 @@ from fr_exporter.analysis.speed.slow_ranks import find_slow_ranks
 from fr_exporter.analysis.speed.table import Floats, StepTable, lower_median
 from fr_exporter.analysis.speed.usual import Profile
 from fr_exporter.analysis.speed.what_if import StepModel
+from fr_exporter.analysis.speed.window import step_before
 from fr_exporter.model.speed import Cost, SlowCause
 from fr_exporter.model.steps import Column, Part
 
@@ -52,11 +53,12 @@ class CostAnalysis:
         self._roles, self._everyone = table.members, np.arange(len(table.ranks))
         self._step = float(log[:, Column.SECONDS].mean())
         self._models = models
+        self._replays: dict[frozenset[SlowCause], Floats] = {}
         self.parts = np.array([own.busy.sum(axis=1) for own in tables], np.float64)  # by step, rank and part
         self.waiting = np.mean([own.waiting for own in tables], axis=0)
         work = self.parts[:, :, Part.WORK]
         self._slow, noise = find_slow_ranks(work, self.waiting, self._roles, self._step, past, policy)
-        slack = float(np.median([own.seconds - model.actual for own, model in zip(tables, self._models, strict=True)]))
+        slack = float(np.median([own.table.seconds - own.actual - own.carried_over for own in models]))
         self._links = find_slow_links(tables, slack, past, policy)
         lines = {} if on_device else seconds_by_line(tables, Part.HOST, self._everyone)
         self.profile = Profile(table.layout, work.mean(axis=0), noise, self._links.transfers, slack, lines)
@@ -141,14 +143,27 @@ class CostAnalysis:
 
     def _saved(self, causes: Collection[SlowCause]) -> float:
         """Seconds of the mean step."""
-        saved = []
-        for table, model in zip(self._tables, self._models, strict=True):
-            busy = table.busy.copy()
-            busy[:, :, Part.WORK] = self._work_without(table, causes)
-            busy[:, :, [part for cause, part in _PARTS.items() if cause in causes]] = 0.0
-            saved.append((model.actual - model.seconds(busy)) * min(table.seconds / max(model.actual, 1e-9), 1.0))
+        saved, carried = self._replayed(causes), np.array([model.carried_over for model in self._models])
+        if carried.mean() >= self._policy.least_delay * self._step / 3:
+            # What collections carry over changes as their cost in their own steps does: other costs hide some of both.
+            now = self._replayed([SlowCause.GARBAGE_COLLECTION]).sum()
+            then = (self._replayed([*causes, SlowCause.GARBAGE_COLLECTION]) - saved).sum()
+            kept = min(then / now, 2.0) if now > 0 else SlowCause.GARBAGE_COLLECTION not in causes
+            saved = saved + carried * (1 - kept)
         links = self._links.seconds if SlowCause.SLOW_LINK in causes else 0.0
-        return float(np.mean(saved)) + self._untraced(causes, np.array(saved)) + links
+        return float(saved.mean()) + self._untraced(causes, saved) + links
+
+    def _replayed(self, causes: Collection[SlowCause]) -> Floats:
+        """What each traced step would have saved."""
+        if (key := frozenset(causes)) not in self._replays:
+            saved = []
+            for table, model in zip(self._tables, self._models, strict=True):
+                busy = table.busy.copy()
+                busy[:, :, Part.WORK] = self._work_without(table, causes)
+                busy[:, :, [part for cause, part in _PARTS.items() if cause in causes]] = 0.0
+                saved.append((model.actual - model.seconds(busy)) * min(table.seconds / max(model.actual, 1e-9), 1.0))
+            self._replays[key] = np.array(saved)
+        return self._replays[key]
 
     def _untraced(self, causes: Collection[SlowCause], saved: Floats) -> float:
         """Corrects the mean of `saved` where more or fewer bad steps were traced than their due. The log has all."""
@@ -156,16 +171,16 @@ class CostAnalysis:
         traced, logged = np.isin(self._numbers, steps), np.isin(steps, self._numbers)
         if logged.sum() < len(steps) / 2:
             return 0.0
-        correction, rest = 0.0, seconds
-        for cause, column in _LOGGED.items():
-            stalls = self._log[:, column]
-            if stalls.std() >= self._policy.least_delay * self._step:
-                exposed = stalls * np.clip(_slope(stalls, seconds), 0.0, 2.0)
-                correction += float(exposed.mean() - exposed[traced].mean()) * (cause in causes)
-                rest = rest - exposed
-        if SlowCause.UNEVEN_WORK in causes and rest[traced].std() >= rest.std() / 2 > 0:
-            correction += np.clip(_slope(rest[traced], saved[logged]), 0.0, 1.0) * (rest.mean() - rest[traced].mean())
-        return float(correction)
+        own, rest = np.zeros_like(seconds), seconds  # of each step, what these causes explain and what none does
+        stalls = [(cause, self._log[:, column]) for cause, column in _LOGGED.items()]
+        stalls.append((SlowCause.GARBAGE_COLLECTION, step_before(self._log[:, Column.COLLECTION])))
+        for cause, stall in stalls:
+            if stall.std() >= self._policy.least_delay * self._step:
+                exposed = stall * np.clip(_slope(stall, rest), 0.0, 2.0)
+                own, rest = own + exposed * (cause in causes), rest - exposed
+        if rest[traced].std() >= rest.std() / 2 > 0:
+            own = own + rest * np.clip(_slope(rest[traced], saved[logged] - own[traced]), 0.0, 1.0)
+        return float(own.mean() - own[traced].mean())
 
     def _cost(self, cause: SlowCause, share: float) -> Cost:
         ranks, cost = self._table.ranks, Cost(cause, min(share, 1.0))

@@ -36,12 +36,9 @@ def find_slow_links(tables: Sequence[StepTable], slack: float, past: Profile | N
     if not excess.any():
         return SlowLinks(transfers)
 
-    group = np.minimum(np.searchsorted(labels, table.groups), len(labels) - 1)  # by rank and slot
-    known = labels[group] == table.groups
-    added, usual = ((own[group] * known).sum(axis=1).max() for own in (excess, expected))
+    added, usual = (table.by_rank(own).max() for own in (excess, expected))
     slow = excess >= excess.max() / 3
-    in_slow = (slow[group] & known).sum(axis=1)
-    common = table.ranks[in_slow == slow.sum()]
+    common = table.ranks[table.by_rank(slow.astype(np.float64)) == slow.sum()]
     by_description: dict[str, int] = defaultdict(int)
     for kind in kinds[slow].tolist():
         by_description[table.descriptions[kind] or "unnamed"] += 1

@@ -30,11 +30,16 @@ class Pipeline(NamedTuple):
     def seconds(self, stages: Stages) -> float:
         work, up_to = stages.work, np.cumsum(stages.work)
         paths = work + self.bubble * (up_to - work + self.drain * (up_to[-1] - up_to))
-        second, longest = np.sort(paths)[-2:].tolist()
+        second, longest = np.sort(np.append(paths, 0.0))[-2:].tolist()
         return float(longest + _mean_excess(longest - second, self.jitter * stages.spread) + self.host * stages.host)
 
+    def with_transfers(self, stages: Stages, transfers: Floats) -> float:
+        """A later stage ends its step early and begins the next one late, so the bubble hides some of its transfers."""
+        firsts = {0, int(transfers.argmax())}
+        return max(self.seconds(stages._replace(work=stages.work[n:])) + float(transfers[n]) for n in firsts)
 
-def fitted(stages: Stages, microbatches: int, seconds: float) -> Pipeline:
+
+def fitted(stages: Stages, transfers: Floats, microbatches: int, seconds: float) -> Pipeline:
     """Each term in turn takes as much of what is left of the step as it can."""
     count = max(microbatches, 1)
     limits = {"bubble": 1 / count, "host": 1.0, "jitter": _JITTER_A_SPREAD * math.sqrt(count), "drain": 1.0}
@@ -42,7 +47,7 @@ def fitted(stages: Stages, microbatches: int, seconds: float) -> Pipeline:
     for term, limit in limits.items():
 
         def fits(value: float, known: Pipeline = pipeline, term: str = term) -> bool:
-            return known._replace(**{term: value}).seconds(stages) <= seconds
+            return known._replace(**{term: value}).with_transfers(stages, transfers) <= seconds
 
         pipeline = pipeline._replace(**{term: (value := _largest(fits, limit))})
         if value < limit:

@@ -45,10 +45,12 @@ class StepTable:
     def layout(self) -> bytes:
         return self.ranks.tobytes() + self.roles.tobytes()
 
-    @property
-    def transfer_seconds(self) -> float:
-        """The longest that any group's took."""
-        return float(self.transfers.seconds.max(initial=0.0))
+    def by_rank(self, seconds: Floats) -> Floats:
+        """Sums a time for each group of `transfers` over the groups of each rank."""
+        labels = self.transfers.labels
+        group = np.searchsorted(labels, self.groups)
+        known = np.append(labels, -2)[group] == self.groups
+        return np.asarray((np.append(seconds, 0.0)[group] * known).sum(axis=1))
 
     @property
     def members(self) -> list[Ints]:
@@ -100,7 +102,7 @@ def table_of(traces: Sequence[StepTrace]) -> StepTable:
     _, partners = np.unique(numbers.reshape(groups.shape) * len(by_role) + roles[:, None], return_inverse=True)
     return StepTable(
         step=traces[0].step,
-        seconds=float(np.median([trace.seconds for trace in traces])),
+        seconds=float(np.mean([trace.seconds for trace in traces])),
         ranks=np.array([trace.rank for trace in traces], np.int64),
         roles=roles,
         stages=np.array([stage for stage, _ in places], np.int64),

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fr_exporter.analysis.speed.pipeline import Stages, fitted
+from fr_exporter.analysis.speed.pipeline import Pipeline, Stages, fitted
 from fr_exporter.analysis.speed.table import Floats, StepTable
 from fr_exporter.model.steps import Part
 
@@ -11,14 +11,22 @@ from fr_exporter.model.steps import Part
 class StepModel:
     """Members of a group leave each wait together. Transfers are left out, since no rank's time changes them."""
 
-    def __init__(self, table: StepTable) -> None:
+    def __init__(self, table: StepTable, collection_before: float) -> None:
+        """A collection late in the step before holds some ranks up only in this one. That time is `carried_over`."""
         self.table = table
         self._waits = [np.flatnonzero(slots).tolist() for slots in np.asarray(table.waits_in.any(axis=0))]
-        self._pipeline = None
+        self._pipeline: Pipeline | None = None
+        transfers = np.zeros(table.stages.max() + 1)
+        np.maximum.at(transfers, table.stages, table.by_rank(table.transfers.seconds))
         if table.stages.any():
             stages = self._stages(table.busy)
-            self._pipeline = fitted(stages, table.microbatches, table.seconds - table.transfer_seconds)
-        self.actual = self._pipeline.seconds(stages) if self._pipeline else self.seconds(table.busy)
+            explained = Pipeline(1 / max(table.microbatches, 1), host=1.0).with_transfers(stages, transfers)
+            self.carried_over = min(max(table.seconds - explained, 0.0), collection_before)
+            self._pipeline = fitted(stages, transfers, table.microbatches, table.seconds - self.carried_over)
+            self.actual = self._pipeline.seconds(stages)
+        else:
+            self.actual = self.seconds(table.busy)
+            self.carried_over = min(max(table.seconds - self.actual - float(transfers[0]), 0.0), collection_before)
 
     def seconds(self, busy: NDArray[np.float32]) -> float:
         """`busy` is by rank, segment and part."""

@@ -30,7 +30,7 @@ class Window:
             return regular
         seconds, collection, loader, batches = self.log[:, : Column.PAUSED].T
         more_batches = batches > np.median(batches[regular])
-        rest = seconds - _COLLECTIONS_IN_TURN * collection - loader * ~more_batches
+        rest = seconds - _COLLECTIONS_IN_TURN * collection - step_before(collection) - loader * ~more_batches
         long = regular & (rest > policy.pause * np.median(seconds[regular]))
         rare = long.sum() <= max(policy.most_pauses * regular.sum(), 1)
         return regular & ~long if rare else regular
@@ -44,19 +44,24 @@ class Window:
         return [model for model, layout in zip(models, layouts, strict=True) if layout == commonest]
 
 
+def step_before(column: Floats) -> Floats:
+    return np.append(0.0, column[:-1])
+
+
 def extended(window: Window, report: StepReport, policy: SpeedPolicy) -> Window:
     """`report` has only steps that are new."""
     rows = report.rows
     by_step: dict[int, list[StepTrace]] = defaultdict(list)
     for trace in report.traces:
         by_step[trace.step].append(trace)
-    window = Window(
-        np.concatenate([window.numbers, np.arange(report.last - len(rows), report.last) + 1]),
-        np.concatenate([window.log, rows]),
-        (*window.traced, *(StepModel(table_of(by_step[step])) for step in sorted(by_step))),
-        window.steady_seconds + float(rows[:, Column.SECONDS].sum()),
-        window.first_step,
+    numbers = np.concatenate([window.numbers, np.arange(report.last - len(rows), report.last) + 1])
+    log = np.concatenate([window.log, rows])
+    new = (
+        StepModel(table_of(by_step[step]), float(log[numbers == step - 1, Column.COLLECTION].sum()))
+        for step in sorted(by_step)
     )
+    steady_seconds = window.steady_seconds + float(rows[:, Column.SECONDS].sum())
+    window = Window(numbers, log, (*window.traced, *new), steady_seconds, window.first_step)
     while (step := _change_of_pace(window, policy) or _change_of_split(window, policy)) is not None:
         kept = window.numbers >= step
         traced = tuple(model for model in window.traced if model.table.step >= step)
