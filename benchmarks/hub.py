@@ -2,7 +2,7 @@
 
 Each sidecar has 8 ranks in 12 groups, a trace of 120 entries for each rank, a port of its own on loopback, and a clock
 that is minutes off. Its answers come from the real encoder. In the hang, one rank is absent and every other waits in
-five groups.
+five groups. With --mismatch that rank makes another call instead, so that the hub must fetch every rank's detail.
 """
 
 import argparse
@@ -21,11 +21,11 @@ import numpy as np
 import psutil
 
 from benchmarks.measure import Targets
-from benchmarks.rules import CULPRIT, POD, one_rank
+from benchmarks.rules import ALL_REDUCE, CULPRIT, POD, one_rank
 from fr_exporter.feeds.feed import world_of_probes
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.sight import Coverage
-from fr_exporter.model.trace import Frame
+from fr_exporter.model.trace import Call, EntryState, Frame, Signature
 from fr_exporter.view import schema
 from fr_exporter.view.answer import answer
 from tests.support.exporter import serve
@@ -33,11 +33,22 @@ from tests.support.rig import wait_for
 
 STALL_AFTER = 10.0
 STEPS = 10
+TARGET_SECONDS = {16_384: 3, 100_000: 15}
 SIDECARS_A_PROCESS = 7000  # each takes two descriptors
 STACK = tuple(Frame("forward", "/workspace/model/layers.py", line) for line in range(16))
 
 
-def recorded(first: int, size: int, hung: bool) -> schema.WorldPart:
+def with_the_wrong_call(rank, size: int):
+    """Every rank has called the first group's next collective, and the culprit has called another."""
+    call = Call(Signature("broadcast", "1024", "Float"), "", "", True) if rank.rank == CULPRIT else ALL_REDUCE
+    trace, waiting = rank.trace, one_rank(0, size, True, 0.0).positions.values()
+    row = {"group": 0, "call": 1, "sequence": 101, "created": 101.0, "duration": np.nan, "state": EntryState.SCHEDULED}
+    columns = {name: np.append(own := getattr(trace, name), value).astype(own.dtype) for name, value in row.items()}
+    trace = dataclasses.replace(trace, calls=(ALL_REDUCE, call), **columns)
+    return dataclasses.replace(rank, trace=trace, positions=dict(zip(rank.positions, waiting, strict=True)))
+
+
+def recorded(first: int, size: int, hung: bool, mismatch: bool = False) -> schema.WorldPart:
     def with_history(rank):
         trace = rank.trace
         columns = {name: np.tile(getattr(trace, name), STEPS) for name in ("group", "call", "duration", "state")}
@@ -46,6 +57,7 @@ def recorded(first: int, size: int, hung: bool) -> schema.WorldPart:
         return dataclasses.replace(rank, trace=trace, stack=STACK if hung else ())
 
     ranks = [with_history(one_rank(number, size, hung, 0.0)) for number in range(first, first + POD)]
+    ranks = [with_the_wrong_call(rank, size) for rank in ranks] if hung and mismatch else ranks
     seen = Observation("llama", "w", "probe", world_of_probes(ranks, size, Coverage.OUT_OF_SCOPE), "0", 1000.0)
     return schema.decode_reply(answer([seen], f"want={schema.world_id('llama', 'w')}.0.2000", 0.0)).parts[0]
 
@@ -53,6 +65,7 @@ def recorded(first: int, size: int, hung: bool) -> schema.WorldPart:
 def replayed(part: schema.WorldPart, request: bytes, clock: float, idle: float) -> bytes:
     pulses = [msgspec.structs.replace(p, looked_at=clock, seen_at=clock, idle_seconds=idle) for p in part.pulses]
     now = schema.WorldPart(part.name, part.label, part.size, pulses, part.attempt, part.started_at)
+    now.waiting = part.waiting if idle >= 1 else []
     if b"want=" in request:
         now.stamp = part.stamp
         if b".%d." % part.stamp not in request:
@@ -60,7 +73,7 @@ def replayed(part: schema.WorldPart, request: bytes, clock: float, idle: float) 
     return schema.encode(schema.Reply(schema.VERSION, clock, [now]))
 
 
-def replay(firsts: range, size: int, stopped_at, ports) -> None:
+def replay(firsts: range, size: int, mismatch: bool, stopped_at, ports) -> None:
     class Sidecar(asyncio.Protocol):
         def __init__(self, parts, ahead):
             self.parts, self.ahead = parts, ahead
@@ -77,7 +90,7 @@ def replay(firsts: range, size: int, stopped_at, ports) -> None:
     async def listen():
         servers = []
         for first in firsts:
-            parts, ahead = [recorded(first, size, hung) for hung in (False, True)], first % 600 - 300
+            parts, ahead = [recorded(first, size, hung, mismatch) for hung in (False, True)], first % 600 - 300
             host = f"127.0.{1 + first // 2000}.1"  # each address has ports of its own
             servers.append(
                 await asyncio.get_running_loop().create_server(lambda p=parts, a=ahead: Sidecar(p, a), host, 0)
@@ -89,10 +102,10 @@ def replay(firsts: range, size: int, stopped_at, ports) -> None:
     asyncio.run(listen())
 
 
-def measure(size: int, seconds: float, targets: Targets | None) -> None:
+def measure(size: int, seconds: float, hangs: int, mismatch: bool, targets: Targets) -> None:
     stopped_at, ports = multiprocessing.Value("d", 0.0, lock=False), multiprocessing.Queue()
     count = 1 + size // POD // SIDECARS_A_PROCESS
-    shares = [(range(index * POD, size, count * POD), size, stopped_at, ports) for index in range(count)]
+    shares = [(range(index * POD, size, count * POD), size, mismatch, stopped_at, ports) for index in range(count)]
     replays = [multiprocessing.Process(target=replay, args=share, daemon=True) for share in shares]
     for replaying in replays:
         replaying.start()
@@ -107,29 +120,44 @@ def measure(size: int, seconds: float, targets: Targets | None) -> None:
             cores = (sum(process.cpu_times()[:2]) - before) / (time.monotonic() - began)
             healthy_mb = process.memory_info().rss / 1e6
 
-            stopped_at.value = time.time()
-            named = wait_for(lambda: [line for line in hub.log() if line.get("culprits")], "the culprit", 600)
-            delay = time.time() - stopped_at.value - STALL_AFTER
-            assert named[0]["culprits"] == [{"rank": CULPRIT, "cause": "absent"}], named
-            hung_mb = process.memory_info().rss / 1e6
+            delays, hung_mb = [], 0.0
+            for turn in range(hangs):
+                time.sleep(turn * seconds / 7)  # so that the hangs begin at different moments between two polls
+                delays.append(hang(hub, stopped_at, "mismatch" if mismatch else "absent"))
+                hung_mb = max(hung_mb, process.memory_info().rss / 1e6)
+                stopped_at.value = 0.0
+                wait_for(lambda: verdicts(hub)[-1]["state"] == "healthy", "the job to go on", 600)
     for replaying in replays:
         replaying.kill()
     print(
-        f"{size:,} ranks, load {os.getloadavg()[0]:.1f}: healthy {cores:.2f} cores and {healthy_mb:.0f} MB; "
-        f"the hang named {delay:.1f} s after the sidecars knew, in {hung_mb:.0f} MB",
+        f"{size:,} ranks, load {os.getloadavg()[0]:.1f}: healthy {cores:.2f} cores and {healthy_mb:.0f} MB; hangs "
+        f"named {', '.join(f'{delay:.1f}' for delay in delays)} s after the sidecars knew, in {hung_mb:.0f} MB",
         flush=True,
     )
-    if targets:
-        targets.at_most("cores, healthy", cores, 0.5)
-        targets.at_most("memory, healthy", healthy_mb, 1000, " MB")
-        targets.at_most("from the sidecars' knowing to the hub's", delay, 5, " s")
+    targets.at_most("cores, healthy", cores, 0.5)
+    targets.at_most("memory", hung_mb, 1000 if size <= 16_384 else 2000, " MB")
+    if size in TARGET_SECONDS:
+        targets.at_most("from the sidecars' knowing to the hub's", max(delays), TARGET_SECONDS[size], " s")
+
+
+def verdicts(hub) -> list[dict]:
+    return [line for line in hub.log() if "culprits" in line]
+
+
+def hang(hub, stopped_at, cause: str) -> float:
+    stopped_at.value = time.time()
+    culprits = wait_for(lambda: verdicts(hub)[-1]["culprits"], "the culprit", 600)
+    assert culprits == [{"rank": CULPRIT, "cause": cause}], culprits
+    return time.time() - stopped_at.value - STALL_AFTER
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ranks", nargs="*", type=int, default=[16_384])
     parser.add_argument("--seconds", type=float, default=30, help="over which the healthy cost is taken")
+    parser.add_argument("--hangs", type=int, default=3)
+    parser.add_argument("--mismatch", action="store_true")
     args, targets = parser.parse_args(), Targets()
     for ranks in args.ranks:
-        measure(ranks, args.seconds, targets if ranks == 16_384 else None)
+        measure(ranks, args.seconds, args.hangs, args.mismatch, targets)
     raise SystemExit(bool(targets.missed))

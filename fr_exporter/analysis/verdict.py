@@ -6,6 +6,7 @@ from fr_exporter.analysis import log_evidence, unseen
 from fr_exporter.analysis.activity import activities
 from fr_exporter.analysis.causes import DETECTORS, hung_gpu
 from fr_exporter.analysis.findings import Findings
+from fr_exporter.analysis.folded import unless_undecided
 from fr_exporter.analysis.group_setup import with_lateness
 from fr_exporter.analysis.health import long_hidden_waits, why_not_healthy
 from fr_exporter.analysis.policy import Policy
@@ -48,7 +49,7 @@ def judge(world: World, policy: Policy, together: Together = MappingProxyType({}
 
     # A dump can show a rank as absent that it cannot show as standing still.
     idle = (n for n, c in found.culprits.items() if c.cause is Cause.ABSENT and not world.ranks[n].sight.watched)
-    return Verdict(
+    verdict = Verdict(
         state,
         tuple(with_lateness(world, found.culprits[number]) for number in sorted(found.culprits)),
         found.doubts(),
@@ -61,6 +62,7 @@ def judge(world: World, policy: Policy, together: Together = MappingProxyType({}
         standstill,
         vanished_node=unseen.vanished_node(situation, found),
     )
+    return unless_undecided(world, verdict, policy)
 
 
 def _why_nothing_is_seen(world: World) -> str:

@@ -33,7 +33,7 @@ def _collective_waits(world: World, waiters: Collection[Rank]) -> Iterator[Wait]
     for label, by_sequence in sitting.items():
         members = world.members_in_sight(label)
         placed = sorted((rank.positions[label].enqueued, rank.rank) for rank in members if label in rank.positions)
-        unknown = [rank for rank in members if label not in rank.positions]
+        unknown = [rank for rank in members if label not in rank.positions and not rank.folded]
         for sequence, ranks in sorted(by_sequence.items()):
             furthest = placed[-1][0] if placed else sequence
             uncertain = {rank.rank for rank in unknown if _may_have_called(world, rank, label, sequence, furthest)}
@@ -70,7 +70,7 @@ def _transfer_waits(world: World, waiters: Collection[Rank]) -> Iterator[Wait]:
             op = "send" if sending else "recv"
             if peer is None:
                 yield _wait(transfer.group, None, op, [rank], (), (), 1)
-            elif _has_surplus(world, rank, peer, transfer):
+            elif not peer.folded and _has_surplus(world, rank, peer, transfer):
                 # A small send finishes before its receive begins, so the peer may have made the call already.
                 doubtful = transfer.queued and not peer.unfinished
                 yield _wait(transfer.group, None, op, [rank], [number] * (not doubtful), [number] * doubtful, 0)

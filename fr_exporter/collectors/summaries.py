@@ -21,7 +21,8 @@ WAITERS = Metric(
     "fr_world_waiting_ranks",
     "gauge",
     (*WORLD, "group", "op"),
-    "Ranks in sight that have waited --stall-after in this op, for the 64 ops and groups with the most.",
+    "Ranks in sight that have waited --stall-after in this op, for the 64 ops and groups with the most. "
+    "Ranks that a hub has folded count under an empty group and op.",
 )
 STILL = Metric(
     "fr_rank_still_seconds",
@@ -58,6 +59,8 @@ def collect_job(job: WorldStatus) -> Iterator[Sample]:
     waiters: Counter[tuple[str, str]] = Counter()
     for wait in job.verdict.waits:
         waiters[wait.group, wait.op] += len(wait.waiters)
+    if folded := sum(rank.folded for rank in waiting):
+        waiters["", ""] = folded
     yield from (WAITERS((*world, *call), count) for call, count in waiters.most_common(_MOST))
     if not job.relayed:  # a hub fetches no positions while a job advances
         yield from (PROGRESS((*world, kind), sequence) for kind, sequence in _least_completed(job).items())

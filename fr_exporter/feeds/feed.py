@@ -1,6 +1,6 @@
 """The interface between a feed and the monitor."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -8,7 +8,7 @@ from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import Group, Rank
 from fr_exporter.model.records import Records, SyncStatus
 from fr_exporter.model.sight import Coverage
-from fr_exporter.model.snapshot import Skipped, Unreadable, Watched
+from fr_exporter.model.snapshot import Skipped, Unreadable, Watched, WorldStatus
 from fr_exporter.model.world import World
 from fr_exporter.recorder.dumps.assemble import merge_groups
 
@@ -33,8 +33,9 @@ class Feed(Protocol):
 
     name: str
 
-    def poll(self) -> View | None:
-        """What the feed sees now. None if nothing has changed."""
+    def poll(self, judged: Sequence[WorldStatus] = ()) -> View | None:
+        """What the feed sees now, or None if nothing has changed. `judged` are its last view's worlds, whose verdicts
+        may call for a closer look."""
 
     def wait(self) -> None:
         """Returns when it is time to poll again."""

@@ -159,6 +159,7 @@ class Rank:
     in_host_call: bool = False  # its stack is in a sleep, a read or Python's library, which no collective can block
     handles_sigterm: bool = False  # its training thread is in the program's handler for SIGTERM
     earlier_wait: EarlierWait | None = None
+    folded: bool = False  # it may stand still, but a hub knows only its heartbeat, its GPU and whether it is `busy`
     sight: Sight = field(kw_only=True)
 
     @property

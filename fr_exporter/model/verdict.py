@@ -184,6 +184,7 @@ class Verdict:
     standstill: Standstill | None = None
     vanished_node: str = ""  # it no longer answers, and every other rank waits for its ranks alone
     lost: frozenset[int] = frozenset()  # ranks that have gone out of sight, and are shown as they were last seen
+    wants_detail: bool = False  # it cannot be decided while some ranks are folded
     hang: Hang | None = None
     due: bool = False  # to page, with or without a culprit
     notify: bool = False  # it is time for --notify

@@ -15,7 +15,6 @@ from fr_exporter.feeds.feed import Feed
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.feeds.stats.feed import LiveFeed
 from fr_exporter.model.snapshot import Snapshot
-from fr_exporter.model.source import Source
 from fr_exporter.monitor.snapshots import snapshot_of
 from fr_exporter.monitor.speed import SpeedLog
 from fr_exporter.monitor.sync_log import SyncLog
@@ -77,20 +76,16 @@ class Monitor:
     def _make_feeds(self) -> list[Feed]:
         settings, pool = self._settings, self._pool
         live = LiveFeed(settings, pool, settings.stats_dir) if settings.stats_dir else None
-        polled = ControlFeed(settings, pool, self._suspected_workers) if settings.workers else None
+        polled = ControlFeed(settings, pool) if settings.workers else None
         dumps = DumpFeed(settings, pool, lambda: live.dump_paths if live else ()) if settings.roots else None
         return [feed for feed in (live, polled, dumps) if feed]
-
-    def _suspected_workers(self) -> set[int]:
-        verdicts = [job.verdict for job in self.snapshot.jobs if job.source == Source.CONTROL_PLANE]
-        named = {number for v in verdicts for number in (*v.suspects, *(culprit.rank for culprit in v.culprits))}
-        return named | {v.standstill.ranks[0] for v in verdicts if v.standstill}
 
     def _follow(self, feed: Feed) -> None:
         tracker, failure = FeedTracker(self._policy, self.known_pauses), None
         while not self._stopping.is_set():
             try:
-                view = feed.poll()
+                last = self._judged.get(feed.name)
+                view = feed.poll(last.jobs if last else ())
                 judged = None if view is None else tracker.judge(view)
                 self._polled[feed.name], failure = time.monotonic(), None
                 if judged:

@@ -98,6 +98,8 @@ class Roles:
             return "is running" if rank.sight.watched else "was running"
         if activity is Activity.WAITING and self.job.source == Source.LOGS:
             return "waits in a call that the log does not number"
+        if activity is Activity.WAITING and rank.folded:
+            return "waits in a call that the hub has not fetched"
         if activity is Activity.WAITING:
             return "waits in a send or receive" if rank.transfers else "has work unfinished"
         if spots := rank.blind_spots:

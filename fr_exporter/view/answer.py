@@ -11,7 +11,7 @@ from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import Ending, Rank
 from fr_exporter.model.records import SyncStatus
 from fr_exporter.view import schema, steps
-from fr_exporter.view.encode import dump_detail, encode_detail
+from fr_exporter.view.encode import dump_detail, encode_detail, encode_gpu
 
 _WANT = re.compile(r"(?:^|&)(want|dumps)=([0-9]{1,10})\.([0-9]{1,10})\.([0-9]{1,10})")
 
@@ -52,6 +52,7 @@ def _part(
     ranks = seen.world.ranks.values()
     pulses = [_pulse(rank) for rank in ranks]
     part = schema.WorldPart(seen.name, seen.label, seen.world.size, pulses, seen.attempt, seen.started_at, seen.samples)
+    part.waiting = [(rank.rank, encode_gpu(rank.gpu)) for rank in ranks if _seems_to_wait(rank)]
     part.has_steps = bool(seen.steps)
     if (cursor := cursors.get(schema.world_id(seen.name, seen.label))) and (
         encoded := steps.encode_steps(seen.steps, cursor)
@@ -63,6 +64,12 @@ def _part(
         if part.stamp != want.stamp:
             part.detail = msgspec.Raw(detail)
     return part
+
+
+def _seems_to_wait(rank: Rank) -> bool:
+    """It only decides whose detail a hub fetches first."""
+    held_up = rank.idle_seconds >= 1 and rank.unfinished
+    return held_up and not (rank.in_host_call or (rank.gpu and rank.gpu.is_behind))
 
 
 def _pulse(rank: Rank) -> schema.RankHeartbeat:

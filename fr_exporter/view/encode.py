@@ -7,6 +7,7 @@ import msgspec
 from numpy.typing import NDArray
 
 from fr_exporter.model.dump import DumpSet
+from fr_exporter.model.gpu import Gpu
 from fr_exporter.model.rank import Group, Members, Probe, Rank
 from fr_exporter.model.trace import EntryState, Trace
 from fr_exporter.view import schema
@@ -62,13 +63,17 @@ def _rank(rank: Rank, groups: Mapping[Group, int], rows: int) -> schema.Rank:
         last_call=rank.last_call,
         stack=rank.stack,
         probe=_probe(rank.probe) if rank.probe else None,
-        gpu=(rank.gpu.queue.value, rank.gpu.since, rank.gpu.blind) if rank.gpu else None,
+        gpu=encode_gpu(rank.gpu),
         setup=(dict(setup.entered), meeting, setup.starting) if setup else None,
         still_since=rank.still_since,
         in_host_call=rank.in_host_call,
         handles_sigterm=rank.handles_sigterm,
         earlier_wait=(earlier.wait.value, earlier.idle_seconds) if earlier else None,
     )
+
+
+def encode_gpu(gpu: Gpu | None) -> schema.Gpu | None:
+    return (gpu.queue.value, gpu.since, gpu.blind) if gpu else None
 
 
 def _group(g: Group) -> schema.Group:

@@ -145,6 +145,7 @@ class WorldPart(Struct, omit_defaults=True):
     detail: msgspec.Raw = msgspec.Raw()  # left out where the hub has it
     has_steps: bool = False
     steps: msgspec.Raw = msgspec.Raw()  # where they were asked for; see steps.py
+    waiting: list[tuple[Number, Gpu | None]] = []  # the ranks that stand still and seem only to wait
 
 
 class DumpFile(Struct, omit_defaults=True):

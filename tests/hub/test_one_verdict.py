@@ -7,12 +7,9 @@ from dataclasses import replace
 import pytest
 
 from fr_exporter.analysis.timings import accumulate
-from fr_exporter.model.rank import End, Ending
 from fr_exporter.model.timings import Timings
-from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Cause
-from tests.support.pods import TestHub, alone, deal, seen_at
-from tests.support.simulation import simulate
+from tests.support.pods import TestHub, alone, deal, seen_at, simulated_live
 from tests.support.story import Story, world_of
 
 EXAMPLES = int(os.environ.get("PROPERTY_EXAMPLES", "200"))
@@ -25,40 +22,19 @@ def essence(job):
     return verdict.state, culprits, verdict.suspects, verdict.waiting, set(verdict.mismatches), verdict.activity
 
 
-def struck(rank, now, dice):
-    """The faults that only a probe can show."""
-    if dice.random() < 0.5:
-        last = rank.seen_at - rank.idle_seconds
-        return replace(rank, seen_at=last, idle_seconds=0.0, probe=replace(rank.probe, silent_seconds=now - last))
-    last = rank.seen_at - rank.idle_seconds
-    end = End(Ending.CRASHED, last, last, "ValueError")
-    return replace(rank, seen_at=last, idle_seconds=0.0, probe=replace(rank.probe, end=end))
-
-
 def test_the_hub_agrees_with_one_exporter_whatever_the_pods_and_their_clocks():
     causes = set()
     for seed in range(EXAMPLES):
-        dice, job = random.Random(seed), simulate(seed, complete=True)
-        world = world_of(job.dumps)
-        now = max((rank.seen_at for rank in world.ranks.values()), default=0)
-        ranks = {n: replace(seen_at(r, now), stack=(Frame("step", "train.py", n),)) for n, r in world.ranks.items()}
-        if len(ranks) < world.size or not ranks:
+        dice = random.Random(seed)
+        ranks, size, now = simulated_live(seed, dice)
+        if not ranks:
             continue
-        ranks = {
-            n: replace(
-                r, groups=tuple(g for g in world.groups.values() if g.label in r.positions or n in (g.members or ()))
-            )
-            for n, r in ranks.items()
-        }
-        for number, fault in job.faults.items():
-            if fault == "absent" and dice.random() < 0.5 and ranks[number].idle_seconds < 1e5:
-                ranks[number] = struck(ranks[number], now, dice)
         numbers = dice.sample(sorted(ranks), len(ranks))
         count = dice.randint(1, len(numbers))
-        pods = deal(ranks, world.size, [numbers[first::count] for first in range(count)])
+        pods = deal(ranks, size, [numbers[first::count] for first in range(count)])
         for pod in pods:
             pod.ahead = dice.choice([0, dice.uniform(-600, 600)])
-        whole = alone(ranks.values(), world.size)
+        whole = alone(ranks.values(), size)
         assert essence(TestHub(pods).job(now)) == essence(whole), f"seed {seed}"
         causes |= {culprit.cause for culprit in whole.verdict.culprits}
     assert causes == set(Cause)

@@ -41,5 +41,5 @@ def test_the_schema_has_every_fact_of_a_rank_that_is_not_in_its_pulse():
     def names(kind):
         return {field.name for field in dataclasses.fields(kind)}
 
-    assert names(Rank) - set(schema.Rank.__struct_fields__) == {"seen_at", "idle_seconds", "sight"}
+    assert names(Rank) - set(schema.Rank.__struct_fields__) == {"seen_at", "idle_seconds", "sight", "folded"}
     assert names(Probe) - set(schema.Probe.__struct_fields__) == {"silent_seconds", "waiting_seconds", "cpu_seconds"}

@@ -8,13 +8,16 @@ from dataclasses import dataclass, field, replace
 from fr_exporter.analysis import Policy
 from fr_exporter.feeds.feed import View, world_of_probes
 from fr_exporter.feeds.sidecars.discovery import Target
-from fr_exporter.feeds.sidecars.hub import Hub
+from fr_exporter.feeds.sidecars.hub import ROUNDS, Hub
 from fr_exporter.model.observation import Observation
-from fr_exporter.model.rank import Probe
+from fr_exporter.model.rank import End, Ending, Probe
 from fr_exporter.model.sight import Coverage, Sight
+from fr_exporter.model.trace import Frame
 from fr_exporter.monitor.worlds import FeedTracker
 from fr_exporter.recorder.refusal import Refused
 from fr_exporter.view.answer import answer
+from tests.support.simulation import simulate
+from tests.support.story import world_of
 
 STALL_AFTER = 10
 
@@ -24,6 +27,29 @@ def seen_at(rank, now, *, moving=False, **probe):
     idle = 0.0 if moving else min(rank.idle_seconds + now - rank.seen_at, 1e6)
     probe = replace(rank.probe or Probe(), **probe)
     return replace(rank, seen_at=now, idle_seconds=idle, sight=Sight.at(now, watched=True), probe=probe)
+
+
+def struck(rank, now, dice):
+    """The faults that only a probe can show."""
+    last = rank.seen_at - rank.idle_seconds
+    silent, crashed = {"silent_seconds": now - last}, {"end": End(Ending.CRASHED, last, last, "ValueError")}
+    probe = replace(rank.probe, **(silent if dice.random() < 0.5 else crashed))
+    return replace(rank, seen_at=last, idle_seconds=0.0, probe=probe)
+
+
+def simulated_live(seed, dice):
+    """A simulated job's ranks as their probes would show them, its size, and the time. No ranks if some are missing."""
+    job = simulate(seed, complete=True)
+    world = world_of(job.dumps)
+    now = max((rank.seen_at for rank in world.ranks.values()), default=0)
+    ranks = {}
+    for n, rank in world.ranks.items() if len(world.ranks) == world.size else ():
+        groups = tuple(g for g in world.groups.values() if g.label in rank.positions or n in (g.members or ()))
+        ranks[n] = replace(seen_at(rank, now), stack=(Frame("step", "train.py", n),), groups=groups)
+    for number, fault in job.faults.items() if ranks else ():
+        if fault == "absent" and dice.random() < 0.5 and ranks[number].idle_seconds < 1e5:
+            ranks[number] = struck(ranks[number], now, dice)
+    return ranks, world.size, now
 
 
 def on_another_clock(rank, ahead):
@@ -103,17 +129,20 @@ class TestHub:
     __test__ = False
 
     def __init__(self, pods, most=256):
-        self._most = most
+        self._most, self._jobs = most, ()
         self.pods, self._hub, self._tracker = pods, Hub(STALL_AFTER, 600), FeedTracker(Policy(STALL_AFTER))
 
     def poll(self, now, *, faults=False):
         """The jobs, as the feed would have them judged."""
         self._hub.list_targets(pod.target for pod in self.pods)
-        self._ask(self._hub.sidecars.values(), now)
-        self._ask(self._hub.gather(now, 5), now)
-        self._hub.gather(now, 5)
+        self._hub.unfold(self._jobs)
+        due = self._hub.sidecars.values()
+        for _ in range(ROUNDS):
+            self._ask(due, now)
+            due = self._hub.gather(now, 5)
         judged = self._tracker.judge(View(tuple(self._hub.within_limit(self._hub.observations(now), self._most))))
         assert faults or not judged.faults
+        self._jobs = judged.jobs
         return judged.jobs
 
     def job(self, now):

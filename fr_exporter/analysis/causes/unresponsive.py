@@ -33,7 +33,8 @@ def _others_are_in_question(situation: Situation, found: Findings, silent: set[i
     behind = {number for number, rank in world.ranks.items() if rank.gpu and rank.gpu.is_behind}
     unheard = {number for number in world.ranks if not _is_heard(situation, number)}
     awaited = {number for wait in situation.waits for number in wait.awaited} - situation.waiting
-    return len(world.ranks) < world.size or bool((found.ranks | behind | unheard | awaited) - silent)
+    unknown = len(world.ranks) < world.size or any(rank.folded for rank in world.ranks.values())
+    return unknown or bool((found.ranks | behind | unheard | awaited) - silent)
 
 
 def _is_heard(situation: Situation, number: int) -> bool:

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from fr_exporter.feeds.control.worker import WorkerPoller
@@ -13,9 +13,10 @@ from fr_exporter.feeds.decoding.pool import Pool
 from fr_exporter.feeds.feed import DEFAULT_NAME, View
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.model.observation import Observation
-from fr_exporter.model.snapshot import Unreadable, Watched
+from fr_exporter.model.snapshot import Unreadable, Watched, WorldStatus
 from fr_exporter.model.source import Source
 from fr_exporter.model.text import clean
+from fr_exporter.model.verdict import Verdict
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +28,7 @@ _WORKERS_PER_DECODER = 32  # each is a process, and a sidecar's memory allows fo
 class ControlFeed:
     name = "control_plane"
 
-    def __init__(self, settings: Settings, pool: Pool, suspected: Callable[[], Collection[int]]) -> None:
-        """A stack takes the GIL, so it is asked only of the ranks that `suspected` gives."""
-        self._suspected = suspected
+    def __init__(self, settings: Settings, pool: Pool) -> None:
         self._name = settings.training_job or DEFAULT_NAME
         decoders = min(settings.decode_workers, 1 + len(settings.workers) // _WORKERS_PER_DECODER)
         self._decoder = Decoder(pool, decoders)
@@ -44,10 +43,10 @@ class ControlFeed:
         self._refused: Counter[str] = Counter()
         self._published = False
 
-    def poll(self) -> View | None:
+    def poll(self, judged: Sequence[WorldStatus] = ()) -> View | None:
         clock = time.monotonic()
         finished = [self._visits.pop(rank) for rank, visit in list(self._visits.items()) if visit.done()]
-        suspected = self._suspected()
+        suspected = {number for job in judged for number in _suspected(job.verdict)}
         for rank, followed in self._workers.items():
             followed.wants_stack = rank in suspected
             if rank not in self._visits and clock >= followed.due:
@@ -94,3 +93,9 @@ class ControlFeed:
                         "cannot poll a worker",
                         extra={"fields": {"worker": address, "reason": problem.reason, "detail": detail}},
                     )
+
+
+def _suspected(verdict: Verdict) -> tuple[int, ...]:
+    """A stack takes the GIL, so it is asked only of these ranks."""
+    one_of_the_still = verdict.standstill.ranks[:1] if verdict.standstill else ()
+    return *verdict.suspects, *(culprit.rank for culprit in verdict.culprits), *one_of_the_still

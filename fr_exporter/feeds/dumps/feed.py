@@ -61,7 +61,7 @@ class DumpFeed:
         self._changed_at = self._timed_at = time.monotonic()
         self._scan_seconds = 0.0
 
-    def poll(self) -> View | None:
+    def poll(self, judged: object = ()) -> View | None:
         directories, settings, now = self._directories, self._settings, time.monotonic()
         self._watcher.follow()
         cheap = settings.local_ranks_only or directories.files.unsettled

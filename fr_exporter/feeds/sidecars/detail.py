@@ -70,6 +70,10 @@ def read_dumps(sent: schema.DumpDetail) -> tuple[Dump, ...]:
     return tuple(dumps)
 
 
+def read_gpu(sent: schema.Gpu | None) -> Gpu | None:
+    return Gpu(Queue(sent[0]), *sent[1:]) if sent else None
+
+
 def _rank(sent: schema.Rank, groups: list[Group], target: Target, offset: float) -> Rank:
     if not all(index < len(groups) for index in sent.groups):
         raise ValueError("a rank is in a group that is not listed")
@@ -97,7 +101,7 @@ def _rank(sent: schema.Rank, groups: list[Group], target: Target, offset: float)
         last_call=_frames(sent.last_call),
         stack=_frames(sent.stack),
         probe=_probe(sent.probe or schema.Probe(), target, offset),
-        gpu=Gpu(Queue(sent.gpu[0]), *sent.gpu[1:]) if sent.gpu else None,
+        gpu=read_gpu(sent.gpu),
         setup=_setup(*sent.setup) if sent.setup else None,
         still_since=sent.still_since,
         in_host_call=sent.in_host_call,

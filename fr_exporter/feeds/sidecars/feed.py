@@ -8,16 +8,17 @@ import resource
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from fr_exporter.feeds.feed import View
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.feeds.sidecars.client import TIMEOUT_SECONDS, Client
-from fr_exporter.feeds.sidecars.hub import Hub
+from fr_exporter.feeds.sidecars.hub import ROUNDS, Hub
 from fr_exporter.feeds.sidecars.sidecar_state import SidecarState
 from fr_exporter.feeds.sidecars.targets import Targets
-from fr_exporter.model.snapshot import Unreadable, Watched
+from fr_exporter.model.snapshot import Unreadable, Watched, WorldStatus
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.refusal import Refused
 
@@ -48,15 +49,17 @@ class SidecarFeed:
         gc.set_threshold(100_000)  # or each poll of a large job would have the collector walk all its ranks
         targets.start()
 
-    def poll(self) -> View | None:
+    def poll(self, judged: Sequence[WorldStatus] = ()) -> View | None:
         if not self._targets.complete:
             return None
         self._began, hub, began = (time.monotonic(), time.thread_time()), self._hub, time.time()
         hub.list_targets(self._targets.listed())
-        self._run(lambda: self._ask(hub.sidecars.values()))
-        if lacking := hub.gather(began, TIMEOUT_SECONDS):
-            self._run(lambda: self._ask(lacking))
-            hub.gather(began, TIMEOUT_SECONDS)
+        hub.unfold(judged)
+        due = list(hub.sidecars.values())
+        for _ in range(ROUNDS):
+            self._run(partial(self._ask, due))
+            if not (due := hub.gather(began, TIMEOUT_SECONDS)):
+                break
         if self._closing:  # its requests were cut short
             return None
         observations, most = hub.observations(began), self._settings.max_jobs

@@ -10,6 +10,9 @@ from fr_exporter.feeds.sidecars.merged_world import MergedWorld
 from fr_exporter.feeds.sidecars.sidecar_state import Key, SidecarState, WorldShard
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.records import SyncStatus
+from fr_exporter.model.snapshot import WorldStatus
+
+ROUNDS = 3  # of requests in one poll: for heartbeats, for the odd ranks' detail, and for their peers'
 
 
 class Hub:
@@ -28,6 +31,12 @@ class Hub:
         for address, sidecar in known.items():
             if self.sidecars.get(address) is not sidecar:
                 sidecar.listed, sidecar.shards = False, {}
+
+    def unfold(self, judged: Iterable[WorldStatus]) -> None:
+        """From now on, fetches all the detail of the worlds whose verdict has asked for it."""
+        for job in judged:
+            if job.verdict.wants_detail and job.key in self._worlds:
+                self._worlds[job.key].folding.unfold()
 
     def query(self, sidecar: SidecarState) -> str:
         wants = (self._worlds[key].want(shard) for key, shard in sidecar.shards.items() if key in self._worlds)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fr_exporter.feeds.feed import world_of_probes
+from fr_exporter.feeds.sidecars.folding import Folding
 from fr_exporter.feeds.sidecars.sidecar_state import Key, SidecarState, WorldShard
 from fr_exporter.feeds.sidecars.steps import StepFetcher
 from fr_exporter.model.observation import Observation
@@ -17,6 +18,7 @@ from fr_exporter.view import schema
 _ROWS_A_WORLD = 1 << 21  # of all its traces together, which is whole rings up to a thousand ranks
 _FEWEST_ROWS = 128
 _SAMPLING_SECONDS_A_POD = 0.06  # between two fetches of a running world's traces
+_SILENT_SECONDS = 2.0  # a folded rank must be heard, since its heartbeat is taken to be fresh
 _NAMED = 3
 
 
@@ -34,6 +36,7 @@ class MergedWorld:
         self._sampled_at = 0.0
         self._sampling = self.needs_detail = False
         self.reported_at = 0.0
+        self.folding = Folding()
         self.steps = StepFetcher(self._id)
 
     def follow(self, shards: Sequence[WorldShard], now: float) -> None:
@@ -41,7 +44,12 @@ class MergedWorld:
         self._shards = shards = _latest_run(shards)
         if not shards:
             return
-        self.needs_detail = any(self._needs_detail(pulse) for shard in shards for pulse in shard.part.pulses)
+        still = [self._needs_detail(pulse) for shard in shards for pulse in shard.part.pulses]
+        self.needs_detail = any(still)
+        if self.needs_detail:
+            self.folding.follow(shards, [shard for shard in shards if self._is_odd(shard)], all_still=all(still))
+        else:
+            self.folding = Folding()
         started = [at for shard in shards if (at := shard.started_at)]
         ends = [rank.end.latest for rank in self._ended.values() if rank.end]
         if started and (self._started_at is None or (ends and min(started) > min(ends))):
@@ -56,7 +64,7 @@ class MergedWorld:
 
     def want(self, shard: WorldShard) -> schema.DetailRequest | None:
         """What to ask of the shard's sidecar. None while all ranks run, since their heartbeats are then enough."""
-        if self.needs_detail or self._sampling:
+        if self._in_full(shard) or (self._sampling and not self.needs_detail):
             rows = max(_ROWS_A_WORLD // self._size, _FEWEST_ROWS)
         elif not shard.probes or not _plain(shard):
             rows = 0
@@ -79,8 +87,8 @@ class MergedWorld:
 
     def observe(self, now: float, unidentified: Sequence[SidecarState]) -> Observation:
         """`unidentified` are sidecars that fail and have never said whose they are."""
-        usable = [s for s in self._shards if s.detail or (s.probes and _plain(s) and not self.needs_detail)]
-        ranks = {rank.rank: rank for shard in usable for rank in shard.ranks(in_full=self.needs_detail)}
+        usable = [s for s in self._shards if s.detail or (s.probes and _plain(s) and not self._in_full(s))]
+        ranks = {rank.rank: rank for shard in usable for rank in self._ranks_of(shard)}
         for shard in self._shards:
             if shard.detail:
                 self._homes |= {number: (shard.sidecar, probe) for number, probe in shard.probes.items()}
@@ -93,7 +101,7 @@ class MergedWorld:
             world = replace(
                 world, sidecars={number: sidecar.target.address for number, (sidecar, _) in self._homes.items()}
             )
-        sampled = self._sampled(usable, now) if self._sampling else None
+        sampled = self._sampled(usable, now) if self._sampling and not self._folded(usable) else None
         name, label, namespace = self._key
         return Observation(
             name,
@@ -106,6 +114,25 @@ class MergedWorld:
             samples=self._samples,
             sampled=sampled,
             steps=self.steps.take([shard.part.steps for shard in self._shards], now),
+        )
+
+    def _in_full(self, shard: WorldShard) -> bool:
+        return self.needs_detail and not self.folding.folds(shard)
+
+    def _folded(self, shards: Sequence[WorldShard]) -> bool:
+        return self.needs_detail and any(map(self.folding.folds, shards))
+
+    def _ranks_of(self, shard: WorldShard) -> list[Rank]:
+        in_full = self._in_full(shard)
+        return shard.ranks(in_full=in_full, folded=self.needs_detail and not in_full)
+
+    def _is_odd(self, shard: WorldShard) -> bool:
+        """Whether one of its ranks may be holding up others: it neither just runs nor just waits."""
+        return any(
+            not pulse.plain
+            or pulse.silent_seconds >= _SILENT_SECONDS
+            or (pulse.rank not in shard.waiting and self._needs_detail(pulse))
+            for pulse in shard.part.pulses
         )
 
     def _needs_detail(self, pulse: schema.RankHeartbeat) -> bool:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from fr_exporter.feeds.sidecars.detail import read_detail, read_dumps
+from fr_exporter.feeds.sidecars.detail import read_detail, read_dumps, read_gpu
 from fr_exporter.feeds.sidecars.discovery import Target
 from fr_exporter.model.dump import Dump
+from fr_exporter.model.gpu import Gpu
 from fr_exporter.model.rank import Probe, Rank
 from fr_exporter.model.records import RunningSync, SyncStatus
 from fr_exporter.model.sight import Sight
@@ -36,6 +37,7 @@ class WorldShard:
     error: float  # how far off that can be
     probes: Mapping[int, Probe]  # as of the last detail
     detail: Mapping[int, Rank] | None  # where it came with this answer, or this answer confirmed it
+    waiting: Mapping[int, Gpu | None]  # the ranks that seem only to wait
 
     @property
     def looked_at(self) -> float:
@@ -45,7 +47,7 @@ class WorldShard:
     def started_at(self) -> float | None:
         return self.part.started_at and self.part.started_at + self.offset
 
-    def ranks(self, *, in_full: bool) -> list[Rank]:
+    def ranks(self, *, in_full: bool, folded: bool = False) -> list[Rank]:
         """The shard's ranks. Without `in_full`, each has only its identity and its idle time."""
         ranks, offset, error = [], self.offset, self.error
         for pulse in self.part.pulses:
@@ -56,7 +58,9 @@ class WorldShard:
                 full = self.detail[number]
                 ranks.append(replace(full, seen_at=seen_at, idle_seconds=pulse.idle_seconds, sight=sight, probe=probe))
             else:
-                ranks.append(Rank(number, seen_at, pulse.idle_seconds, probe=probe, sight=sight))
+                busy, gpu = folded and number in self.waiting, self.waiting.get(number) if folded else None
+                idle = pulse.idle_seconds
+                ranks.append(Rank(number, seen_at, idle, busy=busy, probe=probe, gpu=gpu, folded=folded, sight=sight))
         return ranks
 
 
@@ -124,7 +128,8 @@ class SidecarState:
         else:
             same = known and known.probes.keys() == numbers and known.part.started_at == part.started_at
             probes = known.probes if known and same else {}
-        return WorldShard(self, part, offset, offsets[1] - offsets[0], probes, detail)
+        waiting = {number: read_gpu(gpu) for number, gpu in part.waiting}
+        return WorldShard(self, part, offset, offsets[1] - offsets[0], probes, detail, waiting)
 
 
 def _shard(part: schema.DumpPart) -> tuple[schema.DumpPart, DumpShard | None]:

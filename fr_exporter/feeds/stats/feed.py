@@ -47,7 +47,7 @@ class LiveFeed:
         self._retired_at = 0.0
         self.dump_paths: frozenset[str] = frozenset()
 
-    def poll(self) -> View:
+    def poll(self, judged: object = ()) -> View:
         now, clock = time.time(), time.monotonic()
         readable, problems = self._read(now, clock)
         usable = [tracked for path, tracked in self._tracked.items() if tracked.file and path not in problems]
