@@ -17,7 +17,8 @@ def activities(world: World, policy: Policy) -> dict[int, Activity]:
 def stands_still(rank: Rank, policy: Policy) -> bool:
     """Whether the rank has stalled. A wait that has used up its own timeout is a stall, however short that timeout
     is."""
-    return rank.idle_seconds >= min(policy.stall_after, policy.nearly_timed_out * (rank.timeout or math.inf))
+    idle = rank.idle_seconds
+    return idle >= policy.stall_after or idle >= policy.nearly_timed_out * (rank.timeout or math.inf)
 
 
 def crashed_in_a_wait(rank: Rank, policy: Policy) -> bool:

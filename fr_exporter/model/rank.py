@@ -174,12 +174,15 @@ class Rank:
 
     @property
     def unfinished(self) -> bool:
-        waits = (p.pending and g not in self.background for g, p in self.positions.items())
-        return self.busy or bool(self.transfers) or any(waits)
+        if self.busy or self.transfers or not self.positions:
+            return self.busy or bool(self.transfers)
+        return any(p.pending and g not in self.background for g, p in self.positions.items())
 
     @property
     def timeout(self) -> float | None:
         """The shortest timeout of what it waits in."""
+        if not (self.positions or self.transfers):  # as for most ranks in a hub
+            return None
         timeouts = [self.positions[g].timeout for g in self.pending] + [t.timeout for t in self.transfers]
         return min(filter(None, timeouts), default=None)
 

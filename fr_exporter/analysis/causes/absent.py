@@ -38,7 +38,8 @@ def _only_seem_to_wait(situation: Situation) -> Iterator[Culprit]:
     """A rank that made a call asynchronously and went on to other work is not blocked in it. If the ranks that it
     would wait for are waiting for it, that is no deadlock: it is absent."""
     world, waits = situation.world, situation.lasting
-    elsewhere = {number for wait in waits for number in wait.waiters if is_elsewhere(world.ranks[number])}
+    waiters = {number for wait in waits for number in wait.waiters}
+    elsewhere = {number for number in waiters if is_elsewhere(world.ranks[number])}
     for number in sorted(elsewhere and elsewhere & set().union(*ranks_on_cycles(waits))):
         owed = (w for w in waits if number in w.awaited and not elsewhere.issuperset(w.waiters))
         if (wait := next(owed, None)) and situation.seen_during(wait, number):
