@@ -23,6 +23,7 @@ class View:
     unreadable: tuple[Unreadable, ...] = ()
     skipped: tuple[Skipped, ...] = ()
     watched: tuple[Watched, ...] = ()
+    without_probe: tuple[str, ...] = ()
     starting: int = 0
     files_read: int = 0
     files_refused: Mapping[str, int] = field(default_factory=dict)

@@ -93,6 +93,7 @@ class Snapshot:
     files_read: int = 0
     files_refused: Mapping[str, int] = field(default_factory=dict)  # by reason
     polled_at: Mapping[str, float] = field(default_factory=dict)  # by feed: when it last read its input
+    without_probe: tuple[str, ...] = ()  # in a hub, the pods in which no Python has started with the probe
     starting: int = 0  # processes that have a launcher's variables, and no world yet
     unjudged: int = 0  # worlds that a fault of the exporter's own leaves without a verdict
     history: IncidentHistory = field(default_factory=IncidentHistory)

@@ -33,6 +33,7 @@ def snapshot_of(feeds: Sequence[FeedResult], settings: Settings, now: float) -> 
         unreadable=tuple(file for view in views for file in view.unreadable),
         skipped=tuple(file for view in views for file in view.skipped),
         watched=tuple(place for view in views for place in view.watched),
+        without_probe=tuple(pod for view in views for pod in view.without_probe),
         files_read=sum(view.files_read for view in views),
         files_refused=sum((Counter(view.files_refused) for view in views), Counter()),
         starting=sum(view.starting for view in views),

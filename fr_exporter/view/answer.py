@@ -16,7 +16,14 @@ from fr_exporter.view.encode import dump_detail, encode_detail, encode_gpu
 _WANT = re.compile(r"(?:^|&)(want|dumps)=([0-9]{1,10})\.([0-9]{1,10})\.([0-9]{1,10})")
 
 
-def answer(observations: Collection[Observation], query: str, now: float, syncs: Collection[SyncStatus] = ()) -> bytes:
+def answer(
+    observations: Collection[Observation],
+    query: str,
+    now: float,
+    syncs: Collection[SyncStatus] = (),
+    *,
+    no_probe: bool = False,
+) -> bytes:
     wants: dict[str, dict[int, schema.DetailRequest]] = {"want": {}, "dumps": {}}
     for kind, *numbers in _WANT.findall(query):
         wants[kind][int(numbers[0])] = schema.DetailRequest(*map(int, numbers))
@@ -26,7 +33,7 @@ def answer(observations: Collection[Observation], query: str, now: float, syncs:
     dumped = (seen for seen in observations if seen.key not in living and seen.world.size <= schema.MOST_RANKS)
     dumps = [_dump_part(seen, seen.dumps, wants["dumps"]) for seen in dumped if seen.dumps]
     parts = [_part(seen, wants["want"], steps.cursors(query)) for seen in live]
-    return schema.encode(schema.Reply(schema.VERSION, now, parts, dumps, list(map(_sync, syncs))))
+    return schema.encode(schema.Reply(schema.VERSION, now, parts, dumps, list(map(_sync, syncs)), no_probe))
 
 
 def _sync(status: SyncStatus) -> schema.Sync:

@@ -6,11 +6,13 @@ with the address that it called, so the signature opens no other sidecar.
 
 import base64
 import hashlib
+import hmac
 
 from nacl.exceptions import BadSignatureError
 from nacl.signing import SigningKey, VerifyKey
 
 CHALLENGE_HEADER = "Fr-Exporter-Challenge"
+PROOF_HEADER = "Fr-Exporter-Proof"
 SCHEME = "Signature"
 SHORTEST_PASSWORD = 20  # anyone who has the public key can try passwords offline
 
@@ -42,6 +44,12 @@ def is_signed(key: VerifyKey, signature: bytes, challenge: str, sidecar: Address
     except (BadSignatureError, ValueError):
         return False
     return True
+
+
+def proof(password: str, sidecar: Address) -> str:
+    """What a sidecar that holds the password tells a hub that it has admitted. It is no signature, because a hub signs
+    whatever challenge it is given."""
+    return hmac.digest(password.encode(errors="replace"), _message("sidecar", sidecar), "sha256").hex()
 
 
 def _message(challenge: str, sidecar: Address) -> bytes:

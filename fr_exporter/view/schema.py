@@ -202,6 +202,7 @@ class Reply(Head):
     parts: list[WorldPart]
     dumps: list[DumpPart] = []
     syncs: list[Sync] = []
+    no_probe: bool = False  # its pod should have the probe, and no Python has started with it
 
 
 class DetailRequest(NamedTuple):

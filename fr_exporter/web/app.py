@@ -17,7 +17,6 @@ from fr_exporter.web.query import Query
 from fr_exporter.web.selection import Selection
 
 PROBES = ("/healthz", "/readyz")
-WITHOUT_PASSWORD = ("/metrics", "/runbook")  # they hold no stack, path or exception's text
 SCRAPED = ("/metrics", "/api/v1/view")  # by programs, every few seconds
 
 
@@ -97,7 +96,8 @@ class App:
         snapshot = self._source.snapshot
         if not (snapshot.observations or self._source.ready):  # an empty list would say that the ranks have gone
             return _check(False, "still reading the inputs for the first time")
-        body = answer(snapshot.observations, request.query, time.time(), sync_statuses(snapshot.records))
+        syncs, no_probe = sync_statuses(snapshot.records), any(place.kind == "probe" for place in snapshot.watched)
+        body = answer(snapshot.observations, request.query, time.time(), syncs, no_probe=no_probe)
         return Response(body, "application/vnd.msgpack")
 
     def _jobs(self, _: Request) -> Response:

@@ -7,11 +7,17 @@ from nacl.signing import VerifyKey
 
 from fr_exporter.view import keys
 
+WITHOUT_PASSWORD = ("/metrics", "/runbook")  # they hold no stack, path or exception's text
+
 
 class PasswordCheck:
-    def __init__(self, public_key: VerifyKey) -> None:
-        self._public_key = public_key
+    def __init__(self, public_key: VerifyKey, password: str = "", *, private_metrics: bool = False) -> None:
+        self._public_key, self._password = public_key, password
+        self.open_paths = ("/runbook",) if private_metrics else WITHOUT_PASSWORD
         self.challenge = secrets.token_hex(16)  # so that an earlier pod with this address holds no valid signature
+
+    def proof_headers(self, own_address: keys.Address) -> tuple[tuple[str, str], ...]:
+        return ((keys.PROOF_HEADER, keys.proof(self._password, own_address)),) if self._password else ()
 
     def accepts(self, header: str, own_address: keys.Address) -> bool:
         scheme, _, encoded = header.partition(" ")

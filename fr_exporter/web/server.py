@@ -21,7 +21,7 @@ from tornado.iostream import IOStream, SSLIOStream
 from tornado.netutil import bind_sockets
 
 from fr_exporter.view.keys import CHALLENGE_HEADER
-from fr_exporter.web.app import PROBES, SCRAPED, WITHOUT_PASSWORD, App, Request, Response
+from fr_exporter.web.app import PROBES, SCRAPED, App, Request, Response
 from fr_exporter.web.config import ConfigFile, ServerAccess
 from fr_exporter.web.password import PasswordCheck
 
@@ -196,9 +196,10 @@ class Server:
         users, header = self._access.users, request.headers.get("Authorization", "")
         if users and not users.remembers(header) and not await in_lane(self._passwords, users.accepts, header):
             return _REFUSAL
-        check = None if users or request.path in WITHOUT_PASSWORD else self._password
-        if check and (stream.closed() or not check.accepts(header, stream.socket.getsockname()[:2])):
+        check = None if users or not self._password or request.path in self._password.open_paths else self._password
+        own_address = ("", 0) if stream.closed() else stream.socket.getsockname()[:2]
+        if check and not check.accepts(header, own_address):
             return _REFUSAL._replace(headers=(*_REFUSAL.headers, (CHALLENGE_HEADER, check.challenge)))
         lane = self._scrapes if request.path in SCRAPED else self._pages
-        response: Response | None = await in_lane(lane, self._app.respond, asked)
-        return response or _FAILURE
+        response: Response = await in_lane(lane, self._app.respond, asked) or _FAILURE
+        return response._replace(headers=response.headers + check.proof_headers(own_address)) if check else response

@@ -31,9 +31,9 @@ def status(exporter, path, **headers):
     return 200
 
 
-def hub_of(home, sidecar, password=PASSWORD):
+def hub_of(home, sidecar, password=PASSWORD, *flags):
     unwatched = {"FR_EXPORTER_DUMP_DIR": "", "FR_EXPORTER_STATS_DIR": ""}
-    return serve(home, "--sidecars", sidecar, FR_EXPORTER_WEB_PASSWORD=password, **unwatched)
+    return serve(home, "--sidecars", sidecar, *flags, FR_EXPORTER_WEB_PASSWORD=password, **unwatched)
 
 
 def run(*arguments, **variables):
@@ -79,6 +79,17 @@ def test_a_hub_reads_a_sidecar_that_asks_for_no_password(tmp_path):
         wait_for(lambda: hub.scrape().value("fr_exporter_sidecars", state="answering") == 1, "the sidecar's answer")
 
 
+def test_a_hub_that_verifies_reads_only_sidecars_that_hold_the_password(sidecar, tmp_path):
+    with (
+        serve(tmp_path / "own", "--web.private-metrics", FR_EXPORTER_WEB_PASSWORD=PASSWORD) as own,
+        hub_of(tmp_path / "hub", f"{sidecar.address},{own.address}", PASSWORD, "--sidecars.verify") as hub,
+    ):
+        assert [status(own, "/metrics"), status(own, "/metrics", **login())] == [401, 200]
+        wait_for(lambda: b"does not hold the password" in hub.get("/api/v1/jobs", **login()), "the reason")
+        wait_for(lambda: hub.scrape().value("fr_exporter_sidecars", state="answering") == 1, "the other's answer")
+        assert not hub.scrape().culprits()
+
+
 def test_what_the_hub_sends_to_one_sidecar_opens_no_other(sidecar, tmp_path):
     with pytest.raises(urllib.error.HTTPError) as refused:
         sidecar.get("/api/v1/view")
@@ -106,6 +117,7 @@ def test_what_the_hub_sends_to_one_sidecar_opens_no_other(sidecar, tmp_path):
     [
         ({"FR_EXPORTER_WEB_PASSWORD": "hunter2"}, "needs 20 characters"),
         ({"FR_EXPORTER_WEB_PUBLIC_KEY": "AAAA"}, "is not a key"),
+        ({"FR_EXPORTER_WEB_PRIVATE_METRICS": "true"}, "needs --web.password"),
         ({"FR_EXPORTER_WEB_PASSWORD": "hunter2" * 3, "FR_EXPORTER_WEB_PUBLIC_KEY": "AAAA"}, "is not the key of"),
     ],
 )

@@ -11,13 +11,15 @@ page_port=$((port + 1))
 rendezvous_port=$((port + 2))
 head=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 
-# The hub polls the exporter on each node, and writes its verdicts to this job's log.
-password=$(od -An -N16 -tx1 /dev/urandom | tr -d ' ')
-FR_EXPORTER_WEB_PASSWORD=$password fr-exporter serve --sidecars "$SLURM_JOB_NODELIST:$port" --web.listen-address ":$page_port" &
-echo "This job's page is http://me:$password@$SLURMD_NODENAME:$page_port/"
+# Without this password, nobody else can read the job's exporters or pose as one.
+FR_EXPORTER_WEB_PASSWORD=$(od -An -N16 -tx1 /dev/urandom | tr -d ' ')
+export FR_EXPORTER_WEB_PASSWORD FR_EXPORTER_WEB_PRIVATE_METRICS=true
 
-FR_EXPORTER_WEB_PUBLIC_KEY=$(FR_EXPORTER_WEB_PASSWORD=$password fr-exporter print public-key)
-export FR_EXPORTER_WEB_PUBLIC_KEY
+# The hub polls the exporter on each node, and writes its verdicts to this job's log.
+fr-exporter serve --sidecars "$SLURM_JOB_NODELIST:$port" --sidecars.verify --web.listen-address ":$page_port" &
+hub=$!
+(sleep 3 && kill -0 $hub && echo "This job's page is http://me:$FR_EXPORTER_WEB_PASSWORD@$SLURMD_NODENAME:$page_port/") &
+
 export FR_EXPORTER_TRAINING_JOB=$SLURM_JOB_NAME
 export FR_EXPORTER_ATTEMPT=$SLURM_JOB_ID.${SLURM_RESTART_COUNT:-0}
 export FR_EXPORTER_STATS_DIR=/dev/shm/fr-exporter-job-$SLURM_JOB_ID

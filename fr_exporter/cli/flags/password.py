@@ -16,6 +16,7 @@ def add_flags(parser: Parser) -> None:
     parser.flag(
         "--web.public-key", metavar="KEY", default="", help="the same without the password; see `print public-key`"
     )
+    parser.flag("--web.private-metrics", action="store_true", help="ask for the password at /metrics too")
 
 
 def public_key_of(password: str) -> str:
@@ -29,7 +30,11 @@ def check_from(args: argparse.Namespace) -> PasswordCheck | None:
     key = public_key_of(args.web_password) if args.web_password else args.web_public_key
     if args.web_public_key not in ("", key):
         raise UsageError("--web.public-key is not the key of --web.password")
+    if not key:
+        if args.web_private_metrics:
+            raise UsageError("--web.private-metrics needs --web.password or --web.public-key")
+        return None
     try:
-        return PasswordCheck(keys.parse_public_key(key)) if key else None
+        return PasswordCheck(keys.parse_public_key(key), args.web_password, private_metrics=args.web_private_metrics)
     except ValueError:
         raise UsageError(f"--web.public-key {key!r} is not a key; `fr-exporter print public-key` gives one") from None

@@ -5,6 +5,7 @@ Tornado's own client connects anew for each request, so this keeps a connection 
 
 import asyncio
 import errno
+import hmac
 import ipaddress
 import os
 import socket
@@ -44,7 +45,9 @@ class _Challenged(Refused):
 
 
 class Client:
-    def __init__(self, password: str = "") -> None:
+    def __init__(self, password: str = "", *, verify: bool = False) -> None:
+        """With `verify`, a sidecar must prove that it holds the password."""
+        self._required = password if verify else ""
         self._key = keys.private_key(password) if password else None
         self._signatures: dict[str, str] = {}  # by address
         self._idle: dict[str, tuple[IOStream, ssl.SSLContext | None]] = {}  # by address, with the TLS it was made with
@@ -90,7 +93,7 @@ class Client:
         return None if not stream or stream.closed() else stream
 
     async def _get(self, stream: IOStream, access: ClientAccess, address: str, query: str, deadline: float) -> bytes:
-        answer = _Answer(stream, _MOST_MB_WITH_DETAIL if query else _MOST_MB)
+        answer = _Answer(stream, _MOST_MB_WITH_DETAIL if query else _MOST_MB, self._required)
         timer = asyncio.get_running_loop().call_at(deadline, answer.give_up, asyncio.TimeoutError)
         headers = HTTPHeaders()
         headers["Host"] = address
@@ -116,8 +119,8 @@ class Client:
 class _Answer(HTTPMessageDelegate):
     """Collects a body, unless the headers rule it out. Tornado swallows exceptions that are raised here."""
 
-    def __init__(self, stream: IOStream, most_mb: int) -> None:
-        self._stream, self._most_mb = stream, most_mb
+    def __init__(self, stream: IOStream, most_mb: int, required_password: str) -> None:
+        self._stream, self._most_mb, self._password = stream, most_mb, required_password
         self._sidecar: keys.Address = stream.socket.getpeername()[:2]
         self.chunks: list[bytes] = []
         self.failure: Exception | type[Exception] | None = None
@@ -134,10 +137,16 @@ class _Answer(HTTPMessageDelegate):
             self.give_up(asked)
         elif start_line.code != HTTPStatus.OK:
             self.give_up(Refused("io_error", _MEANINGS.get(start_line.code, f"answers HTTP {start_line.code}")))
+        elif self._password and not self._is_proven(headers):
+            self.give_up(Refused("io_error", "does not hold the password, so another program may have taken its port"))
         elif not length.isdecimal() or float(length) > self._most_mb << 20:
             self.give_up(
                 Refused("limit", f"gives an answer that is over {self._most_mb} MB, or does not state its length")
             )
+
+    def _is_proven(self, headers: HTTPHeaders) -> bool:
+        given = headers.get(keys.PROOF_HEADER, "").encode(errors="replace")
+        return hmac.compare_digest(given, keys.proof(self._password, self._sidecar).encode())
 
     def data_received(self, chunk: bytes) -> None:
         self.chunks.append(chunk)

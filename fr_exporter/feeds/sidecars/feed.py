@@ -34,13 +34,13 @@ _REQUESTS_AT_ONCE = 64
 class SidecarFeed:
     name = "sidecars"
 
-    def __init__(self, settings: Settings, targets: Targets, password: str = "") -> None:
+    def __init__(self, settings: Settings, targets: Targets, client: Client) -> None:
         self._settings, self._targets = settings, targets
         self._hub = Hub(settings.stall_after, settings.keep_ended_seconds)
         self._loop = asyncio.new_event_loop()
         self._loop_in_use = threading.Lock()  # `close` is called from another thread
         self._closing = False
-        self._client = Client(password)
+        self._client = client
         self._asking: dict[SidecarState, asyncio.Task[None]] = {}
         self._refused: Counter[str] = Counter()
         self._began = (time.monotonic(), 0.0)  # the last poll, on the clock and in this thread's CPU time
@@ -83,6 +83,7 @@ class SidecarFeed:
                 *(Watched("discovery", clean(name, 512), works) for name, works in sources),
                 *(Watched("sidecar", address, not sidecar.problem) for address, sidecar in hub.sidecars.items()),
             ),
+            without_probe=tuple(s.target.place or address for address, s in hub.sidecars.items() if s.no_probe),
             files_refused=dict(self._refused),
         )
 

@@ -79,6 +79,7 @@ class SidecarState:
         self.shards: dict[Key, WorldShard] = {}
         self.dumps: dict[Key, tuple[schema.DumpPart, DumpShard | None]] = {}  # as listed, and if they came with it
         self.syncs: tuple[SyncStatus, ...] = ()
+        self.no_probe = False
         self.problem: Refused | None = None  # of the last request
         self.listed = True  # by discovery
         self._offsets = (-math.inf, math.inf)  # between which lies our clock less the sidecar's
@@ -105,6 +106,7 @@ class SidecarState:
         except (msgspec.MsgspecError, ValueError, TypeError, RecursionError) as error:
             raise Refused("malformed", clean(f"gives an answer that cannot be read: {error}", 200)) from None
         self._offsets, self.dumps, self.problem = offsets, dumps, None
+        self.no_probe = reply.no_probe
         self.syncs = tuple(self._sync(sent, _offset(offsets)) for sent in reply.syncs[:_MOST_WORLDS])
 
     def _sync(self, sent: schema.Sync, offset: float) -> SyncStatus:
