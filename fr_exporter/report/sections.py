@@ -9,6 +9,7 @@ from fr_exporter.report.grammar import past
 from fr_exporter.report.lag_map import lag_map
 from fr_exporter.report.mismatch_table import comparisons
 from fr_exporter.report.roles import Roles
+from fr_exporter.report.speed import leads
 from fr_exporter.report.stacks import stacks
 from fr_exporter.report.summary_cards import summary_cards
 from fr_exporter.report.tables import tables
@@ -42,6 +43,13 @@ def sections(
     whole_tables: bool = False,
 ) -> Iterator[ReportSection]:
     """Those that have something to show. Only `kinds` are worked out, since a large job's tables take a while."""
+    speed = (
+        [ReportSection(SectionKind.SPEED, "Speed", roles.job.speed)]
+        if SectionKind.SPEED in kinds and roles.job.speed
+        else []
+    )
+    if leads(roles.job):
+        yield from speed
     if SectionKind.WAITS in kinds and (graph := wait_graph(roles)).nodes:
         yield ReportSection(SectionKind.WAITS, past("Who waits on whom", roles.over), graph)
     if SectionKind.MISMATCHES in kinds and (mismatches := comparisons(roles)):
@@ -54,8 +62,8 @@ def sections(
         yield ReportSection(SectionKind.STACKS, "Stacks", grouped)
     if SectionKind.LAG in kinds and (lags := lag_map(roles)):
         yield ReportSection(SectionKind.LAG, "Lag by rank and group", lags)
-    if SectionKind.SPEED in kinds and roles.job.speed:
-        yield ReportSection(SectionKind.SPEED, "Speed", roles.job.speed)
+    if not leads(roles.job):
+        yield from speed
     if SectionKind.CARDS in kinds and (cards := summary_cards(records, now)):
         yield ReportSection(SectionKind.CARDS, "", cards)
     if SectionKind.TABLES in kinds and (rows := tables(roles, whole=whole_tables)):

@@ -43,7 +43,7 @@ _UNEXPLAINED = {
 
 
 def seconds(value: float) -> str:
-    return f"{value:.{3 if value < 0.1 else 2 if value < 10 else 1}f}"
+    return f"{value:.{4 if value < 0.02 else 3 if value < 0.2 else 2 if value < 10 else 1}f}"
 
 
 def leads(job: WorldStatus) -> bool:
@@ -74,9 +74,7 @@ def headline(speed: Speed) -> str:
 
 
 def sentences(job: WorldStatus, speed: Speed) -> str:
-    usual = speed.usual_step_seconds
-    up = f", up from {seconds(usual)}" if usual and speed.slowed_since is not None else ""
-    told = [f"Steps take {seconds(speed.step_seconds)} s{up}."]
+    told = [f"Steps take {_step(speed)}."]
     for cost in speed.costs[:_SHOWN]:
         told.append(f"{_capital(finding(job, speed, cost))}, which costs {cost.share:.0%} of each step.")
         if cost.or_else:
@@ -94,7 +92,8 @@ def sentences(job: WorldStatus, speed: Speed) -> str:
 def finding(job: WorldStatus, speed: Speed, cost: Cost) -> str:
     """A clause that says what happens, and to whom."""
     hosts, one = nodes(job, cost), len(cost.ranks) == 1
-    on = f" on {', '.join(hosts[:2])}{', …' * (len(hosts) > 2)}" if hosts else ""
+    hosts = hosts if len(hosts) <= 2 else [hosts[0], f"{len(hosts) - 1:,} other nodes"]
+    on = f" on {' and '.join(hosts)}" if hosts else ""
     who, line = f"{named(cost.ranks)}{on}" if cost.ranks else "ranks", f" in {cost.where}" if cost.where else ""
     if cost.cause is SlowCause.SLOW_GPU:
         return f"{who} {'has a slower GPU than its' if one else 'have slower GPUs than their'} peers"
@@ -110,7 +109,7 @@ def finding(job: WorldStatus, speed: Speed, cost: Cost) -> str:
         return "ranks stop for Python's garbage collector"
     if cost.cause is SlowCause.HEAVY_STAGE:
         return f"{cost.where} of the pipeline has more work than the others"
-    return "the ranks' work is uneven, and the slowest changes from step to step"
+    return "ranks get uneven work and take turns at being the slowest"
 
 
 def next_step(speed: Speed) -> str:
@@ -126,10 +125,8 @@ def closing_lines(job: WorldStatus, speed: Speed) -> list[str]:
     lost = [(own, cause) for own, cause in lost if own >= 0.01 * total]
     parts = [(NAMES[cause], own) for own, cause in lost] + [("warm-up and pauses", speed.paused_seconds)]
     parts.insert(0, ("training", max(total - sum(own for _, own in parts), 0.0)))
-    usual = speed.usual_step_seconds
-    up = f", up from {seconds(usual)}" if usual and speed.slowed_since is not None else ""
     lines = [
-        f"{job.name} took {count:,} steps in {total:,.0f} s. The last took {seconds(speed.step_seconds)} s each{up}.",
+        f"{job.name} took {count:,} steps in {total:,.0f} s. By the end a step took {_step(speed)}.",
         f"The time went to {', '.join(f'{name} ({own / total:.0%})' for name, own in parts if own >= 0.005 * total)}.",
     ]
     if lost:
@@ -155,6 +152,12 @@ def document(job: WorldStatus) -> dict[str, Any] | None:
         "summary": sentences(job, speed),
         "next_step": next_step(speed) or None,
     }
+
+
+def _step(speed: Speed) -> str:
+    usual = speed.usual_step_seconds
+    up = f", up from {seconds(usual)}" if usual and speed.slowed_since is not None else ""
+    return f"{seconds(speed.step_seconds)} s{up}"
 
 
 def _cost(cost: Cost) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from fr_exporter.report.summary import duration
 WIDTH, HEIGHT = 1000, 100  # of either picture's own coordinates
 MOST_COLUMNS = 128
 MOST_STAGES = 16
-_MOST_LISTED = 8
+_LEAST_SHOWN = 0.005  # of a step
+_ALIKE = 0.03  # likewise
 
 
 class Trend(NamedTuple):
@@ -50,8 +51,11 @@ def trend(speed: Speed) -> Trend | None:
 
 
 def part_names(split: Split) -> dict[str, str]:
-    names = ("GPU work" if split.on_device else "compute", "DataLoader", "garbage collection", "host code")
-    return dict(zip(SPLIT_PARTS, (*names, "waiting for peers"), strict=True))
+    """Of the parts that some rank has."""
+    work = "GPU work" if split.on_device else "compute and other code"
+    names = (work, "DataLoader", "garbage collection", "host code", "waiting for peers")
+    most = split.shares.max(axis=0)
+    return {part: name for part, name, own in zip(SPLIT_PARTS, names, most, strict=True) if own >= _LEAST_SHOWN}
 
 
 def rows(split: Split) -> list[ChartRow]:
@@ -69,11 +73,22 @@ def rows(split: Split) -> list[ChartRow]:
     return found
 
 
-def listed(split: Split) -> list[tuple[int | None, list[float]]]:
-    """The shares of the ranks that stand out, and last those of the median rank, whose number is None."""
-    ranks = split.standing_out[:_MOST_LISTED]
-    own = [(rank, split.shares[np.searchsorted(split.ranks, rank)].tolist()) for rank in ranks]
-    return [*own, (None, np.median(split.shares, axis=0).tolist())]
+def listed(split: Split) -> list[tuple[str, dict[str, float]]]:
+    """The shares of the ranks that stand out, with like ones in one row, and after them those of their stage's median
+    rank."""
+    indices, found = np.searchsorted(split.ranks, split.standing_out), []
+    for stage in np.unique(split.stages[indices]).tolist() if len(indices) else [None]:
+        left = indices[split.stages[indices] == stage]
+        while len(left):
+            alike = np.abs(split.shares[left] - split.shares[left[0]]).max(axis=1) <= _ALIKE
+            found.append((named(split.ranks[left[alike]].tolist()), split.shares[left[alike]].mean(axis=0)))
+            left = left[~alike]
+        peers = split.shares[split.stages == stage]
+        if 1 < len(peers) < len(split.shares):
+            found.append((f"the median of stage {stage}", np.median(peers, axis=0)))
+        else:
+            found.append(("the median rank", np.median(split.shares, axis=0)))
+    return [(name, dict(zip(SPLIT_PARTS, shares.tolist(), strict=True))) for name, shares in found]
 
 
 def _column(split: Split, run: NDArray[np.intp]) -> ChartColumn:

@@ -72,7 +72,7 @@ def test_a_cause_is_named_with_its_share_within_a_minute(name, shape, onset):
 
     assert shares(speed) == {cause: pytest.approx(truth(run, changes, speed), abs=0.05)}
     assert (speed.costs[0].ranks, speed.costs[0].where) == (ranks, where)
-    assert not any(cost.cause.is_hardware and cost.cause.value != cause for seen in run.seen for cost in seen.costs)
+    assert {cost.cause.value for seen in run.seen for cost in seen.costs} == {cause}
     if not from_the_start:
         assert speed.usual_step_seconds == pytest.approx(SHAPES[shape].step_seconds(range(20)), rel=0.04)
         assert speed.slowed_since is not None or speed.costs[0].share < 0.2
@@ -95,6 +95,7 @@ def test_a_heavy_stage_is_the_layouts_even_if_it_begins_later(shape):
     speed = run.advance(16, heavy_last_stage=1.7)
     assert shares(speed) == {"heavy_stage": pytest.approx(run.job.true_share(heavy_last_stage=1), abs=0.03)}
     assert speed.costs[0][2:] == ((), f"stage {run.job.stages - 1}", None)
+    assert speed.split.standing_out == ()
     assert sum(speed.delays.values()) < 1
 
 
@@ -286,6 +287,7 @@ def test_a_slowdown_warns_once_it_has_lasted_and_clears_with_its_cause():
     assert (speed.lastingly_slow, speed.is_degraded, speed.costs) == (False, False, ())
     times, seconds = zip(*speed.history, strict=True)
     assert times[0] < 10
+    assert next(time for time, own in speed.history if own > 0.5) == pytest.approx(14, abs=3)
     assert (seconds[0], max(seconds), seconds[-1]) == pytest.approx((0.307, 0.505, 0.307), rel=0.03)
 
 

@@ -19,6 +19,8 @@ from fr_exporter.monitor import speed as monitor
 from fr_exporter.monitor.worlds import FeedTracker
 from fr_exporter.recorder.live.steps import read_steps
 from fr_exporter.report.document import report
+from fr_exporter.report.speed import sentences
+from fr_exporter.report.speed_charts import listed, part_names
 from fr_exporter.web.history import evidence, history_page, incident_page
 from fr_exporter.web.page import served_page
 from fr_exporter.web.query import Query
@@ -117,6 +119,13 @@ def test_the_page_leads_with_a_large_cost_and_is_green_only_for_a_sound_job(job,
     assert "<polyline" in page
 
 
+def test_like_ranks_share_a_row_beside_their_own_stages_median_and_their_nodes_are_counted():
+    (job,) = slowed(8, Job(replicas=10, stages=2, microbatches=1), loader=on({10, 12, 14}, 0.6)).jobs
+    assert "Ranks 10, 12, 14 on gpu-5 and 2 other nodes wait for" in sentences(job, job.speed)
+    assert [who for who, _ in listed(job.speed.split)] == ["ranks 10, 12, 14", "the median of stage 1"]
+    assert list(part_names(job.speed.split)) == ["work", "data_loader", "communication"]
+
+
 def test_a_line_of_the_jobs_stays_text_on_the_page(monkeypatch):
     monkeypatch.setattr("tests.support.slow_jobs.LINES", {"loader": ("<script>x</script>", "/a/<b>.py", 1)})
     page = served_page(slowed(loader=on(None, 0.2)), Query())
@@ -143,7 +152,7 @@ def test_the_jobs_log_ends_with_where_the_time_went(capsys):
     exporter.advance(6, ended=True)
     steps, where, first, advice = capsys.readouterr().err.splitlines()
     assert steps.startswith("fr-exporter: llama took 16")
-    assert steps.endswith("The last took 0.60 s each, up from 0.30.")
+    assert steps.endswith("By the end a step took 0.60 s, up from 0.30.")
     assert where.startswith("fr-exporter: The time went to training (7")
     assert "the DataLoader (2" in where
     assert first == "fr-exporter: Fix this first: rank 2 on gpu-1 waits for its DataLoader in read_shard (data.py:41)."

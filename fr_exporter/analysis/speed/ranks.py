@@ -15,11 +15,14 @@ def split_of(table: StepTable, parts: Floats, waiting: Floats, policy: SpeedPoli
     seconds = np.column_stack([parts.mean(axis=0), waiting])
     shares = seconds / np.maximum(seconds.sum(axis=1, keepdims=True), 1e-9)
     busy, slowest = parts.sum(axis=2), np.zeros(len(shares))
+    typical = np.tile(lower_median(shares), (len(shares), 1))
     for members in table.members:
         own = busy[:, members]
         clear = own.max(axis=1) - lower_median(own, axis=1) >= policy.least_share * table.seconds
         slowest[members] = np.bincount(own.argmax(axis=1)[clear], minlength=len(members)) / len(own)
-    unusual = (shares - lower_median(shares))[:, :-1].max(axis=1)
+        if len(members) > 1:  # no rank stands out for being in a heavy stage
+            typical[members] = lower_median(shares[members])
+    unusual = (shares - typical)[:, :-1].max(axis=1)
     first = np.argsort(-unusual, kind="stable")[:MOST_STANDING_OUT]
     standing_out = table.ranks[first[unusual[first] >= policy.least_share]]
     return Split(table.ranks, table.stages, shares, slowest, tuple(standing_out.tolist()), on_device)

@@ -26,6 +26,7 @@ class SpeedState:
     usual: Usual = field(default_factory=Usual)
     speed: Speed | None = None
     assessed_at: float = -math.inf
+    assessed_from: int = 0  # the first step of the pace that was last assessed
     assessed_up_to: int = 0
     charged_up_to: int = 0  # the last step whose delays have been counted
     delays: Mapping[int, float] = field(default_factory=dict)
@@ -92,7 +93,9 @@ def _assessed(
     split, profile, unpriced = before.split, None, state.unpriced_seconds + elapsed
     lost, largest = before.lost_seconds, before.largest_costs
     unexplained, more_work = Unexplained.MEASURING if slowed and not costs.shown else None, 0.0
-    if len(models) >= (policy.fewest_traces if usual.profile else policy.fewest_first_traces):
+    enough = len(models) >= (policy.fewest_traces if usual.profile else policy.fewest_first_traces)
+    # A rank that has only just become slow would pass for uneven work.
+    if enough and not (split and window.may_be_changing(regular, policy)):
         whole = len(models[-1].table.ranks) == size
         steps = (window.numbers[regular], window.log[regular])
         analysis = CostAnalysis(models, *steps, usual.profile, policy, on_device=report.on_device, whole=whole)
@@ -112,6 +115,10 @@ def _assessed(
     if not slowed:
         usual = learned(usual, pace, profile, elapsed, policy)
 
+    history = before.history
+    if window.first_step != state.assessed_from:  # the points since the change are means of two paces
+        earlier = tuple(point for point in history if point[0] < now - window.steady_seconds)
+        history = (*earlier, (now - window.steady_seconds, level)) if earlier else ()
     began = now - min(window.steady_seconds, policy.window_seconds)
     since = (began if before.slowed_since is None else before.slowed_since) if slowed else None
     speed = Speed(
@@ -126,7 +133,7 @@ def _assessed(
         lastingly_slow=since is not None and now - since >= policy.lasting_seconds,
         unexplained=unexplained,
         split=split,
-        history=_with_point(before.history, now, level),
+        history=_with_point(history, now, level),
         lost_seconds=lost,
         largest_costs=largest,
         paused_seconds=before.paused_seconds + float(seconds[new & ~regular].sum()),
@@ -138,6 +145,7 @@ def _assessed(
         usual=usual,
         speed=speed,
         assessed_at=now,
+        assessed_from=window.first_step,
         assessed_up_to=state.last,
         unpriced_seconds=unpriced,
         more_work_seconds=more_work,

@@ -35,6 +35,14 @@ class Window:
         rare = long.sum() <= max(policy.most_pauses * regular.sum(), 1)
         return regular & ~long if rare else regular
 
+    def may_be_changing(self, regular: NDArray[np.bool_], policy: SpeedPolicy) -> bool:
+        """Whether the last steps have another pace, but are still too few to tell that it lasts."""
+        seconds = self.log[regular, Column.SECONDS]
+        index = _change(np.log(np.maximum(seconds, 1e-6)), 1, policy)
+        return index > 0 and (
+            len(seconds) - index < policy.fewest_steps or seconds[index:].sum() < policy.change_seconds
+        )
+
     def comparable(self, regular: NDArray[np.bool_]) -> list[StepModel]:
         """The traced steps that are regular, and in which the ranks had their commonest roles."""
         pauses = set(self.numbers[~regular].tolist())

@@ -19,13 +19,22 @@ from fr_exporter.cli.flags.parser import Parser, UsageError, count, seconds
 from fr_exporter.cli.serve import command as serve
 from fr_exporter.feeds.settings import Root, Settings
 
-FAULTS = ("loader", "gil", "stop", "kill", "wrong-op", "wrong-order", "slow", "none")
+FAULTS = {
+    "loader": "gets stuck as it fetches a batch",
+    "gil": "gets stuck with the GIL held",
+    "stop": "is stopped by a signal",
+    "kill": "is killed",
+    "wrong-op": "calls another collective than its peers",
+    "wrong-order": "calls its collectives in another order",
+    "slow": "begins to take longer over each batch",
+    "none": "goes on like the others",
+}
 RECORDING = Path(__file__).with_name("recording")
 
 
 def configure(parser: Parser) -> None:
     parser.flag("--live", action="store_true", help="run a real job, which needs torch, instead of the recording")
-    parser.flag("--fault", choices=FAULTS, default="loader", help="with --live: what the middle rank does wrong")
+    parser.flag("--fault", choices=tuple(FAULTS), default="loader", help="with --live: what the middle rank does wrong")
     parser.flag("--ranks", type=count, metavar="N", default=4, help="with --live: how many")
     parser.flag(
         "--stall-after", type=seconds, metavar="SECONDS", default=10.0, help="with --live: until a stall counts"
@@ -41,7 +50,7 @@ def main(args: argparse.Namespace) -> int:
             unpack_recording(Path(home))
             note = "This is a recording of a real gloo job, not a live one. For that, run: fr-exporter demo --live"
             return serve.serve(Settings(roots=(Root(home),), note=note), args)
-        note = f"A live demo job. From step 100, rank {args.ranks // 2} has the fault: {args.fault}."
+        note = f"A live demo job. At step 100, rank {args.ranks // 2} {FAULTS[args.fault]}."
         settings = Settings((Root(f"{home}/dumps"),), f"{home}/stats", stall_after=args.stall_after, note=note)
         with live_job(Path(home), args.ranks, "--fault", args.fault):
             return serve.serve(settings, args)
