@@ -1,5 +1,6 @@
 """Settings for the whole suite."""
 
+import gc
 import logging
 import os
 import sys
@@ -9,6 +10,8 @@ import pytest
 # Without cached bytecode, each of the hundreds of Pythons that the tests start compiles torch or the exporter again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin when numpy is imported
+gc.set_threshold(100_000)  # or the collector walks every collected test again and again
 
 
 @pytest.fixture(autouse=True)

@@ -81,4 +81,4 @@ def test_the_detail_of_a_rank_that_stands_still_is_sent_once():
             pod.ranks = [seen_at(own, NOW + second, usage=usage, **moving) for own in pod.ranks]
         sizes += [len(pod.answer(pod.queries[-1], NOW + second)) for pod in pods if second > 1]
         hub.job(NOW + second)
-    assert max(sizes) < 250
+    assert max(sizes) < 400

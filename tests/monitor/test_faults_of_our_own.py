@@ -22,7 +22,7 @@ class Scripted:
     name = "scripted"
 
     def __init__(self, *observations):
-        self.poll = lambda: View(observations)
+        self.poll = lambda _: View(observations)
         self.closed = threading.Event()
 
     def wait(self):
@@ -57,7 +57,7 @@ def test_a_world_that_the_judge_fails_on_is_not_healthy_and_the_others_keep_thei
     feed = Scripted(hung, replace(well, name="other"), well)
     with watching(feed) as monitor:
         wait_for_states(monitor, ["desync", "healthy", "healthy"])
-        feed.poll = lambda: View((replace(hung, world=broken), replace(well, name="other", world=broken), well))
+        feed.poll = lambda _: View((replace(hung, world=broken), replace(well, name="other", world=broken), well))
         snapshot = wait_for_states(monitor, ["desync", "no_data", "healthy"])
     assert "failed to judge" in report(snapshot)["jobs"][1]["summary"]
     assert (snapshot.jobs[0].verdict.lost, samples(snapshot)[UNJUDGED][0].value) == ({0, 1, 2, 3}, 2)
@@ -69,7 +69,7 @@ def test_the_worlds_of_a_feed_that_has_stopped_have_no_data_until_it_works_again
     works = feed.poll
     with watching(feed) as monitor:
         wait_for_states(monitor, ["healthy"])
-        feed.poll = (lambda: 1 / 0) if fault == "raises" else (lambda: mended.wait() and None)
+        feed.poll = (lambda _: 1 / 0) if fault == "raises" else (lambda _: mended.wait() and None)
         snapshot = wait_for_states(monitor, ["no_data"])
         (age,) = samples(snapshot)[FEED_AGE]
         assert (age.labels, age.value > 0.29) == (("scripted",), True)
