@@ -14,7 +14,7 @@ run: $(VENV)/.run  ## Serve the recorded demo hang
 	$(BIN)/fr-exporter demo
 
 test-quick: $(VENV)/.test  ## The tests that need no torch job or outside server, on fewer random examples
-	PROPERTY_EXAMPLES=100 KILL_ROUNDS=200 $(PYTEST) -m "not slow and not wide" $(ARGS)
+	PROPERTY_EXAMPLES=80 KILL_ROUNDS=60 $(PYTEST) -m "not slow and not wide" $(ARGS)
 
 test: $(VENV)/.test install-torch  ## Those and the slow ones, as in CI; a test whose outside program is missing skips
 	KILL_ROUNDS=200 $(PYTEST) -m "not wide" $(ARGS)

@@ -1,5 +1,6 @@
 """Finds the command and runs it. Each is a module with `configure(parser)` and `main(args) -> exit status`."""
 
+import gc
 import importlib
 import os
 import sys
@@ -63,7 +64,10 @@ def _dispatch(arguments: list[str]) -> int:
         return 0 if name else 2
     if name not in COMMANDS:
         raise UsageError(f"no command {name!r}; choose from {', '.join(COMMANDS)}")
+    gc.disable()  # modules are no garbage, and looking through them again and again would slow every start
     command = load(name)
+    gc.freeze()
+    gc.enable()
     parser = Parser(prog=f"fr-exporter {name}", description=COMMANDS[name])
     command.configure(parser)
     parse = getattr(command, "parse", Parser.parse)

@@ -11,6 +11,7 @@ from fr_exporter.recorder.refusal import Limits
 
 _LAST_IDLE_SECONDS = 150.0  # longer than most periods between a probe's samples
 _OTHERS_IDLE_SECONDS = 3.0
+_WORKER = "fr_exporter.feeds.decoding.worker"
 
 
 class DecodeProcess:
@@ -18,9 +19,7 @@ class DecodeProcess:
         self.connection, theirs = Pipe()
         with theirs:
             # `-c` would put the working directory on the path, and that may be a folder of dumps.
-            start = (
-                f"import sys; sys.path[:] = {sys.path!r}; from fr_exporter.feeds.decoding.worker import main; main()"
-            )
+            start = f"import gc, sys; gc.disable(); sys.path[:] = {sys.path!r}; from {_WORKER} import main; main()"
             self.process = subprocess.Popen(
                 [sys.executable, "-I", "-c", start, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],

@@ -72,7 +72,7 @@ def _serve(connection: Connection) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     limits: Limits = connection.recv()
     _confine(limits)
-    gc.disable()  # a dump is a tree of fresh containers, which the collector would walk again and again
+    # The pool starts us with the collector off: a dump is a tree of fresh containers, which it would walk many times.
     gc.freeze()  # nor need it walk the modules
     since_collection = 0
     while True:
