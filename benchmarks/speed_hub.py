@@ -30,7 +30,7 @@ from tests.support.slow_jobs import Job, Run, slow_gpu
 POD, SLOW_RANK = 8, 5
 JOB = Job(replicas=2, shards=POD, layers=8, seconds=1.0)
 SLOW = JOB.but(work=slow_gpu({SLOW_RANK}, 1.6))
-HEALTHY_SECONDS, SLOW_SECONDS = 60, 120
+HEALTHY_SECONDS, SLOW_SECONDS = 45, 65
 
 
 def simulate(size: int) -> list:
