@@ -65,6 +65,7 @@ class Speed:
     usual_step_seconds: float | None
     totals: Histogram  # of every step
     counted_here: bool  # rank 0 is in sight, so no other sidecar has the same totals
+    steps: int = 0  # that it has taken; the first is not in the totals, since its beginning is not seen
     costs: tuple[Cost, ...] = ()  # the largest first
     # Costs that would show only once the others were gone. Each one's share is what it would then be.
     hidden_costs: tuple[Cost, ...] = ()

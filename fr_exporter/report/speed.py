@@ -120,13 +120,13 @@ def next_step(speed: Speed) -> str:
 
 def closing_lines(job: WorldStatus, speed: Speed) -> list[str]:
     """For the end of a job's log."""
-    count, total = sum(speed.totals.counts), speed.totals.total
+    total = speed.totals.total
     lost = sorted(((own, cause) for cause, own in speed.lost_seconds.items() if own), key=lambda item: -item[0])
     lost = [(own, cause) for own, cause in lost if own >= 0.01 * total]
     parts = [(NAMES[cause], own) for own, cause in lost] + [("warm-up and pauses", speed.paused_seconds)]
     parts.insert(0, ("training", max(total - sum(own for _, own in parts), 0.0)))
     lines = [
-        f"{job.name} took {count:,} steps in {total:,.0f} s. By the end a step took {_step(speed)}.",
+        f"The job took {speed.steps:,} steps in {total:,.0f} s. By the end a step took {_step(speed)}.",
         f"The time went to {', '.join(f'{name} ({own / total:.0%})' for name, own in parts if own >= 0.005 * total)}.",
     ]
     if lost:
@@ -148,7 +148,7 @@ def document(job: WorldStatus) -> dict[str, Any] | None:
         "costs": list(map(_cost, speed.costs)),
         "hidden_costs": list(map(_cost, speed.hidden_costs)),
         "slowed_down": speed.slowed_since is not None,
-        "steps": sum(speed.totals.counts),
+        "steps": speed.steps,
         "summary": sentences(job, speed),
         "next_step": next_step(speed) or None,
     }

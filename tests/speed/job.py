@@ -9,6 +9,7 @@ import gc
 import itertools
 import json
 import os
+import random
 import time
 from pathlib import Path
 
@@ -25,13 +26,15 @@ parser.add_argument("--work", type=float, default=0.3)
 parser.add_argument("--scale", type=float, default=1, help="multiplies the work and every cause")
 parser.add_argument("--collectives", type=int, default=300, help="in a step of the workload `many`")
 parser.add_argument("--workers", type=int, default=0)
+parser.add_argument("--noise", type=float, default=0, help="the deviation of a rank's work, as a share of it")
+parser.add_argument("--pauses", action="store_true", help="warm up, evaluate and save checkpoints")
 flags = parser.parse_args()
 
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 ON_GPU = flags.backend == "nccl"
 DEVICE = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if ON_GPU else torch.device("cpu")
 WIDTH, LAYERS, MICROBATCHES = 16, 2, 4
-number = 0
+number, dice = 0, random.Random(RANK)
 work = flags.work  # of this step
 
 
@@ -107,6 +110,24 @@ class Garbage:
 
     def __del__(self):
         time.sleep(self.seconds)
+
+
+class LargeState:
+    def __reduce__(self):
+        time.sleep(20)
+        return int, ()
+
+
+def pause():
+    """None of these is declared."""
+    if number < 5:
+        time.sleep(2)
+    if number % 100 == 99:
+        for _ in range(10):
+            compute(1)
+            dist.all_reduce(loss)
+    if number % 400 == 399 and RANK == 0:
+        torch.save(LargeState(), flags.home / "checkpoint")
 
 
 def sgd(*modules):
@@ -241,7 +262,9 @@ loss = torch.ones(1, device=DEVICE)
 gc.freeze()
 with (flags.home / f"steps-{RANK}").open("wb", buffering=0) as progress:
     for number in range(flags.steps) if flags.steps else itertools.count():
-        work = flags.scale * flags.work + extra("work")
+        work = flags.scale * flags.work * dice.gauss(1, flags.noise) + extra("work")
+        if flags.pauses:
+            pause()
         if ON_GPU:
             ctypes.CDLL(None).nogpu_slow_link(ctypes.c_double(extra("link")))
         next(loader)

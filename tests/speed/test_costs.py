@@ -99,6 +99,13 @@ def test_a_heavy_stage_is_the_layouts_even_if_it_begins_later(shape):
     assert sum(speed.delays.values()) < 1
 
 
+def test_a_stage_that_is_given_more_work_explains_the_whole_slowdown():
+    run = Run(Job(replicas=2, stages=2))
+    run.advance(8)
+    speed = run.advance(12, work=slow_gpu({2, 3}, 2.3))
+    assert (list(shares(speed)), speed.is_degraded, speed.unexplained) == (["heavy_stage"], True, None)
+
+
 def test_a_heavy_middle_stage_accuses_none_of_its_ranks():
     job = Job(replicas=2, stages=4, microbatches=1, work=slow_gpu({4, 5}, 2.5))
     job = job.but(microbatches=8)

@@ -203,7 +203,7 @@ def test_run_serve_ends_the_jobs_log_with_what_to_fix(tmp_path):
             assert job.wait(200) == 0
         wait_for(lambda: "last verdict" in (tmp_path / "log").read_text(), "the exporter to stop")
     print(said := (tmp_path / "log").read_text())
-    assert " took 29 steps in " in said
+    assert " took 30 steps in " in said
     assert "fr-exporter: Fix this first: rank 1 on " in said
     assert "waits for its DataLoader in read_shard (job.py:" in said
 

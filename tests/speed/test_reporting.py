@@ -151,7 +151,7 @@ def test_the_jobs_log_ends_with_where_the_time_went(capsys):
     assert capsys.readouterr().err == ""
     exporter.advance(6, ended=True)
     steps, where, first, advice = capsys.readouterr().err.splitlines()
-    assert steps.startswith("fr-exporter: llama took 16")
+    assert steps.startswith("fr-exporter: The job took 16")
     assert steps.endswith("By the end a step took 0.60 s, up from 0.30.")
     assert where.startswith("fr-exporter: The time went to training (7")
     assert "the DataLoader (2" in where

@@ -64,6 +64,7 @@ class CostAnalysis:
         self.profile = Profile(table.layout, work.mean(axis=0), noise, self._links.transfers, slack, lines)
         # How much longer every rank's work takes than it did. A heavier stage, or a few slow ranks, add nothing to it.
         self.common_growth = max(float((self.profile.work - past.work).min()), 0.0) if past else 0.0
+        self.mean_growth = max(float((self.profile.work - past.work).mean()), 0.0) if past else 0.0
         self.slack_growth = slack - past.slack if past else 0.0
 
     def costs(self, slowdown_seconds: float) -> Costs:

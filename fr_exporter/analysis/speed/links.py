@@ -42,7 +42,7 @@ def find_slow_links(tables: Sequence[StepTable], slack: float, past: Profile | N
     by_description: dict[str, int] = defaultdict(int)
     for kind in kinds[slow].tolist():
         by_description[table.descriptions[kind] or "unnamed"] += 1
-    where = ", ".join(name if count == 1 else f"{count} × {name}" for name, count in by_description.items())  # noqa: RUF001
+    where = ", ".join(name if count == 1 else f"{count} {name} groups" for name, count in by_description.items())
     ranks = tuple(common.tolist()) if slow.sum() > 1 and len(common) == 1 else ()
     if not ranks and slow.sum() == 1 and len(common) < len(table.ranks):
         where += f" of rank {common[0]}"

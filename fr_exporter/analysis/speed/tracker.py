@@ -106,7 +106,9 @@ def _assessed(
         has_more_work = slowed and analysis.common_growth >= slowdown / 2
         more_work = state.more_work_seconds + elapsed if has_more_work and not models[-1].table.opaque else 0.0
         unexplained = None
-        if slowed and costs.joint_share * level < slowdown / 2:
+        # Spreading work evenly saves only a part of what one stage has been given on top.
+        heavier = analysis.mean_growth * any(cost.cause is SlowCause.HEAVY_STAGE for cost in costs.shown)
+        if slowed and costs.joint_share * level + heavier * (not has_more_work) < slowdown / 2:
             unexplained = _reason(more_work=has_more_work, opaque=models[-1].table.opaque, whole=whole)
         if more_work > np.clip(usual.seconds, *policy.new_usual_seconds):
             usual, slowed, unexplained, more_work = Usual(), False, None, 0.0
@@ -125,6 +127,7 @@ def _assessed(
         step_seconds=level,
         usual_step_seconds=usual.step_seconds,
         totals=report.totals,
+        steps=state.last,
         counted_here=report.first_rank == 0,
         costs=costs.shown,
         hidden_costs=costs.hidden,
