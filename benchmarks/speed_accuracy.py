@@ -9,6 +9,7 @@ from tests.support.slow_jobs import Job, Run, by_chance, on, slow_gpu
 SHAPES = {
     "DDP": Job(),
     "FSDP": Job(layers=8),
+    "FSDP that waits for its links": Job(layers=8, prefetch=0.36),
     "mesh": Job(replicas=2, shards=2, layers=4),
     "pipeline": Job(replicas=2, stages=2),
     "deep pipeline": Job(replicas=2, stages=4, microbatches=8),

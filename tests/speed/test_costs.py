@@ -162,6 +162,15 @@ def test_a_collection_that_holds_other_ranks_up_in_the_next_step_counts_in_full(
     assert speed.paused_seconds < 1
 
 
+@pytest.mark.parametrize("factor", [1.3, 1.8])
+def test_a_slow_gpu_costs_only_what_the_transfers_beside_its_work_do_not_hide(factor):
+    run = Run(Job(layers=4, prefetch=0.4))
+    run.advance(8)
+    speed = run.advance(40, work=slow_gpu({1}, factor))
+    true = run.job.true_share(work=EVEN)
+    assert shares(speed) == ({"slow_gpu": pytest.approx(true, abs=0.02)} if true > 0.05 else {})
+
+
 PAIRS = [("slow GPU", "all loaders"), ("slow GPU", "one loader"), ("uneven batches", "all ranks' code")]
 
 

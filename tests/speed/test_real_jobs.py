@@ -113,6 +113,19 @@ def test_a_gpu_that_is_slow_from_the_first_step(torch, tmp_path, workload, ranks
 
 
 @pytest.mark.wide
+def test_a_slow_gpu_in_a_job_that_waits_for_its_links_costs_what_the_step_has_grown_by(torch, tmp_path):
+    """FSDP's transfers run beside the work, so the step grows by less than the slow rank's work does."""
+    links = {"link": {"all": 0.15}}
+    tell(tmp_path, links)
+    with serve(tmp_path) as exporter, torch.job(tmp_path, ranks=2, script=JOB, workload="fsdp", scale=2):
+        before = usual(exporter)["step_seconds"]
+        speed = go_through(exporter, tmp_path, (links | {"work": {"1": 0.4}}, "slow_gpu", [1], "", None))
+    growth = speed["step_seconds"] - before
+    assert growth < 0.8 - 0.1 * speed["step_seconds"]
+    assert speed["costs"][0]["share"] == pytest.approx(growth / speed["step_seconds"], abs=0.05)
+
+
+@pytest.mark.wide
 def test_a_slow_gpu_among_a_thousand_collectives_a_second(torch, tmp_path):
     """The emulated device takes about as long for a collective as the work between two, so only the rank is checked."""
     tell(tmp_path, {"work": {"1": 0.3}})

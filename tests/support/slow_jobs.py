@@ -62,6 +62,7 @@ class Job:
     layers: int = 1  # collectives in a pass, among the shards or else the replicas
     seconds: float = 0.3  # of a rank's work in a step
     transfer: float = 0.005  # of a step's transfers in a group
+    prefetch: float = 0.0  # of further transfers in a step, each of which runs beside the work before it
     noise: float = 0.01
     on_device: bool = True
     in_a_graph: bool = False
@@ -154,8 +155,9 @@ class Job:
                             )
                             numbers[rank].update(ends)
                             waits[rank] = [(members, posted[members, numbers[rank][members]]) for members in ends]
+                            beside = next((own for part, own, _ in reversed(done[rank]) if part == WORK), 0.0)
                             for _, arrivals in waits[rank]:
-                                arrivals[rank] = clocks[rank]
+                                arrivals[rank] = clocks[rank] + max(self.prefetch / self.layers - beside, 0.0)
                         if any(len(arrivals) < len(members) for members, arrivals in waits[rank]):
                             break
                         link = max(self.link(member, step) for members, _ in waits[rank] for member in members)

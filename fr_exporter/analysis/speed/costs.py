@@ -66,6 +66,9 @@ class CostAnalysis:
         self.common_growth = max(float((self.profile.work - past.work).min()), 0.0) if past else 0.0
         self.mean_growth = max(float((self.profile.work - past.work).mean()), 0.0) if past else 0.0
         self.slack_growth = slack - past.slack if past else 0.0
+        # Transfers that used to hold the step up may now run beside a late rank, and would come back without it.
+        self._covered = -self.slack_growth if -self.slack_growth >= policy.least_delay * self._step else 0.0
+        self.has_covered_slow_gpu = bool(on_device and self._covered and self._slow.any())
 
     def costs(self, slowdown_seconds: float) -> Costs:
         """`slowdown_seconds` is by how much a step exceeds the usual one, in a world that has slowed down."""
@@ -74,13 +77,14 @@ class CostAnalysis:
             return Costs()  # the ranks in sight wait for others, so nothing of their own holds the step up
         self._find_slow_sends(slowdown_seconds)
         causes = [cause for cause in SlowCause if self._most_seconds(cause) >= least]
-        alone = {cause: self._saved([cause]) for cause in causes}
-        joint = self._saved(causes) if len(causes) > 1 else sum(alone.values())
+        joint = self._saved(causes) if causes else 0.0
+        real = 1 - min(self._covered / joint, 1.0) if joint > 0 else 1.0
+        alone, joint = {cause: real * self._saved([cause]) for cause in causes}, real * joint
         shown = [self._cost(cause, seconds / self._step) for cause, seconds in alone.items() if seconds >= least]
         hidden = []
         if joint - sum(alone.values()) >= least:
             for cause in (cause for cause in causes if alone[cause] < least):
-                others = self._saved([other for other in causes if other is not cause])
+                others = real * self._saved([other for other in causes if other is not cause])
                 if joint - others >= 2 * least:
                     hidden.append(self._cost(cause, (joint - others) / max(self._step - others, 1e-9)))
         ranked = (tuple(sorted(costs, key=lambda cost: -cost.share)) for costs in (shown, hidden))

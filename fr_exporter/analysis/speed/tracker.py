@@ -113,7 +113,8 @@ def _assessed(
         if more_work > np.clip(usual.seconds, *policy.new_usual_seconds):
             usual, slowed, unexplained, more_work = Usual(), False, None, 0.0
         # A slow machine must not become its own measure.
-        profile = None if usual.profile and any(cost.cause.is_hardware for cost in costs.shown) else analysis.profile
+        is_faulty = analysis.has_covered_slow_gpu or any(cost.cause.is_hardware for cost in costs.shown)
+        profile = None if usual.profile and is_faulty else analysis.profile
     if not slowed:
         usual = learned(usual, pace, profile, elapsed, policy)
 
