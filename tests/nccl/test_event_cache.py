@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 SCRIPT = Path(__file__).with_name("counted_job.py")
 JOBS = [("ddp", 100, 0.02)]
 VERSIONS = [LATEST, OLDER_BACKEND]
-if os.environ.get("EVENT_TABLE"):
+if TABLE := os.environ.get("EVENT_TABLE"):
     JOBS += [("ddp", 15, 0.5), ("fsdp", 100, 0.02), ("ahead", 2, 0.0), ("ring", 100, 0.02)]
     VERSIONS.insert(1, "2.15.0")
 
@@ -42,8 +42,10 @@ def figures(exporter, source):
 
 @pytest.mark.parametrize(("workload", "steps", "seconds"), JOBS)
 def test_the_estimate_is_near_the_count(torch, tmp_path, workload, steps, seconds):
+    """On the older backend a running job is not sampled, so the sample of the job at rest must not help."""
     flags = {"workload": workload, "steps": steps, "step_seconds": seconds}
-    with serve(tmp_path) as exporter, torch.job(tmp_path, ranks=2, script=SCRIPT, **flags) as job:
+    flags["variables"] = {"FR_EXPORTER_SAMPLE": "never"} if torch.version == OLDER_BACKEND else {}
+    with serve(tmp_path, "--stall-after", "4") as exporter, torch.job(tmp_path, ranks=2, script=SCRIPT, **flags) as job:
         written = job.home / "count-0"
         count = json.loads(job.wait_for(lambda: written.exists() and written.read_text(), "the steps"))
         wait_for(lambda: len(exporter.scrape().select("fr_rank_state", state="idle")) == 2, "the ranks to rest")
@@ -57,7 +59,8 @@ def test_the_estimate_is_near_the_count(torch, tmp_path, workload, steps, second
         requests, misses = figures(exporter, "estimated")
     print(f"\n{torch.version} {flags}: counted {count}, estimated {[requests, misses]}")
     assert workload == "ring" or requests == count[0]  # nccl2 records each member of a batch
-    assert count[1] / 3 <= misses <= count[1] * 3
+    assert count[1] / 2 <= misses <= count[1] * 2  # on a crowded machine the watchdog's rounds are uneven
+    assert not TABLE or workload == "ring" or misses == pytest.approx(count[1], rel=0.2)
 
 
 @pytest.mark.wide

@@ -2,12 +2,14 @@
 
 import random
 import subprocess
+from collections import defaultdict
 from dataclasses import dataclass
 
 import pytest
 
 from fr_exporter.model.records import EventCache
-from fr_exporter.probe.sources.event_estimate import Estimate, read_entries
+from fr_exporter.probe.sources.event_estimate import Estimate
+from fr_exporter.probe.sources.kept_works import KeptWorks
 from tests.support.exporter import serve
 from tests.support.records import recorded, run_script
 from tests.support.rig import wait_for
@@ -121,7 +123,7 @@ class Work:
     done: int
     thread: str = "main"
     p2p: bool = False
-    kept: bool = False  # the program never lets go of its handle
+    kept: str = ""  # the language whose code never lets go of its handle
 
     @property
     def retired(self):
@@ -142,29 +144,38 @@ def steps(threads=("main",)):
     return works
 
 
+def leaking(language):
+    return steady(kept=lambda number: "" if number % 10 else language)
+
+
 def spike():
     return sorted([*steady(), *[Work(12_010, 12_015)] * 300], key=lambda work: work.created)
 
 
 def estimated(works, timing, with_entries):
-    """Observes the counters four times a second and, if asked, a ring of 2,000 entries every 10 s."""
+    """Observes the counters and the calls' times each 0.4 s and, if asked, a ring of 2,000 entries every 10 s."""
     entries, counts = [], {False: 0, True: 0}
     for work in works:
         counts[work.p2p] += 1
         numbers = {"collective_seq_id": counts[False], "p2p_seq_id": counts[True], "status": counts[work.p2p]}
         times = {"time_created_ns": work.created, "time_discovered_completed_ns": work.retired}
-        entries.append({"pg_id": 0, "thread_id": work.thread, **numbers, **times})
+        entries.append({"pg_id": 0, "thread_id": work.thread, "kept": work.kept, **numbers, **times})
 
-    estimate = Estimate(timing=False)
-    for now in range(250, 40_001, 250):
+    estimate, handles = Estimate(timing=False), KeptWorks()
+    handles.update(0, 0, 0.0)
+    for now in range(400, 40_001, 400):
         queued = [entry for entry in entries if entry["time_created_ns"] <= now]
         done = next((e["status"] for e in reversed(queued) if e["time_discovered_completed_ns"] <= now), -1)
-        estimate.observe(
-            {0: (queued[-1]["status"], done if timing else -1, done)}, queued[-1]["collective_seq_id"], now / 1000
-        )
+        calls, times = queued[-1]["collective_seq_id"], defaultdict(list)
+        for entry in queued:
+            if entry["time_created_ns"] > now - 400:
+                times[entry["thread_id"]].append(entry["time_created_ns"] / 1000)
+        kept = handles.update(sum(entry["kept"] == "python" for entry in queued), calls, now / 1000)
+        counters = {0: (queued[-1]["status"], done if timing else -1, done)}
+        estimate.observe(counters, calls, now / 1000, kept=kept, times=times)
         if with_entries and now % 10_000 == 0:
             ring = [entry | {"retired": entry["time_discovered_completed_ns"] <= now} for entry in queued[-2000:]]
-            estimate.learn(*read_entries(ring))
+            estimate.learn(*estimate.read(ring))
         requests, hits, _ = estimate.figures()
     return requests, requests - hits
 
@@ -193,12 +204,13 @@ def count(torch, tmp_path_factory):
     ("name", "works", "timing", "table"),
     [
         ("steady", steady(), False, [(3000, 11), (3000, 11), (3000, 11)]),
-        ("steps", steps(), False, [(4231, 200), (4231, 177), (4231, 200)]),
-        ("steps with timing", steps(), True, [(8462, 400), (8462, 354), (8462, 400)]),
-        ("steps on two threads", steps(("forward", "backward")), False, [(4231, 398), (4231, 177), (4231, 398)]),
-        ("one short spike", spike(), False, [(3300, 311), (3300, 130), (3300, 311)]),
+        ("steps", steps(), False, [(4231, 200), (4231, 198), (4231, 200)]),
+        ("steps with timing", steps(), True, [(8462, 400), (8462, 396), (8462, 400)]),
+        ("steps on two threads", steps(("forward", "backward")), False, [(4231, 398), (4231, 394), (4231, 398)]),
+        ("one short spike", spike(), False, [(3300, 311), (3300, 311), (3300, 311)]),
         ("p2p in the same group", steady(p2p=lambda n: n % 3 == 1), False, [(3000, 11), (2000, 7), (3000, 11)]),
-        ("handles kept", steady(kept=lambda n: n % 10 == 0), False, [(3000, 309), (3000, 11), (3000, 11)]),
+        ("Python keeps", leaking("python"), False, [(3000, 309), (3000, 272), (3000, 272)]),
+        ("C++ keeps", leaking("c++"), False, [(3000, 309), (3000, 11), (3000, 11)]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -33,6 +33,11 @@ class Callers:
         self._first_has_called = False
         self._beside_the_first: set[str] = set()  # threads after whose calls the first thread has called again
 
+    def to_read(self) -> int:
+        """The thread whose stack shows where the rank is. Ray Train's is known by its name before it has called."""
+        named = (own.ident for own in threading.enumerate() if own.name.startswith("TrainingThread("))
+        return (self.training == self._first and next(named, None)) or self.training
+
     def learn(self, samples: Mapping[Backend, bytes], whole: bool) -> None:
         """`samples` has a device's recorder first. A thread's id is in them as text, so most need no decoding.
         Unless they are `whole`, the first thread may be calling in a recorder that is not among them."""

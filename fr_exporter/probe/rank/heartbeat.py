@@ -132,11 +132,11 @@ class Heartbeat:
         self._read_cost += (self._clock.thread_cpu() - began - self._read_cost) / 4
 
     def _observe_events(self) -> None:
-        counters = self.counters
+        counters, times = self.counters, self._gpu.marks.take_call_times() if self._gpu else {}
         for backend in counters.backends:
             if backend.events:
                 status: Any = counters.status.get(backend.name, {})
-                event_cache.observe(backend, status, counters.calls_of(backend), counters.recorders.version)
+                event_cache.observe(backend, status, counters.calls_of(backend), counters.recorders.version, times)
 
     def _read_gpu(self) -> None:
         if (gpu := self._gpu) is None:
@@ -155,7 +155,7 @@ class Heartbeat:
     def _read_stack(self) -> None:
         if self.idle >= STACK_SECONDS and self._awake - self._stack_at >= STACK_SECONDS:
             self._stack_at = self._awake
-            stack = read_stack(self.counters.callers.training)
+            stack = read_stack(self.counters.callers.to_read())
             stack |= {"epoch": self.identity["epoch"], "progress": self.progress}
             stack["since"] = self._place.since(stack["frames"], self.progress, self.idle)
             if stack["worker"] and (frames := worker_stacks.stack_of(stack["worker"])):

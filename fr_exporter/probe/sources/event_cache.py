@@ -4,21 +4,18 @@ import os
 import re
 import threading
 import time
-from collections.abc import Mapping
 from typing import Any
 
 from fr_exporter.backends import Backend
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.sources import switched_on
-from fr_exporter.probe.sources.event_estimate import Estimate, read_entries
+from fr_exporter.probe.sources.event_estimate import NO_TIMES, CallTimes, Counters, Estimate
 from fr_exporter.probe.sources.event_pools import PoolEstimate
 from fr_exporter.probe.sources.kept_works import KeptWorks, references_to_work
 from fr_exporter.probe.values import checked_count
 
 _TRUE = ("1", "y", "yes", "t", "true")  # as c10d reads its variables
 _UNCOUNTABLE = 'CUDA events are not counted: {backend} gives no safe way to. Use the series with source="estimated"'
-
-Counters = Mapping[int, tuple[int, int, int]]  # the last enqueued, started and completed, by group
 
 
 class _State:
@@ -77,15 +74,15 @@ def set_counted(hits: int, misses: int, pool: int) -> None:
         _state.publish()
 
 
-def observe(backend: Backend, counters: Counters, calls: int, torch_version: str) -> None:
-    """Takes a recorder's counters, and the count of its collectives."""
+def observe(backend: Backend, counters: Counters, calls: int, torch_version: str, times: CallTimes = NO_TIMES) -> None:
+    """Takes a recorder's counters, the count of its collectives, and the times of the latest calls."""
     with channel.guard("event_cache"), _state.lock:
         if _state.is_on(torch_version):
             if backend.name not in _state.estimates:
                 _state.estimates[backend.name] = _new_estimate(backend)
             now, made = time.monotonic(), max(calls, sum(own[0] + backend.hooked for own in counters.values()))
             kept = _state.kept.setdefault(backend.name, KeptWorks()).update(references_to_work(), made, now)
-            _state.estimates[backend.name].observe(counters, calls, now, kept=kept)
+            _state.estimates[backend.name].observe(counters, calls, now, kept=kept, times=times)
         _state.publish_estimate()
 
 
@@ -105,7 +102,7 @@ def refine(backend: Backend, entries: list[dict[str, Any]]) -> None:
         newest = (entries[-1].get("record_id"), entries[-1].get("time_created_ns"))
         if newest != _state.sampled.get(backend.name):  # a peak can only have risen if a work was added
             _state.sampled[backend.name] = newest
-            found = read_entries(entries, estimate.OWNER)  # outside the lock, which the heartbeat takes
+            found = estimate.read(entries)  # outside the lock, which the heartbeat takes
             with _state.lock:
                 estimate.learn(*found)
                 _state.publish_estimate()

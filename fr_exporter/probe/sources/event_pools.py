@@ -5,8 +5,11 @@ is let go. So a pool grows to twice the most calls ever held at once, and every 
 frees what it cannot keep.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+from fr_exporter.probe.sources.event_estimate import Counters, Reading, read_entries
 
 _EVENTS_A_CALL = 2
 _KEPT = 1000 // _EVENTS_A_CALL
@@ -28,14 +31,12 @@ class _Pool:
 
 
 class PoolEstimate:
-    OWNER = "pg_id"  # of a pool, as a key of the entries
-
     def __init__(self) -> None:
         self._pools: dict[Hashable, _Pool] = {}
         self._destroyed = _Pool()
         self._hits = 0
 
-    def observe(self, counters: Mapping[int, tuple[int, int, int]], *_unused: object, kept: int = 0) -> None:
+    def observe(self, counters: Counters, *_unused: object, kept: int = 0, times: object = None) -> None:
         """The counters number a group's calls from 0, and are -1 before the first. The `kept` handles do not tell their
         group, and are put down to the busiest."""
         busiest = max(counters, key=lambda group: counters[group][0], default=None)
@@ -48,6 +49,9 @@ class PoolEstimate:
                 pool = self._pools.setdefault(group, _Pool())
                 pool.calls = max(pool.calls, enqueued + 1)
                 pool.hold(max(enqueued - completed, 1) + kept * (group == busiest))
+
+    def read(self, entries: Sequence[Mapping[str, Any]]) -> Reading:
+        return read_entries(entries, "pg_id", collects_first=True)
 
     def learn(self, peaks: Mapping[object, int], *_unused: object) -> None:
         """Takes each group's peak, from entries. One that was already known says nothing new."""

@@ -10,7 +10,7 @@ import math
 import sys
 import time
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from threading import get_ident
 from types import FrameType
 from typing import Any
@@ -66,6 +66,7 @@ class Marks:
         self.device_error = ""
         self.problem = ""  # "busy", "failed" or "off", while there are no marks
         self.allowance = Allowance(time.perf_counter())
+        self._call_times: dict[int, deque[float]] = defaultdict(functools.partial(deque, maxlen=self.MOST_HELD))
         self._newest: Any = None  # the event of the last mark
         self._gpu_is_behind = False
         self._streams: dict[int, Any] = {}
@@ -134,6 +135,11 @@ class Marks:
         elif (pending := captures.is_pending(self._newest)) is not None:
             self._gpu_is_behind = pending
 
+    def take_call_times(self) -> dict[int, list[float]]:
+        """When each thread has called since this was last asked, for the event cache's estimate."""
+        taken = self._call_times
+        return {thread: list(taken.pop(thread)) for thread in list(taken)}
+
     def come_back_soon(self) -> None:
         """Called by the probe's thread, where the main thread trains. Only that one can safely register the hooks."""
         if self.problem == "busy" and self.allowance.may_renew(time.perf_counter()):
@@ -178,6 +184,7 @@ class Marks:
                 self.complete_since = math.inf
                 self._leave_soon(began)
             elif not captures.active:
+                self._call_times[get_ident()].append(began)
                 self._mark_call(lane, call)
                 self.charge(began)
         except Exception as error:
