@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA_PYTHON ?= .venv-cuda/bin/python
 VERSION ?= $(shell sed -n 's/^torch==//p' requirements-nccl.txt)
+PACKAGES := import site; print(site.getsitepackages()[0])
 
 WORKERS ?= 4
 # More workers than cores, since a real job mostly sleeps. A file stays with one worker, which shares its fixtures.
@@ -29,7 +30,7 @@ test-torch: $(VENV)/.test  ## Every job, fault and backend on one release of tor
 	.ci/install-torch $(VERSION)
 	NOGPU_TORCH=$(VERSION) $(BIN)/pytest tests/nccl/matrix.py tests/nccl/gpu_matrix.py $(ARGS)
 
-test-frameworks: .venv-frameworks/.ready  ## DeepSpeed on gloo, from an environment of its own
+test-frameworks: .venv-frameworks/.ready .venv-torchtitan/.ready  ## DeepSpeed on gloo and torchtitan on the emulated device
 	.venv-frameworks/bin/pytest tests/frameworks/large_frameworks.py $(ARGS)
 
 test-kubelet: $(VENV)/.test  ## Run the chart's pods under a real kubelet: needs root and containerd
@@ -76,6 +77,14 @@ $(VENV)/.frameworks: $(VENV)/.test
 .venv-frameworks/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-frameworks
 	.venv-frameworks/bin/pip install --quiet --editable '.[dev,large-frameworks]'
+	touch $@
+
+# It borrows the emulated device's torch.
+.venv-torchtitan/.ready: requirements-nccl.txt
+	.ci/install-torch $(VERSION)
+	$(PYTHON) -m venv .venv-torchtitan
+	NOGPU_TORCH=$(VERSION) ../shared/nogpu/run python -c '$(PACKAGES)' > $$(.venv-torchtitan/bin/python -c '$(PACKAGES)')/torch.pth
+	PIP_CONSTRAINT=/dev/null .venv-torchtitan/bin/pip install --quiet torchtitan==0.4.0 torch==$(VERSION)
 	touch $@
 
 .venv-cuda/.ready:

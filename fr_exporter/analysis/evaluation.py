@@ -14,7 +14,7 @@ _COMPARED = 64  # of the ranks that wait
 _EVALUATION = re.compile(
     r"/transformers/trainer\w*\.py (evaluate|predict)$"
     r"|lightning(/pytorch)?/loops/(evaluation|prediction)_loop\.py run$"
-    r"|/torchtitan/components/validate\.py validate$|/lm_eval/evaluator\.py "
+    r"|/torchtitan/components/validat(e|or)\.py validate$|/lm_eval/evaluator\.py "
     r"| on_(evaluate|predict|(validation|test)_(epoch_)?(start|end))$"  # Trainer's and Lightning's hooks
 )
 # Reinforcement learning generates in every step, so this counts only in a hook that runs between steps.

@@ -29,6 +29,22 @@ if dist.get_rank() == 1:
     threading.Event().wait()
 dist.all_reduce(torch.ones(1))
 """
+STUCK_WORKER = """
+import os, threading, torch, torch.distributed as dist
+
+class Samples(torch.utils.data.Dataset):
+    def __len__(self):
+        return 100
+    def __getitem__(self, index):
+        if index == 5 and os.environ["RANK"] == "1":
+            threading.Event().wait()
+        return torch.ones(1)
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    for batch in torch.utils.data.DataLoader(Samples(), num_workers=2, multiprocessing_context="START"):
+        dist.all_reduce(batch)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -162,23 +178,46 @@ def test_the_mounts_attach_the_probe_to_the_newest_pythons(prefix, containers, p
     )
 
 
-def test_the_sidecar_names_the_stuck_rank_of_a_trainer_that_is_another_user(containers, pod, trainer_image, tmp_path):
+def trainer_of(containers, pod, trainer_image, tmp_path, script):
+    """The arguments for the pod's own container, with two ranks."""
     library("torch")
     if containers.run(BASE, "python3", "-V").split(".")[1] != str(sys.version_info.minor):
         missing("the base image's Python cannot import this environment's torch")
     libraries = Path(importlib.util.find_spec("torch").origin).parents[1]
-    (tmp_path / "train.py").write_text(HANG)
+    (tmp_path / "train.py").write_text(script)
     (tmp_path / "train.py").chmod(0o644)
-    trainer = [
+    return [
         *pod.flags("trainer"),
         f"--volume={libraries}:/libraries:ro",
         f"--volume={tmp_path}/train.py:/train.py:ro",
         "--tmpfs=/tmp",
+        "--tmpfs=/dev/shm",
         "--env=GLOO_SOCKET_IFNAME=lo",
         trainer_image,
         *["/opt/venv/bin/python", "-m", "torch.distributed.run", "--nproc-per-node=2"],
         *["--master-addr=127.0.0.1", f"--master-port={free_port()}", "/train.py"],
     ]
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("start", ["fork", "spawn", "forkserver"])
+def test_the_sidecar_shows_a_stuck_workers_line_with_no_extra_rights(start, containers, pod, trainer_image, tmp_path):
+    """Each container has its own user and its own pid namespace, and neither has a capability."""
+    trainer = trainer_of(containers, pod, trainer_image, tmp_path, STUCK_WORKER.replace("START", start))
+    with containers.start(*pod.flags("fr-exporter")) as sidecar, containers.start(*trainer) as job:
+
+        def lines():
+            findings = scrape(pod.address).select("fr_rank_finding_info", role="culprit")
+            return [(finding.labels["rank"], finding.labels["where"]) for finding in findings]
+
+        expected = [("1", "__getitem__ (train.py:9), in wait() of threading")]
+        wait_for(lambda: lines() == expected, lambda: f"{expected}, not {lines()}: {sidecar.log()}{job.log()}")
+        assert "is in __getitem__ (train.py:9)" in fetch(f"http://{pod.address}/").decode()
+        assert "fr-exporter:" not in job.log()
+
+
+def test_the_sidecar_names_the_stuck_rank_of_a_trainer_that_is_another_user(containers, pod, trainer_image, tmp_path):
+    trainer = trainer_of(containers, pod, trainer_image, tmp_path, HANG)
     with containers.start(*pod.flags("fr-exporter")) as sidecar, containers.start(*trainer) as job:
         wait_for(lambda: scrape(pod.address).culprits(), lambda: sidecar.log() + job.log())
         metrics = scrape(pod.address)

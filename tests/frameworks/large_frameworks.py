@@ -1,10 +1,11 @@
-"""DeepSpeed: healthy, slow, paused and hung. Only `make test-frameworks` installs and runs it."""
+"""DeepSpeed and torchtitan: healthy, slow, paused and hung. Only `make test-frameworks` installs and runs them."""
 
 import pytest
 
 from tests.frameworks.watching import FOLDER, Watched, exporter_for, variables
 from tests.support import gloo
-from tests.support.rig import library
+from tests.support.nogpu import LATEST, on_rig
+from tests.support.rig import ROOT, library, missing
 
 pytestmark = [pytest.mark.slow, pytest.mark.wide, pytest.mark.timeout(900)]
 
@@ -21,3 +22,23 @@ def test_a_deepspeed_job(tmp_path):
         watched.is_slowed_by_rank_1("host_code")
         watched.pauses("save", 0, "checkpoint", "__reduce__")
         watched.hangs()
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [[FOLDER / "torchtitan_job.py"], ["-m", "torchtitan.train", "--module", "torchtitan_job", "--config", "tiny"]],
+    ids=["script", "recipe"],
+)
+def test_a_torchtitan_job(tmp_path, entry):
+    if not (python := ROOT / ".venv-torchtitan/bin/python").exists():
+        missing("torchtitan is not installed")
+    own = variables(tmp_path) | {"NOGPU_DIR": tmp_path / "wire", "PYTHONPATH": FOLDER}
+    command = on_rig(LATEST, python, *gloo.torchrun(2)[1:], *entry)
+    with exporter_for(tmp_path) as exporter, gloo.launch(tmp_path, command, variables=own) as job:
+        watched = Watched(exporter, job)
+        watched.runs_healthily()
+        watched.is_slowed_by_rank_1("data_loader", "read_slowly")
+        watched.pauses("pause", 1, "hang", "warm_the_cache")
+        watched.pauses("pause", 1, "known_pause", "warm_the_cache")
+        watched.hangs()
+        assert "fr-exporter:" not in job.output()

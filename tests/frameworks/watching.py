@@ -27,6 +27,9 @@ class Watched:
     exporter: Exporter
     job: Training
 
+    def has_started(self):
+        wait_for(self._jobs, self.job.output, _START_SECONDS)
+
     def runs_healthily(self):
         def has_stepped():
             assert self.job.process.poll() is None, self.job.output()
@@ -34,10 +37,11 @@ class Watched:
 
         wait_for(has_stepped, lambda: f"steps: {self._jobs()} {self.job.output()}", _START_SECONDS)
 
-    def is_slowed_by_rank_1(self, cause):
+    def is_slowed_by_rank_1(self, cause, function=""):
         def has_the_cost(report):
             costs = report["speed"]["costs"] if report["speed"] else ()
-            return any((cost["cause"], cost["ranks"]) == (cause, [1]) and cost["share"] > 0.25 for cost in costs)
+            large = (cost for cost in costs if cost["share"] > 0.25 and function in str(cost["where"]))
+            return any((cost["cause"], cost["ranks"]) == (cause, [1]) for cost in large)
 
         with self._ordered("slow"):
             wait_for(lambda: any(map(has_the_cost, self._jobs())), lambda: f"a cost: {self._jobs()}", 120)

@@ -75,7 +75,7 @@ def read_stack(thread: int) -> dict[str, Any]:
     with other_threads(sys._current_frames) as frames:
         own = walk(frames.get(thread))
         others = [walk(frame, 1) for other, frame in frames.items() if other != thread]
-        worker = awaited_worker(frames.get(thread))
+        worker, loading = awaited_worker(frames.get(thread)), loading_thread(own, frames)
     helpers = [stack for stack in others if stack and "/torch/distributed/" in stack[0][0].co_filename]
     facts = {
         "frames": published(own),
@@ -83,13 +83,35 @@ def read_stack(thread: int) -> dict[str, Any]:
         "worker": worker,
         "helpers": [frame for stack in helpers[:_MAX_HELPERS] for frame in published(stack)],
     }
+    if loading:
+        facts |= {"worker": os.getpid(), "worker_frames": published(loading)}
     return facts | {"handling_sigterm": True} if has_sigterm_handler(code for code, _ in own) else facts
+
+
+def loading_thread(own: Stack, frames: dict[int, FrameType]) -> Stack:
+    """If `own` waits for Grain's threads, as torchtitan does, the stack of the one that holds up the others."""
+    if not (_is_parked(own) and _is_in_grain(own[:_GLANCE])):
+        return []
+    loaders = [stack for stack in map(walk, frames.values()) if stack[: len(own)] != own and _is_in_grain(stack)]
+    return max(loaders, key=lambda stack: (any(map(_is_the_scripts, stack)), not _is_parked(stack)), default=[])
+
+
+def _is_parked(stack: Stack) -> bool:
+    return bool(stack) and stack[0][0].co_filename == threading.__file__
+
+
+def _is_in_grain(stack: Stack) -> bool:
+    return any("/grain/_src/" in code.co_filename for code, _ in stack)
+
+
+def _is_the_scripts(frame: tuple[CodeType, int]) -> bool:
+    return not (is_standard(frame[0]) or is_installed(frame[0].co_filename))
 
 
 def published(stack: Stack) -> list[dict[str, Any]]:
     return [
         {"name": code.co_name[:80], "filename": code.co_filename[-160:], "line": line, "standard": is_standard(code)}
-        for code, line in shortened(stack, lambda own: not (is_standard(own[0]) or is_installed(own[0].co_filename)))
+        for code, line in shortened(stack, _is_the_scripts)
     ]
 
 

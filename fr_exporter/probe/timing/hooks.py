@@ -20,6 +20,10 @@ from fr_exporter.probe.torch.wrapping import hide_from_compiler
 from fr_exporter.stats.layout import TIMING_FOLDER
 
 SWITCH = "FR_EXPORTER_STEP_TIMING"
+_LOADERS = {  # the class of each loader's iterator, by its module
+    "torch.utils.data.dataloader": "_BaseDataLoaderIter",
+    "grain._src.python.dataset.transformations.prefetch": "ThreadPrefetchDatasetIterator",
+}
 
 # Methods of ProcessGroup, under the names of all releases.
 _COLLECTIVES = (
@@ -58,7 +62,8 @@ class _Hooks:
         intercept_for_good(torch.distributed, "_broadcast_coalesced", buffers, self._fail)
         intercept_for_good(torch.autograd, "_engine_run_backward", self._backward, self._fail)
         intercept_for_good(torch.cuda.CUDAGraph, "replay", self._replay, self._fail)
-        when_imported("torch.utils.data.dataloader", self._watch_loaders)
+        for module, iterator in _LOADERS.items():
+            when_imported(module, functools.partial(self._watch_loaders, iterator))
         when_imported("torch.optim.optimizer", self._watch_optimizers)
         self.explicit_step = callback(self._explicit_step, self._fail)
         self._collection = callback(self._note_collection, self._fail)
@@ -114,11 +119,11 @@ class _Hooks:
             timer.trace.opaque = True
         return _then_count(timer, None, lambda: id(graph))
 
-    def _watch_loaders(self, module: ModuleType) -> None:
+    def _watch_loaders(self, iterator: str, module: ModuleType) -> None:
         def before(batches: Any) -> After:
             return timer.next_batch(batches) if (timer := self._running()) else None
 
-        intercept_for_good(module._BaseDataLoaderIter, "__next__", before, self._fail)
+        intercept_for_good(getattr(module, iterator, None), "__next__", before, self._fail)
 
     def _watch_optimizers(self, module: ModuleType) -> None:
         def after_step(optimizer: Any, args: Any, kwargs: Any) -> None:

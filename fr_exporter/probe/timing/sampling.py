@@ -3,7 +3,7 @@
 import sys
 import time
 
-from fr_exporter.probe.rank.stack import Stack, is_standard, other_threads, walk
+from fr_exporter.probe.rank.stack import Stack, is_standard, loading_thread, other_threads, walk
 from fr_exporter.probe.timing.trace import LOADER, WORK, Line, StackSample, TraceRecorder
 from fr_exporter.stats.frames import is_installed
 
@@ -28,11 +28,12 @@ def take_sample(trace: TraceRecorder, seconds: float) -> None:
         return
     with other_threads(sys._current_frames) as frames:
         stack = walk(frames.get(trace.thread), _DEEPEST)
+        loading = loading_thread(stack, frames)
     if stack:
         trace.paused |= any(place in code.co_filename for code, _ in stack for place in _PAUSES)
         innermost = stack[0][0]
         waiting = innermost.co_filename.endswith(_WAITS) or innermost.co_name == "synchronize"
-        line = _own_line(_inside_the_loader(stack) if activity == LOADER else stack)
+        line = _own_line(loading or (_inside_the_loader(stack) if activity == LOADER else stack))
         trace.samples.append(StackSample(position, seconds, line, waiting and activity == WORK))
 
 

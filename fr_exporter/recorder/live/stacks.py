@@ -25,7 +25,7 @@ _INPUT_AND_OUTPUT = re.compile(
 _LIBRARY_WAITS = {
     HiddenWait.BARRIER: re.compile(
         r"/ray/train/.* (barrier|broadcast_from_rank_zero"
-        r"|_sync_checkpoint_dir_name_across_ranks|_report_training_result)$"
+        r"|_sync_checkpoint_dir_name_across_ranks|_report_training_result|_wait_then_report)$"
     ),
     HiddenWait.WEIGHT_SYNC: re.compile(r"/fr_exporter/probe/sources/sync_\w+\.py "),
     HiddenWait.RAY: re.compile(
