@@ -158,6 +158,8 @@ def _stack(culprit: Culprit, rank: Rank) -> tuple[Frame, ...]:
     """A CPU runs on after a call to a GPU, so the call's own stack says more than the rank's, where there is one."""
     if culprit.cause is Cause.DEAD:
         return rank.end.frames if rank.end else ()
+    if culprit.cause is Cause.MISMATCH and (site := rank.call_site(culprit.group, culprit.sequence)):
+        return site
     return (rank.stack or rank.last_call) if CAUSES[culprit.cause].on_the_cpu else (rank.last_call or rank.stack)
 
 

@@ -9,7 +9,7 @@ from fr_exporter.model.snapshot import Snapshot, WorldStatus
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Activity, State
-from fr_exporter.report.frames import own_line
+from fr_exporter.report.frames import own_line, suspects_stack
 
 CULPRIT = Metric(
     "fr_rank_culprit",
@@ -77,12 +77,11 @@ def _others(snapshot: Snapshot, job: WorldStatus) -> Iterator[Sample]:
     unseen = [] if world.is_fragment else [number for number in suspects if number not in world.ranks][:_FEW]
     yield from (SUSPECT((job.name, job.label, str(number)), 1) for number in seen + unseen)
 
-    placed = [n for doubt in verdict.doubts for n in doubt.ranks if not job.live or world.probe_of(n)][:_FEW]
-    waiting = verdict.waiting[:_WAITING] if verdict.state is State.STALLED and not placed else ()
-    for role, numbers in (("suspect", placed), ("waiting", waiting)):
-        for number in numbers:
-            rank = world.ranks.get(number)
-            yield _finding(snapshot, job, number, role, (rank.stack or rank.last_call) if rank else ())
+    placed = [(n, doubt) for doubt in verdict.doubts for n in doubt.ranks if not job.live or world.probe_of(n)][:_FEW]
+    yield from (_finding(snapshot, job, n, "suspect", suspects_stack(job, doubt, n)) for n, doubt in placed)
+    for number in verdict.waiting[:_WAITING] if verdict.state is State.STALLED and not placed else ():
+        rank = world.ranks.get(number)
+        yield _finding(snapshot, job, number, "waiting", (rank.stack or rank.last_call) if rank else ())
 
 
 def _vanished(snapshot: Snapshot, job: WorldStatus) -> Iterator[Sample]:

@@ -11,6 +11,7 @@ _RUNTIME = re.compile(
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/(\w+)")
 _GENERATED = re.compile(r"^<|/bin/[\w-]+$|/torchinductor_")  # an entry point's stub, or compiled code
 _TRAINING_LOOPS = frozenset({"train", "fit", "run", "main", "_inner_training_loop", "_fit_impl"})
+_SITE_FRAMES = 4
 
 
 @functools.lru_cache(maxsize=256)  # thousands of ranks have a few stacks between them
@@ -25,6 +26,12 @@ def called_frames(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
     """Those that the script's line has called, the outermost first."""
     own = own_frame(frames)
     return frames[: frames.index(own)][::-1] if own else ()
+
+
+def call_site(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    """The part of a stack that is shown as a line: the script's frame, and the first few that it has called."""
+    own = own_frame(frames)
+    return frames[: frames.index(own) + 1][-_SITE_FRAMES:] if own else ()
 
 
 def package_of(frame: Frame) -> str:

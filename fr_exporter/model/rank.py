@@ -186,6 +186,10 @@ class Rank:
         timeouts = [self.positions[g].timeout for g in self.pending] + [t.timeout for t in self.transfers]
         return min(filter(None, timeouts), default=None)
 
+    def call_site(self, label: str | None, sequence: int | None) -> tuple[Frame, ...]:
+        """Where it called that collective. Empty where the recorder has no frames, as for a call from C++."""
+        return self.trace.site_of(label, sequence) if self.trace and label and sequence else ()
+
     @property
     def blind_spots(self) -> list[HiddenWait | Gap]:
         """Its hidden wait and its gaps, the most telling first."""

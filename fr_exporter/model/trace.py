@@ -67,6 +67,8 @@ class Trace:
     from_start: bool  # the ring has not wrapped
     gapless: bool  # finished entries are there too
     lasted: NDArray[np.float32] | None = None  # seconds after its call for which it was surely unfinished, or NaN
+    sites: tuple[tuple[Frame, ...], ...] = ()  # where calls came from: the script's line, after what it has called
+    site: NDArray[np.int16] | None = None  # index into `sites`; None where no entry has frames
 
     def __len__(self) -> int:
         return len(self.group)
@@ -90,3 +92,7 @@ class Trace:
         rows = self.rows(label)
         found = rows[self.sequence[rows] == sequence]
         return int(found[0]) if len(found) else None
+
+    def site_of(self, label: str, sequence: int) -> tuple[Frame, ...]:
+        row = None if self.site is None else self.row(label, sequence)
+        return () if self.site is None or row is None else self.sites[self.site[row]]

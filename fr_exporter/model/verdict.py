@@ -71,6 +71,7 @@ class Reason(Enum):
     TIE = "tie"
     LOOPING = "looping"  # it keeps making other calls than the one that peers wait for
     NOT_AWAITED = "not_awaited"  # no rank is seen to be blocked in the call that it has not made
+    AWAITED_GROUP = "awaited_group"  # all wait for a call of its group, which its GPU may not have reached
     ELSEWHERE = "elsewhere"  # it is not where the others stand
     UNCLEAR_CALL = "unclear_call"  # the recorders disagree on a call, or do not say
     UNCLEAR_END = "unclear_end"

@@ -4,12 +4,17 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from fr_exporter.model.frames import call_site
 from fr_exporter.model.text import clean
 from fr_exporter.model.trace import Frame
 from fr_exporter.stats.frames import is_installed, shortened
 from fr_exporter.stats.layout import TIMING_FOLDER
 
 _DEEPEST = 2000  # frames that are looked through for the script's
+_MOST_STACKS = 256  # different ones in a dump, of which the newest are read
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/(?!site-packages|dist-packages)|^<frozen ")
 
 
@@ -19,6 +24,30 @@ def read_frames(frames: Sequence[Mapping[str, Any]]) -> tuple[Frame, ...]:
         for own in shortened(frames[:_DEEPEST], _is_the_scripts)
         if TIMING_FOLDER not in str(own.get("filename"))
     )
+
+
+def with_listed_stacks(document: Any) -> Any:
+    """Gives a sample's entries their frames, which the probe has listed once for each stack."""
+    if isinstance(document, dict) and (stacks := document.get("stacks")):
+        for entry in document["entries"]:
+            if "stack" in entry:
+                entry["frames"] = stacks[entry["stack"]]
+    return document
+
+
+def read_sites(entries: Sequence[Mapping[str, Any]]) -> tuple[tuple[tuple[Frame, ...], ...], NDArray[np.int16] | None]:
+    """The different call sites, and each entry's. A pickle has one object for each different frame, so their ids tell
+    the stacks apart."""
+    sites: dict[tuple[Frame, ...], int] = {(): 0}
+    stacks: dict[object, int] = {}
+    column = []
+    for entry in reversed(entries):
+        frames = entry.get("frames") or ()
+        key = id(frames) if "stack" in entry else tuple(map(id, frames[:_DEEPEST]))
+        if key not in stacks and len(stacks) <= _MOST_STACKS:
+            stacks[key] = sites.setdefault(call_site(read_frames(frames)), len(sites))
+        column.append(stacks.get(key, 0))
+    return (tuple(sites), np.array(column[::-1], np.int16)) if len(sites) > 1 else ((), None)
 
 
 def _is_the_scripts(own: Mapping[str, Any]) -> bool:

@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 from fr_exporter.model.frames import called_frames, own_frame, package_of
 from fr_exporter.model.outside import OutsideStack
+from fr_exporter.model.rank import Rank
+from fr_exporter.model.snapshot import WorldStatus
 from fr_exporter.model.trace import Frame
+from fr_exporter.model.verdict import Cause, Doubt, Mismatch, Reason
 
 _NAMES = {
     "/torch/utils/data/": "a DataLoader",
@@ -58,6 +61,27 @@ def below_own_frame(frames: tuple[Frame, ...]) -> str:
     """The clause that names the library call after the user's line."""
     call = library_call(frames)
     return f", in {call.what}" if call else ""
+
+
+def suspects_stack(job: WorldStatus, doubt: Doubt, number: int) -> tuple[Frame, ...]:
+    """The stack to quote for a suspect."""
+    rank = job.world.ranks.get(number)
+    return (disputed_call(job, doubt, rank) or rank.stack or rank.last_call) if rank else ()
+
+
+def disputed_call(job: WorldStatus, doubt: Doubt, rank: Rank) -> tuple[Frame, ...]:
+    """Where a rank in a tie made its side's call: that of the mismatch, or else the first that it has not finished."""
+    if doubt.code is not Reason.TIE:
+        return ()
+    if mismatch := tied_mismatch(job, doubt):
+        return rank.call_site(mismatch.group, mismatch.sequence)
+    heads = sorted((head.called_at or 0.0, label, head.sequence) for label, head in rank.pending.items())
+    return rank.call_site(*heads[0][1:]) if heads else ()
+
+
+def tied_mismatch(job: WorldStatus, doubt: Doubt) -> Mismatch | None:
+    tied = (mismatch for mismatch in job.verdict.mismatches if doubt.cause is Cause.MISMATCH and not mismatch.majority)
+    return next((mismatch for mismatch in tied if any(doubt.ranks[0] in ranks for _, ranks in mismatch.sides)), None)
 
 
 def from_outside(stack: OutsideStack | None) -> str:

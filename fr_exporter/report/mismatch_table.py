@@ -44,7 +44,7 @@ def _compare(roles: Roles, mismatch: Mismatch) -> Comparison:
     fields += [
         ("input shapes", tuple(Value(call.inputs if call else "") for call in calls)),
         ("output shapes", tuple(Value(call.outputs if call else "") for call in calls)),
-        ("called from", tuple(Value(own_line(rank.last_call) if rank else "") for rank in inside)),
+        ("called from", tuple(Value(own_line(rank.call_site(label, sequence))) for rank in ranks)),
         ("now in", tuple(Value(own_line(rank.stack) if rank else "") for rank in inside)),
     ]
     return Comparison(

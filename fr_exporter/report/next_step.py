@@ -18,10 +18,10 @@ _STANDSTILL = (
     "See what the ranks wait for at that line: a file server, a store or a service that they all use. If the work "
     "is meant to take this long, declare it with `probe.expected_pause`."
 )
-_HARDWARE = (
-    "On the nodes of the ranks that wait, look for a failed GPU with `dmesg | grep Xid` and `nvidia-smi`, "
-    "and then for a link that is down with `ibstat`."
+_GPU_OR_LINK = (
+    "for a failed GPU with `dmesg | grep Xid` and `nvidia-smi`, and then for a link that is down with `ibstat`."
 )
+_HARDWARE = f"On the nodes of the ranks that wait, look {_GPU_OR_LINK}"
 
 
 def next_step(job: WorldStatus) -> str:
@@ -59,6 +59,8 @@ def _for_a_doubt(job: WorldStatus, doubt: Doubt) -> str:
         if doubt.ranks[0] in world.set_aside and not job.live:
             return f"Look for another copy of the dump of {who}, and read the end of its log."
         return _find(job, who)
+    if doubt.code is Reason.AWAITED_GROUP:
+        return f"Where {who} run{'s' * (len(doubt.ranks) == 1)}, look {_GPU_OR_LINK}"
     if doubt.code is Reason.LOOPING:
         return f"Look for a loop on {who} that does not end, such as a generation with no end token."
     if doubt.cause is Cause.MISMATCH:

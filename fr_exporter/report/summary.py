@@ -7,12 +7,13 @@ from fr_exporter.model.snapshot import WorldStatus
 from fr_exporter.model.source import Source
 from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Kind, Reason, State
 from fr_exporter.report import speed
-from fr_exporter.report.frames import below_own_frame, from_outside, own_line
+from fr_exporter.report.frames import below_own_frame, disputed_call, from_outside, own_line, tied_mismatch
 from fr_exporter.report.grammar import have_ended, past
 from fr_exporter.report.rank_ranges import named
 
 _SHOWN = 3
 _COMPARED = 64
+_GARBAGE = "; every rank finished that call, so its results may be garbage"
 _TOLD_BY_THEIR_LINES = (Reason.ELSEWHERE, Reason.TIE, Reason.LOOPING, Reason.NOT_AWAITED)
 
 
@@ -31,6 +32,8 @@ def accusation(job: WorldStatus, culprit: Culprit) -> str:
     frame, lost = own_frame(culprit.stack), culprit.rank in job.verdict.lost
     if frame and culprit.cause is Cause.DEAD:
         text += f"; that was raised in {own_line(culprit.stack)}"
+    elif frame and culprit.cause is Cause.MISMATCH and culprit.stack == rank.call_site(culprit.group, culprit.sequence):
+        text += f"; that call came from {own_line(culprit.stack)}"
     elif frame and (culprit.stack == rank.last_call or not rank.stack):
         text += f"; its {'unfinished' if rank.unfinished else 'last'} call came from {own_line(culprit.stack)}"
     elif frame and not (lost or rank.end) and _may_be_past_its_call(job, culprit):
@@ -46,14 +49,14 @@ def accusation(job: WorldStatus, culprit: Culprit) -> str:
             text += f"; it has been in {frame} for {duration(rank.idle_seconds)}"
         text += below_own_frame(culprit.stack)
     if culprit.kind is Kind.WRONG_RESULT:
-        text += "; every rank finished that call, so its results may be garbage"
+        text += _GARBAGE
     if lost:
         return f"{text}; {job.world.set_aside.get(culprit.rank, 'it is now out of sight')}"
     return text + from_outside(outside)
 
 
 def _may_be_past_its_call(job: WorldStatus, culprit: Culprit) -> bool:
-    """The probe's samples have no frames, and a CPU does not wait for a call to a GPU."""
+    """For a call that has no frames in the recorder. A CPU does not wait for a call to a GPU."""
     if culprit.cause is not Cause.MISMATCH:
         return False
     rank, group = job.world.ranks[culprit.rank], job.world.groups.get(culprit.group or "")
@@ -63,11 +66,28 @@ def _may_be_past_its_call(job: WorldStatus, culprit: Culprit) -> bool:
 
 
 def _suspicion(job: WorldStatus, doubt: Doubt) -> str:
-    ranks = (job.world.ranks.get(number) for number in doubt.ranks[:_COMPARED])
-    places = {own_line(rank.stack): rank for rank in reversed([rank for rank in ranks if rank and rank.stack])}
-    lines = [f"rank {rank.rank} is in {frame}" for frame, rank in reversed(places.items())][:2]
+    mismatch = tied_mismatch(job, doubt)
+    numbers = [ranks[0] for _, ranks in mismatch.sides] if mismatch else doubt.ranks
+    places: dict[str, list[int]] = {}
+    for rank in filter(None, map(job.world.ranks.get, numbers[:_COMPARED])):
+        if site := disputed_call(job, doubt, rank):
+            places.setdefault(f"called from {own_line(site)}", []).append(rank.rank)
+        elif rank.stack:
+            places.setdefault(f"is in {own_line(rank.stack)}", [rank.rank])
+    lines = [f"{named(ranks)} {place}" for place, ranks in places.items()][:2]
     where = f" ({', and '.join(lines)})" if lines and doubt.code in _TOLD_BY_THEIR_LINES else ""
-    return f"{named(doubt.ranks)} cannot be ruled out: {doubt.reason}{where}"
+    garbage = _GARBAGE if mismatch and not mismatch.blocking else ""
+    nodes = _on_nodes(job, doubt.ranks) if doubt.code is Reason.AWAITED_GROUP else ""
+    return f"{named(doubt.ranks)}{nodes} cannot be ruled out: {doubt.reason}{where}{garbage}"
+
+
+def _on_nodes(job: WorldStatus, numbers: tuple[int, ...]) -> str:
+    """The clause that says where these ranks run. Empty unless that is known of all."""
+    probes = map(job.world.probe_of, numbers)
+    nodes = list(dict.fromkeys((probe.node or probe.host) if probe else "" for probe in probes))
+    if not all(nodes):
+        return ""
+    return f" on {len(nodes)} nodes" if len(nodes) > _SHOWN else f" on {' and '.join(nodes)}"
 
 
 def _place(probe: Probe | None) -> str:

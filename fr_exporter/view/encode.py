@@ -132,4 +132,6 @@ def _tail(trace: Trace, rows: int) -> schema.Trace:
         from_start=trace.from_start and not start,
         gapless=trace.gapless,
         lasted=None if trace.lasted is None else column(trace.lasted),
+        sites=trace.sites,
+        site=None if trace.site is None else column(trace.site),
     )

@@ -57,6 +57,8 @@ class Trace(Struct):
     from_start: bool
     gapless: bool
     lasted: Column | None = None
+    sites: tuple[tuple[Frame, ...], ...] = ()
+    site: Column | None = None
 
 
 class OutsideStack(Struct):

@@ -11,11 +11,13 @@ from fr_exporter.analysis import Policy
 from fr_exporter.analysis.verdict import judge
 from fr_exporter.model.rank import Probe
 from fr_exporter.model.sight import Coverage
-from fr_exporter.model.verdict import State
+from fr_exporter.model.verdict import Reason, State
 from fr_exporter.recorder.live.gpu import GpuReading, with_gpu
+from fr_exporter.report.headline import advice
+from fr_exporter.report.summary import summary
 from tests.support.pods import TestHub, deal, seen_at
 from tests.support.simulation import FAULTS, simulate
-from tests.support.story import blamed, world_of
+from tests.support.story import Story, blamed, world_of
 
 SEEDS = int(os.environ.get("PROPERTY_EXAMPLES", "200"))
 NO_REPLAYS = SimpleNamespace(replays={})
@@ -121,3 +123,35 @@ def test_a_hung_gpu_is_only_a_suspect_while_it_may_be_waiting_or_about_to_arrive
     verdict = judge(replace(world, ranks=ranks), Policy())
     assert not verdict.culprits
     assert job.faults.keys() <= set(verdict.suspects)
+
+
+def without_marks(world, numbers):
+    return replace(world, ranks=world.ranks | {n: replace(world.ranks[n], gpu=None) for n in numbers})
+
+
+def test_without_marks_a_hung_gpu_is_among_the_few_suspects_and_nobody_is_blamed():
+    narrowed = 0
+    for seed in range(SEEDS // 5):
+        job, world, _ = probed(seed, mesh=(2, 3, 2), faults=["hung"], ring=None)
+        verdict = judge(without_marks(world, world.ranks), Policy())
+        assert blamed(verdict).keys() <= job.faults.keys(), seed
+        for doubt in (doubt for doubt in verdict.doubts if doubt.code is Reason.AWAITED_GROUP):
+            assert job.faults.keys() <= set(doubt.ranks), seed
+            assert len(doubt.ranks) <= 3, seed
+            narrowed += 1
+            assert judge(without_marks(world, job.faults), Policy()).suspects == tuple(job.faults), seed
+    assert narrowed > SEEDS // 20
+
+
+@pytest.mark.parametrize(("stuck", "suspects"), [([4, 5, 6, 7], (4, 5, 6, 7)), (range(8), ())], ids=["one", "both"])
+def test_a_hub_names_the_one_group_and_node_that_all_others_wait_for(stuck, suspects):
+    nodes = [range(4), range(4, 8)]
+    story = Story(8, tp=nodes, dp=[[n, n + 4] for n in range(4)]).run()
+    story.call(group="tp", finished=set(range(8)).difference(stuck))
+    story.call(group="dp", finished=False)
+    ranks = [seen_at(rank, story.now + 30) for rank in world_of(story.dumps(waited=0)).ranks.values()]
+    job = TestHub(deal(ranks, 8, nodes)).job(story.now + 30)
+    assert (job.verdict.state, job.verdict.culprits, job.verdict.suspects) == (State.STALLED, (), suspects)
+    if suspects:
+        assert summary(job).startswith("ranks 4-7 on gpu-1 cannot be ruled out: the whole job waits for all_reduce #4")
+        assert advice(job).startswith("Where ranks 4-7 run, look for a failed GPU")

@@ -15,7 +15,6 @@ recorder = state["recorder"]
 
 
 def dump(entries, frames, only_active):
-    assert not frames
     if entries:
         STATE.with_suffix(".sampled").touch()
     return pickle.dumps(state["recorder"].document(entries=entries), 2)

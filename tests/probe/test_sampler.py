@@ -26,6 +26,8 @@ class Sampled(Rank):
         self.taken += 1
         return pickle.dumps({"entries": []})
 
+    entries_with_frames = entries
+
     def publish_sample(self, data):
         self.latest = pickle.loads(data)
 

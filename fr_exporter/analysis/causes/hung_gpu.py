@@ -1,4 +1,5 @@
-"""Finds a hung GPU from the probe's marks: it has not reached the collective that its peers' GPUs wait in."""
+"""Finds a hung GPU from the probe's marks: it has not reached the collective that its peers' GPUs wait in. Where marks
+are missing, it narrows the search to the group that all others wait for."""
 
 from collections.abc import Iterator
 
@@ -7,10 +8,12 @@ from fr_exporter.analysis.situation import Situation
 from fr_exporter.analysis.waits import describe
 from fr_exporter.model.gpu import REPLAY, Queue
 from fr_exporter.model.rank import Rank
-from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Reason
+from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Reason, Wait
+from fr_exporter.model.world import World
 
 _READY = (Queue.INSIDE, Queue.CLEAR)
 _STILL = (Activity.WAITING, Activity.BLOCKED)
+_HELD_UP = (Activity.BLOCKED, Activity.EXITED)
 _IN_DOUBT = "its GPU has not reached what others wait in: it is hung, or waits where the recorder cannot see"
 
 
@@ -21,15 +24,52 @@ def find(situation: Situation, found: Findings) -> Iterator[Finding]:
         return
     world, activity = situation.world, situation.activity
     late = [r for n, r in world.ranks.items() if r.gpu and r.gpu.is_behind and activity[n] in _STILL]
-    if not late:
-        return
     ready = [r for n, r in world.ranks.items() if r.gpu and r.gpu.queue in _READY and activity[n] is Activity.WAITING]
     exited = sum(doing is Activity.EXITED for doing in activity.values())
     alone = len(late) == 1 and len(ready) + exited == world.size - 1
     if alone and _seen_together(situation, [*late, *ready]) and (culprit := _accuse(situation, late[0], ready)):
         yield culprit
-    elif ready or world.is_fragment:
+    elif late and (ready or world.is_fragment):
         yield Doubt(tuple(rank.rank for rank in late), Reason.HIDDEN_WAIT, _IN_DOUBT)
+    elif not found.ranks:
+        yield from _awaited_group(situation)
+
+
+def _awaited_group(situation: Situation) -> Iterator[Doubt]:
+    """A call that is first in the queue of each of its members waits for no other call, so one of their GPUs or links
+    holds it up. Every other call has a member that is still in an earlier one. Only a mark tells the members apart."""
+    world = situation.world
+    roots = [wait for wait in situation.lasting if _is_first_everywhere(world, wait)]
+    all_wait = all(n in situation.waiting or doing in _HELD_UP for n, doing in situation.activity.items())
+    if len(roots) != 1 or len(world.ranks) < world.size or not all_wait:
+        return
+    (root,) = roots
+    suspects = tuple(number for number in root.waiters if not _has_reached(world.ranks[number], root))
+    unmarked = any((gpu := world.ranks[number].gpu) is None or gpu.queue is Queue.UNKNOWN for number in suspects)
+    if unmarked and situation.waiting.difference(suspects):
+        what = describe(world, root.group, root.sequence, root.op)
+        reason = f"the whole job waits for {what}, which a GPU or a link of that group holds up"
+        yield Doubt(suspects, Reason.AWAITED_GROUP, reason)
+
+
+def _is_first_everywhere(world: World, wait: Wait) -> bool:
+    group = world.groups[wait.group]
+    if not (wait.sequence and group.on_device) or group.counts or group.inferred:
+        return False
+    everyone_waits = len(wait.waiters) == len(group.members or ())
+    return everyone_waits and all(_is_first(world.ranks[number], wait.group) for number in wait.waiters)
+
+
+def _is_first(rank: Rank, label: str) -> bool:
+    """Counters do not give the order of a rank's calls, which does not matter if only one group has any unfinished."""
+    unknown = any(position.completed is None for position in rank.positions.values())
+    only = rank.pending.keys() == {label} and not (rank.busy or rank.transfers or unknown)
+    return only or any(head.oldest for own, head in rank.pending.items() if own == label)
+
+
+def _has_reached(rank: Rank, wait: Wait) -> bool:
+    head = rank.positions[wait.group].pending
+    return bool(head and head.started) or (rank.gpu is not None and rank.gpu.queue is Queue.INSIDE)
 
 
 def _seen_together(situation: Situation, ranks: list[Rank]) -> bool:

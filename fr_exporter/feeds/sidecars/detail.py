@@ -175,9 +175,10 @@ def _trace(sent: schema.Trace, offset: float) -> Trace | None:
     group, call, state = map(column, (sent.group, sent.call, sent.state))
     if not len(state):
         return None
-    for indices, limit in ((group, len(sent.labels)), (call, len(sent.calls)), (state, len(EntryState))):
-        if indices.dtype.kind not in "iu" or indices.astype(np.uint64).max() >= limit:
-            raise ValueError("a trace refers to a group, call or state that is not listed")
+    site = column(sent.site) if sent.site else None
+    for indices, table in ((group, sent.labels), (call, sent.calls), (state, EntryState), (site, sent.sites)):
+        if indices is not None and (indices.dtype.kind not in "iu" or indices.astype(np.uint64).max() >= len(table)):
+            raise ValueError("a trace refers to a group, call, state or line that is not listed")
     return Trace(
         labels=sent.labels,
         calls=_calls(sent.calls),
@@ -190,6 +191,8 @@ def _trace(sent: schema.Trace, offset: float) -> Trace | None:
         from_start=sent.from_start,
         gapless=sent.gapless,
         lasted=column(sent.lasted) if sent.lasted else None,
+        sites=tuple(map(_frames, sent.sites)),
+        site=site,
     )
 
 

@@ -19,6 +19,7 @@ from fr_exporter.probe.rank.snapshot_writer import Evidence
 from fr_exporter.probe.sources import event_cache, sync_timer
 from fr_exporter.probe.threads import UnlistedThread
 from fr_exporter.probe.torch.captures import captures
+from fr_exporter.probe.torch.recorders import list_stacks
 from fr_exporter.stats.layout import SNAPSHOT_KEY, SNAPSHOT_VERSION
 
 _JOIN_SECONDS = 2.0
@@ -180,7 +181,7 @@ class Sampler:
         counters = self._counters
         return counters.of_training(counters.recorders.status(counters.backends)[0])
 
-    def _copy_entries(self) -> dict[Backend, bytes] | None:
+    def _copy_entries(self, frames: bool) -> dict[Backend, bytes] | None:
         """None where that could harm the job just now."""
         counters = self._counters
         backends = counters.backends
@@ -190,7 +191,8 @@ class Sampler:
                 return None
             self._heartbeat.set_busy(True)
             try:
-                return {backend: counters.recorders.entries(backend) for backend in backends}
+                copy = counters.recorders.entries_with_frames if frames else counters.recorders.entries
+                return {backend: copy(backend) for backend in backends}
             finally:
                 self._heartbeat.set_busy(False)
 
@@ -198,12 +200,12 @@ class Sampler:
         heartbeat, counters, began = self._heartbeat, self._counters, time.thread_time()
         self._sampled, calls = heartbeat.progress, counters.calls  # read first, so never ahead of the entries
         before = self._training_counters() if progress else None
-        if (recorders := self._copy_entries()) is None:
+        if (recorders := self._copy_entries(frames=before is not None)) is None:
             return None
         if progress and (before != self._training_counters() or heartbeat.progress != progress):
             progress = _UNMOVED
         counters.callers.learn(recorders, whole=True)
-        sample = {
+        sample: dict[str, Any] = {
             SNAPSHOT_KEY: SNAPSHOT_VERSION,
             "job": os.environ.get("FR_EXPORTER_TRAINING_JOB", ""),
             "host": os.uname().nodename,
@@ -217,9 +219,9 @@ class Sampler:
         }
         try:
             for backend, data in recorders.items():
-                if backend.events:
+                if backend.events or before is not None:
                     with collector_paused():  # or these short-lived containers would set off a full collection
-                        event_cache.refine(backend, pickle.loads(data).get("entries", []))
+                        sample["recorders"][backend.name] = _digest(backend, data)
             channel.publish_sample(pickle.dumps(sample, 4))
         except OSError as error:
             channel.drop("sample", error)
@@ -233,3 +235,10 @@ class Sampler:
             self._evidence.stalled(stall, context, heartbeat.idle)
         else:
             self._evidence.moving(heartbeat.progress)
+
+
+def _digest(backend: Backend, data: bytes) -> bytes:
+    """Shows a recorder's entries to the event cache's estimate, and returns them as they are to be published."""
+    document = pickle.loads(data)
+    event_cache.refine(backend, document.get("entries", []))
+    return pickle.dumps(document, 4) if list_stacks(document) else data

@@ -1,15 +1,19 @@
 """Reads this process's recorders. torch is never imported, only found."""
 
+import contextlib
 import os
 import pickle
 import sys
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fr_exporter import torch_settings
 from fr_exporter.backends import Backend
 
 _STAGES = ("last_enqueued_collective", "last_started_collective", "last_completed_collective")
+_CPP_STACKS = ("TORCH_FR_CPP_STACK", "TORCH_NCCL_TRACE_CPP_STACK")
+_OFF = ("", "0", "n", "no", "f", "false")
 
 Status = dict[str, dict[int, tuple[int, ...]]]  # by backend and pg_id
 
@@ -42,7 +46,47 @@ class Recorders:
         """The recorder's entries, pickled. It holds the GIL while it copies the whole ring."""
         return bytes(self._dump(backend, True))
 
-    def _dump(self, backend: Backend, entries: bool) -> Any:
-        """Dumps a recorder without stack frames, since the first dump with them imports 800 modules."""
+    def entries_with_frames(self, backend: Backend) -> bytes:
+        """Likewise, with the stack of each call. Not where those have C++ frames, which take minutes to look up."""
+        if any(os.environ.get(name, "").lower() not in _OFF for name in _CPP_STACKS):
+            return self.entries(backend)
+        with _no_lazy_imports(self._torch):
+            return bytes(self._dump(backend, True, frames=True))
+
+    def _dump(self, backend: Backend, entries: bool, *, frames: bool = False) -> Any:
         binding = getattr(self._torch._C._distributed_c10d, backend.binding)
-        return binding(entries, False, False, backend.name) if backend.hooked else binding(entries, False, False)
+        return binding(entries, frames, False, backend.name) if backend.hooked else binding(entries, frames, False)
+
+
+def list_stacks(document: dict[str, Any]) -> bool:
+    """Moves the entries' frames to the list `stacks`, which has each stack once, so that deep stacks add little to a
+    sample. An entry's `stack` is its index there. Returns whether there were any."""
+    indices: dict[tuple[int, ...], int] = {}
+    for entry in document.get("entries", ()):
+        if frames := entry.pop("frames", None):
+            if (key := tuple(map(id, frames))) not in indices:  # torch pickles each different frame once
+                indices[key] = len(indices)
+                document.setdefault("stacks", []).append(frames)
+            entry["stack"] = indices[key]
+    return bool(indices)
+
+
+@contextlib.contextmanager
+def _no_lazy_imports(torch: Any) -> Iterator[None]:
+    """To name frames, torch asks whether it has `_inductor`, which would import 800 modules. This thread is told no."""
+    names, thread = vars(torch), threading.get_ident()
+    if "_inductor" in names or (lazy := names.get("__getattr__")) is None:
+        yield
+        return
+
+    def for_other_threads(name: str) -> Any:
+        if threading.get_ident() == thread:
+            raise AttributeError(name)
+        return lazy(name)
+
+    names["__getattr__"] = for_other_threads
+    try:
+        yield
+    finally:
+        if names["__getattr__"] is for_other_threads:
+            names["__getattr__"] = lazy

@@ -13,9 +13,10 @@ from fr_exporter.model.gap import Gap
 from fr_exporter.model.rank import Group, P2POp, Position
 from fr_exporter.model.trace import Trace
 from fr_exporter.recorder.dumps.document import Document
+from fr_exporter.recorder.dumps.fast_unpickle import by_row, shapes_of
 from fr_exporter.recorder.dumps.positions import PositionReading, read_group
 from fr_exporter.recorder.dumps.ring import FINISHED, Ring
-from fr_exporter.recorder.frames import read_frames
+from fr_exporter.recorder.frames import read_frames, read_sites
 
 
 def add_entries(
@@ -144,6 +145,7 @@ def _background(ring: Ring, rows: Mapping[int, list[int]], training_thread: str)
 
 def _trace(ring: Ring, labels: Mapping[int, str]) -> Trace:
     keep = slice(None) if ring.keep.all() else ring.keep
+    sites, site = read_sites(shapes_of(ring.entries))
     return Trace(
         labels=tuple(labels.values()),
         calls=tuple(ring.calls),
@@ -156,6 +158,8 @@ def _trace(ring: Ring, labels: Mapping[int, str]) -> Trace:
         from_start=ring.entries[0].get("record_id") == 0,
         gapless=ring.gapless,
         lasted=_lasted(ring)[keep] if ring.backend.notice_seconds else None,
+        sites=sites,
+        site=None if site is None else by_row(ring.entries, site)[keep],
     )
 
 

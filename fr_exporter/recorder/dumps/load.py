@@ -20,6 +20,7 @@ from fr_exporter.recorder.dumps.document import Document, read_document
 from fr_exporter.recorder.dumps.fast_unpickle import decode_by_shape
 from fr_exporter.recorder.dumps.ranks import read_dump
 from fr_exporter.recorder.dumps.torchcomms import read_torchcomms
+from fr_exporter.recorder.frames import with_listed_stacks
 from fr_exporter.recorder.hooked import unshare
 from fr_exporter.recorder.live.checked import checked
 from fr_exporter.recorder.live.rank import with_stack
@@ -130,7 +131,7 @@ def _documents(raw: dict[str, Any], identity: Identity, limits: Limits) -> list[
     rows = {group.backend.name: group.backend for group in identity.declared}
     documents = []
     for name, data in raw["recorders"].items():
-        document = read_document(decode(data), limits, rows.get(name) or backends.find(name))
+        document = read_document(with_listed_stacks(decode(data)), limits, rows.get(name) or backends.find(name))
         if earlier := set(raw["rank"].get("earlier_ids", {}).get(name, ())):
             entries = [entry for entry in document.entries or () if entry["pg_id"] not in earlier]
             status = {pg_id: counters for pg_id, counters in document.status.items() if pg_id not in earlier}
@@ -172,6 +173,7 @@ def _merge(traces: list[Trace]) -> Trace | None:
     """Merges a rank's traces, in the order of the calls."""
     if len(traces) < 2:
         return traces[0] if traces else None
+    traces = [t if t.sites else replace(t, sites=((),), site=np.zeros(len(t), np.int16)) for t in traces]
     order = np.argsort(np.concatenate([trace.created for trace in traces]), kind="stable")
 
     def column(name: str, table: str = "") -> Any:
@@ -192,4 +194,6 @@ def _merge(traces: list[Trace]) -> Trace | None:
         from_start=all(trace.from_start for trace in traces),
         gapless=any(trace.gapless for trace in traces),
         lasted=np.concatenate([trace.surely_lasted for trace in traces])[order],
+        sites=tuple(site for trace in traces for site in trace.sites),
+        site=column("site", "sites"),
     )
