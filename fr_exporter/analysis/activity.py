@@ -3,7 +3,7 @@
 import math
 
 from fr_exporter.analysis.policy import Policy
-from fr_exporter.analysis.proof import may_wait_unrecorded
+from fr_exporter.analysis.proof import is_stopped, may_wait_unrecorded
 from fr_exporter.model.rank import Ending, Rank
 from fr_exporter.model.verdict import Activity
 from fr_exporter.model.world import World
@@ -44,7 +44,7 @@ def _activity(rank: Rank, policy: Policy) -> Activity:
         if probe.recorder == "unavailable":
             return Activity.BLOCKED
         if probe.silent_seconds >= policy.stall_after:
-            return Activity.BLOCKED if probe.busy else Activity.SILENT
+            return Activity.BLOCKED if probe.busy and not is_stopped(rank) else Activity.SILENT
     if not stands_still(rank, policy):
         return Activity.RUNNING
     if rank.unfinished:

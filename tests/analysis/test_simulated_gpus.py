@@ -9,7 +9,7 @@ import pytest
 
 from fr_exporter.analysis import Policy
 from fr_exporter.analysis.verdict import judge
-from fr_exporter.model.rank import Probe
+from fr_exporter.model.rank import Probe, Usage
 from fr_exporter.model.sight import Coverage
 from fr_exporter.model.verdict import Reason, State
 from fr_exporter.recorder.live.gpu import GpuReading, with_gpu
@@ -76,6 +76,15 @@ def test_a_silent_rank_is_named_where_nothing_else_explains_the_wait():
     job, world, _ = probed(1, mesh=(2, 3, 2), faults=["absent"], ring=None)
     world = replace(world, ranks=world.ranks | {number: silenced(world.ranks[number]) for number in job.faults})
     assert blamed(judge(world, Policy())) == dict.fromkeys(job.faults, "unresponsive")
+
+
+@pytest.mark.parametrize(("state", "named"), [("sleeping", False), ("stopped", True)])
+def test_a_rank_that_falls_silent_in_a_sample_is_named_only_if_it_is_stopped(state, named):
+    job, world, _ = probed(1, mesh=(2, 3, 2), faults=["absent"], ring=None)
+    rank = silenced(world.ranks[min(job.faults)])
+    rank = replace(rank, probe=replace(rank.probe, busy=True, usage=Usage(0.0, 0, state)))
+    verdict = judge(replace(world, ranks=world.ranks | {rank.rank: rank}), Policy())
+    assert blamed(verdict) == ({rank.rank: "unresponsive"} if named else {})
 
 
 def test_of_two_silent_ranks_the_first_to_fall_silent_is_not_blamed_for_that():

@@ -129,6 +129,15 @@ def test_a_stall_is_sampled_only_once_the_capture_has_ended(older, graph_class):
     assert older.latest["progress"] == older.heartbeat.progress
 
 
+@pytest.mark.parametrize(("fixture", "busy"), [("rank", False), ("older", True)])
+def test_only_a_sample_that_can_block_excuses_a_silence_that_begins_in_it(request, fixture, busy):
+    rank, seen = request.getfixturevalue(fixture), set()
+    entries = rank.entries
+    rank.entries_with_frames = lambda backend: seen.add(rank.sections["pulse"]["busy"]) or entries(backend)
+    samples_in_a_stall(rank, sampler.Sampler(rank.heartbeat))
+    assert (seen, rank.sections["pulse"]["busy"]) == ({busy}, False)
+
+
 def test_a_capture_that_begins_after_the_check_waits_for_the_sample(older):
     graph = Graph()
     with captures.sampling() as allowed:

@@ -100,10 +100,11 @@ class Heartbeat:
             self.identity = self.identity | fields
 
     def set_busy(self, busy: bool) -> None:
-        """Publishes whether a sample is being taken. That holds the GIL, and the silence must not be taken for the
-        rank's."""
-        self._busy = busy
-        self.publish()
+        """Publishes whether a sample is calling CUDA. That can block with the GIL held, and the silence must not be
+        taken for the rank's. No other sample may say so, or a rank that froze just then would never be named."""
+        if busy != self._busy:
+            self._busy = busy
+            self.publish()
 
     def _keep_time(self) -> None:
         """Advances the time that the process has been awake. A long gap counts only as far as the process used the CPU

@@ -189,7 +189,7 @@ class Sampler:
         with captures.sampling() if querying else contextlib.nullcontext(True) as allowed:
             if not allowed or self._abandoned.may_have_freed_events():
                 return None
-            self._heartbeat.set_busy(True)
+            self._heartbeat.set_busy(querying)
             try:
                 copy = counters.recorders.entries_with_frames if frames else counters.recorders.entries
                 return {backend: copy(backend) for backend in backends}
