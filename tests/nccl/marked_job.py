@@ -14,7 +14,6 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 
-from fr_exporter.probe.rank.allowance import Allowance
 from fr_exporter.probe.torch import lifecycle
 from fr_exporter.probe.torch.captures import captures
 
@@ -124,11 +123,11 @@ def stands_down_and_comes_back():
             for _ in range(500):
                 dist.all_reduce(tensor)
     assert sys.getprofile() is None
-    marks.allowance = Allowance(time.perf_counter())  # as it is some time after the burst
-    while marks.problem:
-        dist.all_reduce(tensor)
-        time.sleep(0.05)
     began = time.time()
+    with mock.patch.object(marks.allowance, "next_try", return_value=began):
+        while marks.problem:
+            dist.all_reduce(tensor)
+            time.sleep(0.05)
     assert hook_calls(lambda: dist.all_reduce(tensor)) == 1
     assert began <= marks.complete_since <= time.time()
 

@@ -1,78 +1,78 @@
 import pytest
 
 from fr_exporter.probe.rank.allowance import Allowance
+from fr_exporter.probe.rank.budget import MARKS_SHARE, TRIES_SHARE
 
-MARK, BARE = 8e-6, 3e-6
-
-
-def run(calls_a_second, seconds, allowance=None, start=0.0):
-    """The share of the time that the hook took, and of the calls that got a mark, until it stood down."""
-    allowance, spent, marked, calls = allowance or Allowance(start), 0.0, 0, int(calls_a_second * seconds)
-    for call in range(calls):
-        if allowance.overdrawn:
-            break
-        cost = BARE if allowance.resting else MARK
-        spent, marked = spent + cost, marked + (not allowance.resting)
-        allowance.spend(cost, start + call / calls_a_second)
-    return spent / seconds, marked / calls, allowance.overdrawn
+MARK, AT_ONCE = 10e-6, 10
 
 
-@pytest.mark.parametrize(
-    ("rate", "marked", "stands_down"), [(100, (1, 1), False), (400, (0.3, 0.7), False), (5000, (0, 0.01), True)]
-)
-def test_the_hook_marks_all_then_some_then_leaves_and_keeps_to_its_share(rate, marked, stands_down):
-    share, coverage, overdrawn = run(rate, 600)
-    assert share < 0.0025
-    assert marked[0] <= coverage <= marked[1]
-    assert overdrawn == stands_down
+class Rank:
+    """Calls at an even rate, and keeps count of what the marks take."""
+
+    def __init__(self, now=0.0):
+        self.allowance, self.now, self.tries = Allowance(now), now, []
+
+    def run(self, rate, seconds, *, behind=0, wait=0.0):
+        """In steps of half a second, with the GPU `behind` for all but so many calls of each, and a `wait` at the end.
+        Returns the share of the calls that were marked, and of the time that the marks took."""
+        allowance, marked, calls = self.allowance, 0, rate // 2
+        for _ in range(int(2 * seconds)):
+            if allowance.overdrawn and self.now >= allowance.next_try(self.now):
+                self.tries.append(allowance.next_try(self.now))
+                allowance.renew(self.now)
+            for call in range(0, calls, AT_ONCE):
+                if allowance.overdrawn:
+                    break
+                is_behind = bool(behind) and call >= behind and allowance.is_short
+                allowance.spend_on_calls(AT_ONCE, MARK, self.now + call / rate, is_behind)
+                marked += AT_ONCE
+            if allowance.needs_waits:
+                allowance.waited_for_the_gpu(wait)
+            self.now += 0.5
+        return marked / (rate * seconds), marked * MARK / seconds
+
+
+def test_a_job_that_can_afford_its_marks_keeps_them_all_and_is_not_watched_for_waits():
+    rank = Rank()
+    assert rank.run(140, 600) == (1, pytest.approx(0.0014))
+    assert not rank.allowance.needs_waits
+
+
+@pytest.mark.parametrize(("rate", "most"), [(200, MARKS_SHARE), (1000, 1.3 * TRIES_SHARE), (5000, 1.3 * TRIES_SHARE)])
+def test_a_job_that_cannot_pays_for_little_more_than_its_tries(rate, most):
+    rank = Rank()
+    rank.run(rate, 300)
+    assert 0.9 * TRIES_SHARE < rank.run(rate, 1600)[1] < most
 
 
 def test_the_burst_with_which_a_job_begins_costs_it_no_marks():
-    allowance = Allowance(0.0)
-    assert run(20_000, 0.5, allowance)[1:] == (1, False)
-    assert run(100, 60, allowance, start=0.5)[1:] == (1, False)
+    rank = Rank()
+    assert (rank.run(18_000, 0.5)[0], rank.run(100, 60)[0]) == (1, 1)
 
 
-def steps(allowance, *, waits, seconds=120, rate=5000):
-    """Steps of half a second in which the GPU catches up only at the start. Returns the share of them that was marked,
-    and of the time that the hook took."""
-    marked, spent = 0, 0.0
-    for step in range(2 * seconds):
-        if allowance.overdrawn and allowance.may_renew(step / 2):
-            allowance.renew(step / 2)
-        for call in range(0 if allowance.overdrawn else rate // 2):
-            now, cost = step / 2 + call / rate, BARE if allowance.resting else 25e-6
-            behind = call > 2 and not allowance.resting and allowance.is_short(now)
-            allowance.spend(cost, now, gpu_is_behind=behind)
-            spent += cost
-            if allowance.overdrawn:
-                break
-        marked += not allowance.resting
-        allowance.waited_for_the_gpu(waits * (not allowance.resting))
-    return marked / (2 * seconds), spent / seconds
-
-
-def test_a_busy_job_that_waits_for_its_gpu_keeps_all_its_marks():
-    assert steps(Allowance(0.0), waits=0.1)[0] == 1
+@pytest.mark.parametrize(("rate", "wait"), [(1000, 0.01), (5000, 0.015), (20_000, 0.015)])
+def test_a_busy_job_that_waits_for_its_gpu_keeps_all_its_marks(rate, wait):
+    """A launch queue is short, so the wait at the step's end can be less than what the marks took in the step."""
+    assert Rank().run(rate, 60, behind=10, wait=wait)[0] == 1
 
 
 def test_a_gpu_that_is_behind_makes_nothing_free_if_the_cpu_never_waits_for_it():
-    assert steps(Allowance(0.0), waits=0, seconds=1200)[1] < 0.0025
+    rank = Rank()
+    rank.run(1000, 300, behind=10)
+    assert rank.run(1000, 3600, behind=10)[1] < 1.5 * TRIES_SHARE
 
 
-def test_marks_come_back_twenty_seconds_after_a_burst_and_later_after_each_failed_try():
-    allowance, now, absences = Allowance(0.0), 0.0, []
-    for _ in range(7):
-        while not allowance.overdrawn:
-            allowance.spend(MARK, now := now + 1e-4)
-        absences.append(next(seconds for seconds in range(1000) if allowance.may_renew(now + seconds)))
-        allowance.renew(now := now + absences[-1])
-    assert absences == pytest.approx([20, 40, 80, 160, 320, 600, 600], abs=1)
+def test_ranks_try_again_together_and_later_after_each_failed_try():
+    ranks = [Rank(1000.0), Rank(1003.0)]
+    for rank in ranks:
+        rank.run(5000, 300)
+    assert ranks[0].tries == ranks[1].tries == [1020, 1040, 1120, 1200, 1280]
 
 
-def test_a_long_pause_without_calls_does_not_forgive_the_time_before_it():
-    allowance = Allowance(0.0)
-    for call in range(10_000):
-        allowance.spend(25e-6, call / 5000, gpu_is_behind=True)
-    allowance.spend(25e-6, 30.0)
-    assert allowance.resting
+@pytest.mark.parametrize(("burst", "absence"), [(3, 25), (600, 100)])
+@pytest.mark.parametrize("after", [{"rate": 100}, {"rate": 5000, "behind": 10, "wait": 0.02}], ids=["calm", "busy GPU"])
+def test_marks_come_back_for_good_after_a_burst(burst, absence, after):
+    rank = Rank()
+    assert rank.run(5000, burst)[0] < 1
+    rank.run(seconds=absence, **after)
+    assert rank.run(seconds=60, **after)[0] == 1

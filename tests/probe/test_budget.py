@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from fr_exporter.probe.rank.budget import SHARE, Budget
+from fr_exporter.probe.rank.budget import SAMPLES_SHARE, Budget
 from fr_exporter.probe.rank.snapshot_writer import KEPT_WORLDS, Evidence
 
 
@@ -14,7 +14,7 @@ def test_samples_fall_on_the_same_instants_everywhere_and_within_the_share(entri
     period = budget.next_instant(entries, instant) - instant
     assert budget.next_instant(entries, instant - 1.7) == instant
     assert instant % period == 0
-    assert SHARE / 2 < seconds / period <= SHARE
+    assert SAMPLES_SHARE / 2 < seconds / period <= SAMPLES_SHARE
 
 
 def test_a_huge_ring_is_never_sampled():
@@ -27,7 +27,7 @@ def test_a_job_whose_every_step_looks_like_a_stall_runs_out_of_credit():
         if budget.stall_delay(20_000, False, now) < step_seconds:
             budget.spend(20_000, 0.2, on_a_stall=True)
             spent += 0.2
-    assert 0 < spent / 100_000 < 1.1 * SHARE
+    assert 0 < spent / 100_000 < 1.1 * SAMPLES_SHARE
 
 
 def test_snapshots_of_a_job_that_keeps_restarting_take_bounded_disk(tmp_path, monkeypatch):

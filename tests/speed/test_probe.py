@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from fr_exporter.probe.rank.budget import TRACES_SHARE
 from fr_exporter.probe.timing.period import Period
-from fr_exporter.probe.timing.schedule import SHARE, Schedule
+from fr_exporter.probe.timing.schedule import Schedule
 from fr_exporter.probe.timing.summary import MOST_SEGMENTS, summarise
 from fr_exporter.probe.timing.trace import WORK, GroupInfo, StackSample, TraceRecorder
 
@@ -22,7 +23,7 @@ def settled(cost, step_seconds=0.5):
 @pytest.mark.parametrize("cost", [0.003, 0.03, 0.15])
 def test_tracing_keeps_to_its_share_of_the_time(cost):
     traced = sum(map(settled(cost).traces, STEPS))
-    assert traced * cost / (len(STEPS) * 0.5) == pytest.approx(SHARE, rel=0.03)
+    assert traced * cost / (len(STEPS) * 0.5) == pytest.approx(TRACES_SHARE, rel=0.03)
 
 
 def test_ranks_with_different_costs_have_the_dearest_ones_steps_in_common():

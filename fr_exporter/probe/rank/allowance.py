@@ -1,63 +1,76 @@
 """How much of a step's time the marks may cost.
 
-Time that the hook spends while the GPU is behind delays nothing, if the training thread later waits for the GPU anyway.
+Time that the marks take while the GPU is behind delays nothing, if the training thread later waits for the GPU anyway.
 So such time is paid from the waits that have been seen, and only the rest counts against the allowance.
+
+A hung GPU is named only if every rank has marks. So a job has all of them or none, and ranks that have run out try
+again at the same moments by the clock.
 """
 
-SHARE = 0.002  # the thread that reads the marks takes the GIL too, and both must fit in 0.3% of a step
-_BURST_SECONDS = 50.0  # of allowance that may be spent at once, as on the broadcasts with which a job begins
-_REST_SECONDS = 10.0  # of allowance to save up before marking again, so that marks come in long runs
+from fr_exporter.probe.rank.budget import MARKS_SHARE, TRIES_SHARE
+
+_MOST_SAVED = 0.1  # seconds that may be spent at once, as on the broadcasts with which a job begins
+_FIRST_TRY_PERIOD, _LONGEST_TRY_PERIOD = 20.0, 80.0
+_A_TRY = _LONGEST_TRY_PERIOD * TRIES_SHARE
 _MOST_A_CALL = 100e-6  # a call that took longer was waiting for the GPU's queue or the GIL, as the job would have
-_READING_SECONDS = 3e-6  # for which the reader holds the GIL for each mark, which adds up only in a busy job
+_BUSY, _MOST_BUSY = 0.003, 0.01  # seconds by which the latest calls have exceeded their share
 _MOST_SLACK = 2.0
 _UNSEEN_SLACK = 0.1  # waits are sampled, so this much may have been missed
-_QUEUE_SECONDS = 5.0  # a GPU that stays behind for this long has a full queue, which holds the training thread up
-_LONGEST_ABSENCE = 600.0
+_QUEUE_CALLS = 1024  # a GPU that stays behind for so many has a full queue, which holds the training thread up
 
 
 class Allowance:
+    """The job's threads and the probe's use it without a lock. An update that is lost is a few microseconds."""
+
     def __init__(self, now: float) -> None:
-        self.resting = False  # there is nothing left for marks
-        self.overdrawn = False  # even calls that leave no mark cost too much
-        self._spent_until = now - _BURST_SECONDS
+        self.overdrawn = False
+        self.is_short = False  # only then is it worth finding out whether the GPU is behind
+        self._left, self._excess = _MOST_SAVED, 0.0
+        self._called_at = now
         self._slack = 0.0  # the waits for the GPU, less the time that was spent while the GPU was behind
-        self._caught_up_at = self._behind_at = self._renewed_at = self._absent_until = now
-        self._absence = 0.0
+        self._calls_behind = 0  # in a row
+        self._renewed_at = now - _LONGEST_TRY_PERIOD
+        self._try_period = _FIRST_TRY_PERIOD
+        self._try_at: float | None = None  # by the wall clock
 
-    def is_short(self, now: float) -> bool:
-        """Only then is it worth finding out whether the GPU is behind."""
-        return self._spent_until > now - _BURST_SECONDS / 2 or self._slack < 0
+    @property
+    def needs_waits(self) -> bool:
+        """Whether to look for the training thread's waits."""
+        return self.is_short and not self.overdrawn and self._slack < _MOST_SLACK / 2
 
-    def spend(self, seconds: float, now: float, *, gpu_is_behind: bool = False) -> None:
-        seconds = min(seconds, _MOST_A_CALL)
-        if gpu_is_behind:
-            self._slack, self._behind_at = self._slack - seconds - _READING_SECONDS, now
+    def spend_on_calls(self, calls: int, seconds_each: float, now: float, gpu_is_behind: bool) -> None:
+        seconds = calls * min(seconds_each, _MOST_A_CALL)
+        earned, self._called_at = (now - self._called_at) * MARKS_SHARE, now
+        self._left = min(self._left + earned, _MOST_SAVED)
+        self._excess = min(max(self._excess - earned, 0.0) + seconds, _MOST_BUSY)
+        self._calls_behind = self._calls_behind + calls if gpu_is_behind else 0
+        self.spend(seconds, gpu_is_behind)
+        self.is_short = self._excess > _BUSY and (gpu_is_behind or self._left < _MOST_SAVED / 2)
+
+    def spend(self, seconds: float, gpu_is_behind: bool) -> None:
+        if gpu_is_behind and self.is_short:
+            if self._calls_behind < _QUEUE_CALLS:
+                self._slack -= seconds
             return
-        if self._behind_at - self._caught_up_at > _QUEUE_SECONDS:
-            self._slack = max(self._slack, 0.0)
-        elif self._slack < -_UNSEEN_SLACK:
+        if self._slack < -_UNSEEN_SLACK:
             seconds, self._slack = seconds - self._slack, 0.0
-        self._caught_up_at = now
-        until = self._spent_until = max(self._spent_until, now - _BURST_SECONDS) + seconds / SHARE
-        if until > now:
-            self.resting = True
-            if until > now + _REST_SECONDS and not self.overdrawn:
-                self._overdraw(now)
-        elif until < now - _REST_SECONDS:
-            self.resting = False
+        self._left -= seconds
+        if self._left < 0:
+            self.overdrawn = True
 
     def waited_for_the_gpu(self, seconds: float) -> None:
         self._slack = min(self._slack + seconds, _MOST_SLACK)
 
-    def may_renew(self, now: float) -> bool:
-        return now >= self._absent_until and self._spent_until < now - _REST_SECONDS
+    def next_try(self, wall: float) -> float:
+        """When to try marks again, once it is overdrawn. That is later after each try that has failed."""
+        if self._try_at is None:
+            failed = self._called_at - self._renewed_at < _LONGEST_TRY_PERIOD
+            period = self._try_period = min(2 * self._try_period, _LONGEST_TRY_PERIOD) if failed else _FIRST_TRY_PERIOD
+            debt = max(-self._left, 0.0) / (TRIES_SHARE if failed else MARKS_SHARE)
+            self._try_at = ((wall + debt + period / 4) // period + 1) * period
+        return self._try_at
 
     def renew(self, now: float) -> None:
-        self.resting = self.overdrawn = False
-        self._renewed_at = self._caught_up_at = now
-
-    def _overdraw(self, now: float) -> None:
-        """A job that is too busy each time is tried ever more seldom."""
-        again = now - self._renewed_at < _BURST_SECONDS
-        self._absence = min(max(2 * self._absence * again, 2 * _REST_SECONDS), _LONGEST_ABSENCE)
-        self.overdrawn, self._absent_until = True, now + self._absence
+        self.overdrawn, self._try_at = False, None
+        self._left, self._calls_behind = _A_TRY, 0
+        self._called_at = self._renewed_at = now

@@ -1,10 +1,19 @@
-"""Decides when a sample of the recorder's entries is affordable. One holds the GIL while it copies the ring."""
+"""Gives each part of the probe its share of the time, and decides when a sample is affordable.
+
+A sample holds the GIL while it copies the recorder's ring.
+"""
 
 import math
 
+# Each is the most that a part may take, as a share of the time. No job takes all of them in full.
+COUNTERS_SHARE = 0.001  # they come with every group's member list, which is long in a large job
+SAMPLES_SHARE = 0.0005  # for the periodic ones, and as much again for those of a rank that stands still
+TRACES_SHARE = 0.0005
+MARKS_SHARE = 0.0015
+TRIES_SHARE = 0.0002  # in place of that, in a job that cannot afford its marks
+
 MOST_ENTRIES_ON_A_STALL = 50_000
 MOST_ENTRIES_WHILE_RUNNING = 25_000
-SHARE = 0.0005  # of a core, for each of the two kinds of sample
 _SHORTEST_PERIOD = 4.0
 _FIXED_SECONDS = 0.001
 _FIRST_GUESS_PER_ENTRY = 10e-6
@@ -24,14 +33,14 @@ class Budget:
     def next_instant(self, entries: int, wall: float) -> float:
         """The time of the next sample. It is a multiple of a power of two, so that all ranks pause at once and not in
         turn."""
-        period = 2.0 ** math.ceil(math.log2(max(self.cost(entries) / SHARE, _SHORTEST_PERIOD)))
+        period = 2.0 ** math.ceil(math.log2(max(self.cost(entries) / SAMPLES_SHARE, _SHORTEST_PERIOD)))
         return (wall // period + 1) * period
 
     def stall_delay(self, entries: int, on_device: bool, now: float) -> float:
         """How long without progress before a sample. A job whose every step is that long runs out of credit."""
         if entries > MOST_ENTRIES_ON_A_STALL:
             return math.inf
-        self._credit = min(self._credit + (now - self._credited_at) * SHARE, _CREDIT_SECONDS)
+        self._credit = min(self._credit + (now - self._credited_at) * SAMPLES_SHARE, _CREDIT_SECONDS)
         self._credited_at = now
         if self._credit < -_CREDIT_SECONDS:
             return 60.0

@@ -20,6 +20,7 @@ from fr_exporter.probe.torch.replays import Replays
 SWITCH = "FR_EXPORTER_GPU_MARKS"
 LOOK_SECONDS = 0.05
 _SLOW_LOOK_SECONDS = 0.4
+_MANY_UNREAD = 128  # marks, whose events are then worth collecting
 _FRESH_SECONDS = 2.0
 _WORKING_SECONDS = 3.0  # a default stream that gets through what it held in this time is working
 _STILL_SECONDS = 0.002  # a thread that stays in one instruction for this long, with its GPU behind, waits for the GPU
@@ -43,11 +44,12 @@ class GpuWatch:
         self.uuid = ""
         self.training = threading.get_ident()  # the thread that trains
         self.cpu = 0.0
-        self.looking = 0.0  # the part of that for which it has, or may have, the GIL
         self.thread = UnlistedThread(self._run)
         self._local_rank = identity.get("local_rank")
         self._started = False
-        self._stop = threading.Event()
+        self._stopping = False
+        self._wake = threading.Event()
+        self._asleep = False  # until the heartbeat has something for it
         self._rng = random.Random()  # the module's own is the job's, which may have seeded it
         self._device: int | None = None
         self._runtime: cuda.Runtime | None = None
@@ -77,9 +79,12 @@ class GpuWatch:
         if not self._started and cuda.is_started():
             self._started = True
             self.thread.start()
+        elif self._asleep and self._pause() is not None:
+            self._wake.set()
 
     def stop(self) -> None:
-        self._stop.set()
+        self._stopping = True
+        self._wake.set()
         self.thread.join(_JOIN_SECONDS)
         self.marks.problem = "off"
         self.marks.detach()  # a group that outlives the interpreter could not let go of a Python function
@@ -105,7 +110,7 @@ class GpuWatch:
             return {"marks": "failed" if self.on else "rocm" if cuda.is_rocm() else "off", "stream": "unknown"}
         marks, first, stream = self.marks, self._first, self._stream
         known = marks.complete_since < math.inf and marks.can_hook
-        stale = first is not None and time.monotonic() - self._looked_at > _FRESH_SECONDS
+        stale = bool(self._queue or marks.unread) and time.monotonic() - self._looked_at > _FRESH_SECONDS
         return {
             "marks": marks.problem
             or ("old" if not marks.can_hook else "blocked" if stale else "on" if known else "busy"),
@@ -115,35 +120,52 @@ class GpuWatch:
         }
 
     def _run(self) -> None:
-        pause = 0.0
-        while not self._stop.wait(pause):
-            began = time.thread_time()
+        while not self._stopping:
             try:
                 self._look()
             except Exception as error:
                 self._blind = True
                 self.marks.fail(error)
                 return
-            self.cpu = time.thread_time()
-            self.looking += self.cpu - began
-            # A busy job's waits for the GPU are sampled often, and unevenly, so as not to keep time with its steps.
-            is_busy = self.marks.device is not None and self._is_busy
-            pause = LOOK_SECONDS * self._rng.uniform(0.5, 1.5) if is_busy else _SLOW_LOOK_SECONDS
+            pause = self._pause()
+            self._asleep = pause is None
+            self._wake.wait(pause)
+            self._wake.clear()
+
+    def _pause(self) -> float | None:
+        """Until the next look. None where a job that runs needs none."""
+        if self._samples_waits:  # often, and unevenly, so as not to keep time with the job's steps
+            return LOOK_SECONDS * self._rng.uniform(0.5, 1.5)
+        if (until := self._until_a_try()) < 2 * _SLOW_LOOK_SECONDS:
+            return until if until > 0 else min(LOOK_SECONDS - until, _SLOW_LOOK_SECONDS)
+        if self._stalled_at is not None:
+            return _SLOW_LOOK_SECONDS
+        has_work = self.replays.lanes or len(self.marks.unread) + len(self._queue) >= _MANY_UNREAD
+        return _SLOW_LOOK_SECONDS if has_work or self._device is None else None
 
     def _look(self) -> None:
-        before = self._looked_at
+        marks, before, unread = self.marks, self._looked_at, len(self.marks.unread)
         with captures.querying() as allowed:
             if allowed:
                 self._query()
-        if self._first and self._is_busy and self._training_thread_waits():
-            self.marks.allowance.waited_for_the_gpu(min(self._looked_at - before, _SLOW_LOOK_SECONDS))
-        if self.training == threading.main_thread().ident and self._stalled_at is None:
-            self.marks.come_back_soon()
+        if self._first and self._samples_waits and self._training_thread_waits():
+            marks.allowance.waited_for_the_gpu(min(self._looked_at - before, 1.5 * LOOK_SECONDS))
+        if self._until_a_try() <= 0:
+            marks.come_back_soon()
+        cpu, self.cpu = self.cpu, time.thread_time()
+        if unread and self._stalled_at is None:  # it holds the GIL for much of its time
+            marks.allowance.spend(self.cpu - cpu, self._first is not None)
 
     @property
-    def _is_busy(self) -> bool:
-        allowance = self.marks.allowance
-        return not (self.marks.problem or allowance.resting) and allowance.is_short(time.perf_counter())
+    def _samples_waits(self) -> bool:
+        return self.marks.allowance.needs_waits and not self.marks.problem and self._stalled_at is None
+
+    def _until_a_try(self) -> float:
+        """Of marks that the job could not afford."""
+        waits_for_one = self.marks.problem == "busy" and self._stalled_at is None
+        if not waits_for_one or self.training != threading.main_thread().ident:
+            return math.inf
+        return self.marks.allowance.next_try(now := time.time()) - now
 
     def _training_thread_waits(self) -> bool:
         before = (position(self.training), len(self.marks.unread))
@@ -170,7 +192,7 @@ class GpuWatch:
 
     def _read_marks(self, runtime: cuda.Runtime) -> None:
         while self.marks.unread and len(self._queue) < self.marks.MOST_HELD:
-            self._queue.append(mark := self.marks.unread.popleft())
+            self._queue.append(mark := Mark(*self.marks.unread.popleft()))
             self._unreached[mark.stream].append(mark)
         self._looked_at = time.monotonic()
         for marks in filter(None, self._unreached.values()):

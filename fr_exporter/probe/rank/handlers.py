@@ -1,5 +1,6 @@
 """Recognises the program's own Python handlers for SIGTERM."""
 
+import _signal  # type: ignore[import-not-found]
 import functools
 import os
 import signal
@@ -14,7 +15,7 @@ os.register_at_fork(after_in_child=_known.clear)
 
 def note_sigterm_handler() -> None:
     """Runs none of the program's code."""
-    handler: object = signal.getsignal(signal.SIGTERM)
+    handler: object = _signal.getsignal(signal.SIGTERM)  # `signal` would try to make an enum of it
     for _ in range(_MOST_WRAPPERS):
         if isinstance(handler, functools.partial):
             handler = handler.func

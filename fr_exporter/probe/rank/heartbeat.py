@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from fr_exporter.probe.channel import Channel
 from fr_exporter.probe.pause import pauses
+from fr_exporter.probe.rank.budget import COUNTERS_SHARE
 from fr_exporter.probe.rank.counters import Counters
 from fr_exporter.probe.rank.gpu_watch import GpuWatch
 from fr_exporter.probe.rank.handlers import note_sigterm_handler
@@ -22,7 +23,6 @@ from fr_exporter.probe.torch.group_setup import GroupSetupCalls
 
 TICK_SECONDS = 0.4
 STACK_SECONDS = 0.75  # without progress before the stack is read, and between readings
-_READ_SHARE = 0.001  # of a core. The counters come with every group's member list, which is long in a large job
 _LONGEST_READ_GAP = 2.0
 _LATE_SECONDS = 1.5  # a tick that is this late was held up
 
@@ -69,7 +69,7 @@ class Heartbeat:
     def tick(self) -> None:
         """Reads and publishes once. Never raises."""
         self._keep_time()
-        due = self._awake - self._read_at >= min(self._read_cost / _READ_SHARE, _LONGEST_READ_GAP)
+        due = self._awake - self._read_at >= min(self._read_cost / COUNTERS_SHARE, _LONGEST_READ_GAP)
         with self._channel.guard("probe"):
             if (due or not self.counters.backends) and not self.counters.groups.creating:
                 self._read()

@@ -11,7 +11,7 @@ from fr_exporter.backends import Backend
 from fr_exporter.probe.channel import channel
 from fr_exporter.probe.pause import pauses
 from fr_exporter.probe.rank.abandoned import AbandonedEntries
-from fr_exporter.probe.rank.budget import MOST_ENTRIES_WHILE_RUNNING, SHARE, Budget
+from fr_exporter.probe.rank.budget import MOST_ENTRIES_WHILE_RUNNING, SAMPLES_SHARE, Budget
 from fr_exporter.probe.rank.gc_pause import collector_paused
 from fr_exporter.probe.rank.heartbeat import TICK_SECONDS, Heartbeat
 from fr_exporter.probe.rank.movement import StillGroups
@@ -84,7 +84,7 @@ class Sampler:
         if self._groups_in_use() <= self._looked_at:
             return False
         entries = self._entries(self._harmless)
-        pause = max(_LEARN_SECONDS, self._budget.cost(entries) / SHARE if entries > 100 else 0.0)
+        pause = max(_LEARN_SECONDS, self._budget.cost(entries) / SAMPLES_SHARE if entries > 100 else 0.0)
         return entries <= MOST_ENTRIES_WHILE_RUNNING and time.monotonic() - self._learnt_at >= pause
 
     @property

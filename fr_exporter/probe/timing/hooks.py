@@ -94,20 +94,20 @@ class _Hooks:
     def _while_traced(self, method: Before) -> Before:
         def before(*args: Any, **kwargs: Any) -> After:
             timer = self._running()
-            return method(timer.waits, *args, **kwargs) if timer and timer.waits else None
+            return _in_a_trace(timer, method, *args, **kwargs) if timer else None
 
         return before
 
     def _group_call(self, name: str, method: Before, group: Any, *args: Any, **kwargs: Any) -> After:
         if (timer := self._running()) is None:
             return None
-        after = method(timer.waits, group, *args, **kwargs) if timer.waits else None
+        after = _in_a_trace(timer, method, group, *args, **kwargs)
         return _then_count(timer, after, lambda: (id(group), name, _caller()))
 
     def _backward(self, *args: Any, **kwargs: Any) -> After:
         if (timer := self._running()) is None:
             return None
-        after = timer.waits.backward(*args, **kwargs) if timer.waits else None
+        after = _in_a_trace(timer, Waits.backward, *args, **kwargs)
         # With gradient accumulation, only the last pass of a step calls DDP's collectives.
         before = timer.sequence_numbers() if timer.period and not timer.period.length else 0
         return _then_count(timer, after, lambda: ("backward", timer.sequence_numbers() > before))
@@ -150,6 +150,11 @@ class _Hooks:
         """Its last runs come when the interpreter has cleared the modules."""
         if self._on_collection in gc.callbacks:
             gc.callbacks.remove(self._on_collection)
+
+
+def _in_a_trace(timer: StepTimer, method: Before, /, *args: Any, **kwargs: Any) -> After:
+    trace, waits = timer.trace, timer.waits
+    return trace.before_a_call(method, waits, *args, **kwargs) if trace and waits else None
 
 
 def _then_count(timer: StepTimer, after: After, describe: Callable[[], Hashable]) -> After:

@@ -13,7 +13,7 @@ from fr_exporter.probe.timing.series import Series, StepRow
 from fr_exporter.probe.timing.summary import summarise
 from fr_exporter.probe.timing.trace import TraceRecorder
 
-_PUBLISH_SECONDS = 2.0
+_PUBLISH_SECONDS = 4.0
 _JOIN_SECONDS = 1.0
 
 
@@ -95,7 +95,7 @@ class Reporter:
                 series.add_trace(step.number, summary)
         series.add_step(step.number, row)
         if trace:
-            cost = trace.overhead + self._sampling_cpu.pop(trace, 0.0) + time.thread_time() - began
-            series.schedule.note_trace(cost)
+            own = self._sampling_cpu.pop(trace, 0.0) + time.thread_time() - began
+            series.schedule.note_trace(trace.overhead + trace.closing_seconds + own)
         series.clock.release(stamps)
         return True

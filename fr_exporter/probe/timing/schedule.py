@@ -3,7 +3,8 @@
 import statistics
 from collections import deque
 
-SHARE = 0.001  # of the time, for traced steps
+from fr_exporter.probe.rank.budget import TRACES_SHARE
+
 WARM_UP_STEPS = 2
 _FIRST_TRACED = range(WARM_UP_STEPS + 1, WARM_UP_STEPS + 13)
 _SHORTEST_GAP_SECONDS = 2.0  # between traced steps, on average; more would only be work for the exporter
@@ -47,9 +48,10 @@ class Schedule:
             self._note_step(seconds)
         if self._recent:
             self.step_seconds = statistics.median(self._recent)
-            self._bursts = min(self._bursts + sum(steps) / _SECONDS_TO_EARN_A_BURST, _BURSTS_SAVED)
+            price = max(_SECONDS_TO_EARN_A_BURST, _BURST_TRACES * self._trace_seconds / TRACES_SHARE)
+            self._bursts = min(self._bursts + sum(steps) / price, _BURSTS_SAVED)
             # Also before any trace: where steps are found by their period, the first ones may have passed by then.
-            self._rate = self.step_seconds / max(self._trace_seconds / SHARE, self._shortest_gap)
+            self._rate = self.step_seconds / max(self._trace_seconds / TRACES_SHARE, self._shortest_gap)
 
     def _note_step(self, seconds: float) -> None:
         level, changed = self.step_seconds, self._changed

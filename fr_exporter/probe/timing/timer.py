@@ -23,7 +23,6 @@ from fr_exporter.probe.torch.groups import Groups
 EXPLICIT, OPTIMIZER, PERIOD = "explicit", "optimizer", "period"
 _MOST_UNREAD_STEPS = 50_000
 _STEPS_TO_REPLACE_AN_OPTIMIZER = 16
-_TRACE_SETUP_SECONDS = 300e-6  # to intercept torch's calls and to let go of them
 
 
 class StepTimer:
@@ -165,13 +164,19 @@ class StepTimer:
         self._began, self._stamp, self._thread = now, stamp, threading.get_ident()
         self._collection_seconds = self._loader_seconds = 0.0
         self._batches = 0
+        if not (changed or traces_next):
+            return
+        cpu = time.thread_time()
         if traces_next and stamp is not None:
             trace = TraceRecorder(clock, stamp)
-            trace.overhead = _TRACE_SETUP_SECONDS
             self.waits, self.trace, changed = Waits(trace, self._table, self.fail), trace, True
             self.reporter.sample(trace, series.schedule.step_seconds or self._last_seconds)
         if changed:
             self._on_change()
+        if self.trace:
+            self.trace.overhead += time.thread_time() - cpu
+        elif trace:
+            trace.closing_seconds = time.thread_time() - cpu
 
     def _switch_off(self) -> None:
         self.on = False

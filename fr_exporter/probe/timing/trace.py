@@ -3,14 +3,17 @@
 import threading
 import time
 from collections import Counter
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 from fr_exporter.probe.timing.clocks import StepClock
+
+T = TypeVar("T")
 
 WORK, LOADER, COLLECTION, PEER = "work", "loader", "collection", "peer"
 _MOST_STAMPS = 20_000
 _MOST_A_STAMP = 200e-6  # one that took longer waited for the GPU's queue or the GIL, as the job would have
-_CALL_SECONDS = 4e-6  # what an intercepted call costs besides its stamps
+_CALL_SECONDS = 3e-6  # what an intercepted call costs outside the part that is timed
 
 
 class GroupInfo(NamedTuple):
@@ -47,7 +50,15 @@ class TraceRecorder:
         self.spoiled = False
         self.unstamped_collections = 0.0  # seconds of them, on threads that must not call CUDA
         self.overhead = 0.0  # on the job's threads
+        self.closing_seconds = 0.0  # to let go of torch's calls, after the step
         self._stamping = False
+
+    def before_a_call(self, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """Runs the tracing's part of an intercepted call, and counts its time whether or not it leaves a stamp."""
+        began, overhead = time.perf_counter(), self.overhead
+        after = method(*args, **kwargs)
+        self.overhead = overhead + min(time.perf_counter() - began, _MOST_A_STAMP) + _CALL_SECONDS
+        return after
 
     def begin(self, activity: Activity) -> Activity | None:
         """Returns what to `resume` afterwards, or None where this is part of the current activity."""

@@ -17,6 +17,7 @@ _WAIT_SECONDS = 0.5  # a query that takes longer is blocked in the driver
 class Captures:
     def __init__(self) -> None:
         self.changes = 0  # rises as each begins and as it ends
+        self.begun = False  # it is much quicker to ask than `active`, and true whenever that is
         self.threads: frozenset[int] = frozenset()  # that have begun one
         self._graphs: weakref.WeakSet[Any] = weakref.WeakSet()  # that are capturing
         self._querying = threading.Lock()
@@ -31,6 +32,7 @@ class Captures:
 
     def begin(self, graph: Any) -> None:
         """Called by the job's thread, before torch begins the capture."""
+        self.begun = True
         self._graphs.add(graph)
         self.changes += 1
         self.threads |= {threading.get_ident()}

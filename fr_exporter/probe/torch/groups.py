@@ -123,10 +123,11 @@ class Groups:
         table = self._c10d._world.pg_group_ranks.get(group, {})
         return sorted(table, key=table.__getitem__)
 
-    def runs_on_cuda(self, group: Any) -> bool:
-        """Whether the group has a CUDA backend. Gloo does not count, though it takes CUDA tensors."""
+    def on_cuda(self, group: Any) -> Backend | None:
+        """The group's CUDA backend. Gloo does not count, though it takes CUDA tensors."""
         kinds = (_backend_of(group, device)[1] for device in group._device_types if device.type == "cuda")
-        return any(kind not in backends.SILENT and self._find(kind).on_device for kind in kinds)
+        rows = (self._find(kind) for kind in kinds if kind not in backends.SILENT)
+        return next((row for row in rows if row.on_device), None)
 
     def _split(self, group: Any, name: str, members: list[int]) -> Iterator[GroupBackend]:
         seen = set(backends.SILENT)

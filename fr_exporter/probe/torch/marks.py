@@ -11,9 +11,10 @@ import sys
 import time
 import weakref
 from collections import defaultdict, deque
+from collections.abc import Callable
 from threading import get_ident
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 from fr_exporter.probe import main_thread
 from fr_exporter.probe.channel import channel
@@ -24,8 +25,11 @@ from fr_exporter.probe.torch.captures import captures
 from fr_exporter.probe.torch.groups import Groups
 from fr_exporter.probe.torch.wrapping import hide_from_compiler
 
+T = TypeVar("T")
+
 _HOOK_ID = -(1 << 62)  # hooks run in the order of their ids, and a mark must be older than the recorder's entry
-_ENTRY_SECONDS = 5e-6  # what it takes torch to call into Python, which no clock in here can see
+_UNTIMED_SECONDS = 3e-6  # of a call: what it takes torch to enter the hook, and a share of the timing itself
+_TIMED_EVERY = 17  # calls, since timing one takes longer than marking it. A prime seldom keeps time with a job's steps
 _FIRST_RETRY_SECONDS = 1.0
 _NEAR_FRAMES = 8
 _CALLING = ("/torch/distributed/", "/torch/autograd/", "/torch/_ops.py")
@@ -35,23 +39,29 @@ _INSIDE_A_CALL = ("/distributed_c10d.py", "/torch/_ops.py", "/fr_exporter/probe/
 class GroupCounter:
     """Counts one group's collectives, in the same way on every member."""
 
-    def __init__(self, name: str, mixed: bool = False) -> None:
+    def __init__(self, name: str, mixed: bool = False, has_event_cache: bool = False) -> None:
         self.name = name
         self.mixed = mixed  # the group has a backend for the CPU as well
+        self.has_event_cache = has_event_cache  # whose estimate needs the time of each call
         self.background = False  # a background thread uses the group, so its calls leave no marks
         self.count = 0  # of replays
         self.threads: set[int] = set()
 
 
+Places = tuple[tuple[GroupCounter, int], ...]  # of a replay: its number in each group that its graph holds
+
+
 class Mark:
     __slots__ = ("called_at", "ends", "event", "lane", "places", "reached", "stream")
 
-    def __init__(self, event: Any, stream: int, places: tuple[tuple[GroupCounter, int], ...], ends: bool) -> None:
+    def __init__(
+        self, event: Any, stream: int, called_at: float, places: Places, ends: bool, lane: GroupCounter | None
+    ) -> None:
         self.event, self.stream, self.places = event, stream, places
         self.ends = ends  # it follows a graph's replay, whereas all others precede something
-        self.called_at = time.time()  # on the recorder's clock
+        self.called_at = called_at  # on the recorder's clock
         self.reached = False
-        self.lane: GroupCounter | None = None  # of the group whose call it precedes
+        self.lane = lane  # of the group whose call it precedes
 
 
 class Marks:
@@ -59,8 +69,9 @@ class Marks:
 
     def __init__(self, groups: Groups) -> None:
         torch = self._torch = sys.modules["torch"]
+        self._binding = torch._C
         self.device: int | None = None
-        self.unread: deque[Mark] = deque()
+        self.unread: deque[tuple[Any, ...]] = deque()  # the arguments of each `Mark`, which the reader makes
         self.spare: list[Any] = []  # events that have been reached
         self.complete_since = 0.0  # every call from this time on has a mark
         self.device_error = ""
@@ -69,6 +80,7 @@ class Marks:
         self._call_times: dict[int, deque[float]] = defaultdict(functools.partial(deque, maxlen=self.MOST_HELD))
         self._newest: Any = None  # the event of the last mark
         self._gpu_is_behind = False
+        self._is_timed = itertools.cycle([False] * (_TIMED_EVERY - 1) + [True])
         self._streams: dict[int, Any] = {}
         self._hooked: weakref.WeakKeyDictionary[Any, GroupCounter] = weakref.WeakKeyDictionary()
         self._lanes: dict[str, GroupCounter] = {}  # by the group's name
@@ -80,10 +92,12 @@ class Marks:
 
     def attach(self, group: Any, name: str) -> None:
         """Hooks a group. No thread may be calling it, since torch walks its hooks without a lock."""
-        if self.can_hook and not self.problem and group not in self._hooked and self._groups.runs_on_cuda(group):
+        wanted = self.can_hook and not self.problem and group not in self._hooked
+        if wanted and (backend := self._groups.on_cuda(group)):
             hide_from_compiler(self._before_call)
             hide_from_compiler(self._leave_if_outside)
-            lane = self._hooked[group] = self._lanes[name] = GroupCounter(name, len(group._device_types) > 1)
+            lane = GroupCounter(name, len(group._device_types) > 1, backend.events == "cache")
+            self._hooked[group] = self._lanes[name] = lane
             group.register_pre_hook(_HOOK_ID, functools.partial(self._before_call, lane))
 
     def detach(self, only: Any = None) -> None:
@@ -104,36 +118,38 @@ class Marks:
                 self.complete_since = math.inf
             lane.background = lane.name in names
 
-    def put(
-        self, places: tuple[tuple[GroupCounter, int], ...], ends: bool = False, lane: GroupCounter | None = None
-    ) -> bool:
-        """Records a mark on the current stream, and returns whether it did."""
-        if lane and lane.background:
+    def put(self, places: Places = (), ends: bool = False, lane: GroupCounter | None = None) -> bool:
+        """Records a mark on the current stream, and returns whether it did. Torch's own call has just emptied the
+        processor's caches, so each further function that this calls takes about a microsecond."""
+        if self.device is None or self.problem or len(self.unread) >= self.MOST_HELD:
+            self.complete_since = math.inf
             return False
-        if self.device is None or self.problem or self.allowance.resting or len(self.unread) >= self.MOST_HELD:
-            self.complete_since, self._gpu_is_behind = math.inf, False
+        raw = self._binding._cuda_getCurrentRawStream(self.device)
+        if raw and self._binding._cuda_isCurrentStreamCapturing():  # by code that uses none of torch's graph classes
             return False
-        torch = self._torch
-        raw = torch._C._cuda_getCurrentRawStream(self.device)
-        if raw and torch._C._cuda_isCurrentStreamCapturing():  # by code that uses none of torch's graph classes
-            return False
-        if (stream := self._streams.get(raw)) is None:
-            stream = self._streams[raw] = torch.cuda.current_stream(self.device)
-        self._see_whether_the_gpu_is_behind()
-        event = self.spare.pop() if self.spare else cuda.event(self.device, next(self._numbers))
-        mark = Mark(event, raw, places, ends)
-        mark.lane = lane
-        mark.event.record(stream)
-        self._newest = event
-        self.unread.append(mark)
-        self.complete_since = min(self.complete_since, mark.called_at)
+        if raw not in self._streams:
+            self._streams[raw] = self._torch.cuda.current_stream(self.device)
+        event = self._newest = self.spare.pop() if self.spare else cuda.event(self.device, next(self._numbers))
+        called_at = time.time()
+        event.record(self._streams[raw])
+        self.unread.append((event, raw, called_at, places, ends, lane))
+        if called_at < self.complete_since:
+            self.complete_since = called_at
         return True
 
-    def _see_whether_the_gpu_is_behind(self) -> None:
-        if self._newest is None or not self.allowance.is_short(time.perf_counter()):
+    def charged(self, calls: int, mark: Callable[..., T], *args: Any) -> T:
+        """Leaves a mark, and pays for so many `calls` like it."""
+        if self._newest is None or not self.allowance.is_short:
             self._gpu_is_behind = False
         elif (pending := captures.is_pending(self._newest)) is not None:
             self._gpu_is_behind = pending
+        began = time.perf_counter()
+        result = mark(*args)
+        now = time.perf_counter()
+        self.allowance.spend_on_calls(calls, now - began + _UNTIMED_SECONDS, now, self._gpu_is_behind)
+        if self.allowance.overdrawn and not self.problem:
+            self.problem = "busy"
+        return result
 
     def take_call_times(self) -> dict[int, list[float]]:
         """When each thread has called since this was last asked, for the event cache's estimate."""
@@ -142,14 +158,15 @@ class Marks:
 
     def come_back_soon(self) -> None:
         """Called by the probe's thread, where the main thread trains. Only that one can safely register the hooks."""
-        if self.problem == "busy" and self.allowance.may_renew(time.perf_counter()):
-            hide_from_compiler(main_thread.ENTRY)
-            main_thread.call_soon(self._come_back)
+        hide_from_compiler(main_thread.ENTRY)
+        main_thread.call_soon(self._come_back)
 
     def _come_back(self) -> None:
         with channel.guard("gpu"):
             interrupted = [code.co_filename for code, _ in walk(sys._getframe(1).f_back, _NEAR_FRAMES)]
-            inside = any(place in file for file in interrupted for place in _INSIDE_A_CALL)
+            # A function of torch's that runs its own bytecode is before its call into C++, or past it.
+            callers = interrupted[1:] if interrupted and interrupted[0].endswith(_INSIDE_A_CALL[:2]) else interrupted
+            inside = any(place in file for file in callers for place in _INSIDE_A_CALL)
             if self.problem == "busy" and not inside and not others_are_calling():
                 self.allowance.renew(time.perf_counter())
                 self.problem, self.complete_since = "", math.inf
@@ -159,12 +176,6 @@ class Marks:
                         self.attach(group, name)
                 except Exception as error:  # a group without a hook would pass for one whose marks are all reached
                     self.fail(error)
-
-    def charge(self, began: float) -> None:
-        now = time.perf_counter()
-        self.allowance.spend(now - began + _ENTRY_SECONDS, now, gpu_is_behind=self._gpu_is_behind)
-        if self.allowance.overdrawn:
-            self.problem = "busy"
 
     def fail(self, error: Exception) -> None:
         if found := cuda.device_error(error):
@@ -178,20 +189,22 @@ class Marks:
 
     def _before_call(self, lane: GroupCounter, call: Any) -> None:
         try:
-            began = time.perf_counter()
             lane.threads.add(get_ident())
             if self.problem:
                 self.complete_since = math.inf
-                self._leave_soon(began)
-            elif not captures.active:
-                self._call_times[get_ident()].append(began)
-                self._mark_call(lane, call)
-                self.charge(began)
+                self._leave_soon(time.perf_counter())
+            elif not (captures.begun and captures.active):
+                if lane.has_event_cache:
+                    self._call_times[get_ident()].append(time.monotonic())
+                if next(self._is_timed):
+                    self.charged(_TIMED_EVERY, self._mark_call, lane, call)
+                else:
+                    self._mark_call(lane, call)
         except Exception as error:
             self.fail(error)
 
     def _mark_call(self, lane: GroupCounter, call: Any) -> None:
-        if call.name.value in self._unrecorded:
+        if lane.background or call.name.value in self._unrecorded:
             return
         if lane.mixed or self.device is None:
             tensors = call.input_tensors or call.output_tensors
@@ -199,7 +212,7 @@ class Marks:
                 return
             if tensors and self.device is None:
                 self.device = tensors[0].get_device()
-        self.put((), lane=lane)
+        self.put((), False, lane)
 
     def _leave_soon(self, now: float) -> None:
         """Uses `sys.setprofile` to unregister the hook after the collective returns. It does not in a backward pass,

@@ -1,7 +1,6 @@
 """Counts the replays of CUDA graphs that hold collectives, of which the recorder sees nothing."""
 
 import sys
-import time
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from fr_exporter.probe.torch import cuda
 from fr_exporter.probe.torch.captures import captures
 from fr_exporter.probe.torch.groups import Groups
-from fr_exporter.probe.torch.marks import GroupCounter, Marks
+from fr_exporter.probe.torch.marks import GroupCounter, Marks, Places
 
 
 class Replays:
@@ -53,12 +52,10 @@ class Replays:
         self._put(places, ends=False)
         return lambda: self._put(places, ends=True)
 
-    def _put(self, places: tuple[tuple[GroupCounter, int], ...], ends: bool) -> None:
-        began = time.perf_counter()
+    def _put(self, places: Places, ends: bool) -> None:
         try:
-            if self._marks.put(places, ends) and ends:
+            if self._marks.charged(1, self._marks.put, places, ends) and ends:
                 self.marked = self.marked | {lane.name: count for lane, count in places}
-            self._marks.charge(began)
         except Exception as error:
             self._marks.fail(error)
 
