@@ -20,7 +20,7 @@ from benchmarks.synthetic import culprit_of, write_job
 from tests.support.exporter import COMMAND
 
 SHAPES = ((1024, 2000), (16384, 200), (64, 20000))
-PEERS_SHAPE = (64, 2000)  # torchfrtrace holds every frame of every rank in memory
+PEERS_SHAPE = (256, 2000)  # torchfrtrace holds every frame of every rank in memory
 
 
 def timed(command: list[object], **options: object) -> tuple[Run, float]:
