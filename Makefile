@@ -6,8 +6,8 @@ VERSION ?= $(shell sed -n 's/^torch==//p' requirements-nccl.txt)
 PACKAGES := import site; print(site.getsitepackages()[0])
 
 WORKERS ?= 4
-# More workers than cores, since a real job mostly sleeps. A file stays with one worker, which shares its fixtures.
-PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
+# More workers than cores, since a real job mostly sleeps.
+PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
 
 .PHONY: run test-quick test test-all install-torch test-torch test-frameworks test-kubelet test-cuda-build check-gpu check-gpu-emulated lint dashboards rules
 

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from benchmarks.measure import Targets
 from fr_exporter.analysis import Policy
-from fr_exporter.feeds.feed import View
 from fr_exporter.incidents.store import NAME
-from fr_exporter.model.snapshot import Snapshot
+from fr_exporter.model.snapshot import Snapshot, View
 from fr_exporter.monitor.worlds import FeedTracker
 from tests.incidents.scene import Run, Scene
 
@@ -34,7 +33,7 @@ def main() -> bool:
         scene = Scene(now, state_dir=Path(name))
         for what, at, most in (("opening it", now, 2000), ("each later verdict", now + 1, 100)):
             began = time.thread_time()
-            scene.manager.update(Snapshot(at, jobs))
+            scene.manager.update(Snapshot(taken_at=at, jobs=jobs))
             targets.at_most(f"CPU for {what}", 1000 * (time.thread_time() - began), most, " ms")
         assert scene.manager.archive.catch_up(60)
         assert [culprit.rank for culprit in scene.incident.culprits] == [2]

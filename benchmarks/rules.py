@@ -103,7 +103,7 @@ def one_pod(first: int, size: int, hung: bool, now: float) -> bytes:
     watched = (Watched("stats", "/stats", True), Watched("dumps", "/dumps", True))
     polled_at = {"stats": now, "dumps": now}
     return exposition(
-        Snapshot(now, (job,), records=records, watched=watched, polled_at=polled_at, training_job="llama")
+        Snapshot(taken_at=now, jobs=(job,), records=records, watched=watched, polled_at=polled_at, training_job="llama")
     )
 
 

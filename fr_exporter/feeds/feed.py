@@ -1,32 +1,18 @@
 """The interface between a feed and the monitor."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import Group, Rank
-from fr_exporter.model.records import Records, SyncStatus
+from fr_exporter.model.records import SyncStatus
 from fr_exporter.model.sight import Coverage
-from fr_exporter.model.snapshot import Skipped, Unreadable, Watched, WorldStatus
+from fr_exporter.model.snapshot import View, WorldStatus
 from fr_exporter.model.world import World
 from fr_exporter.recorder.dumps.assemble import merge_groups
 
 DEFAULT_NAME = "default"  # of a job or a world that nothing names
-
-
-@dataclass(frozen=True)
-class View:
-    observations: tuple[Observation, ...] = ()
-    records: Mapping[str, Records] = field(default_factory=dict)
-    syncs: tuple[SyncStatus, ...] = ()
-    unreadable: tuple[Unreadable, ...] = ()
-    skipped: tuple[Skipped, ...] = ()
-    watched: tuple[Watched, ...] = ()
-    without_probe: tuple[str, ...] = ()
-    starting: int = 0
-    files_read: int = 0
-    files_refused: Mapping[str, int] = field(default_factory=dict)
 
 
 class Feed(Protocol):

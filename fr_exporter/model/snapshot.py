@@ -79,22 +79,30 @@ class Watched:
     readable: bool
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Snapshot:
-    taken_at: float = 0.0
-    jobs: tuple[WorldStatus, ...] = ()
-    observations: tuple[Observation, ...] = ()  # of the ranks and dumps that this exporter sees itself, for a hub
+@dataclass(frozen=True, eq=False)
+class View:
+    """What one feed sees, or all of them."""
+
+    observations: tuple[Observation, ...] = ()
     records: Mapping[str, Records] = field(default_factory=dict)  # by training job
     syncs: tuple[SyncStatus, ...] = ()  # in a hub, its sidecars' too
-    stuck_syncs: tuple[SyncStatus, ...] = ()
     unreadable: tuple[Unreadable, ...] = ()
     skipped: tuple[Skipped, ...] = ()
     watched: tuple[Watched, ...] = ()
-    files_read: int = 0
-    files_refused: Mapping[str, int] = field(default_factory=dict)  # by reason
-    polled_at: Mapping[str, float] = field(default_factory=dict)  # by feed: when it last read its input
     without_probe: tuple[str, ...] = ()  # in a hub, the pods in which no Python has started with the probe
     starting: int = 0  # processes that have a launcher's variables, and no world yet
+    files_read: int = 0
+    files_refused: Mapping[str, int] = field(default_factory=dict)  # by reason
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Snapshot(View):
+    """Its `observations` are only those of the ranks and dumps that this exporter sees itself, for a hub."""
+
+    taken_at: float = 0.0
+    jobs: tuple[WorldStatus, ...] = ()
+    stuck_syncs: tuple[SyncStatus, ...] = ()
+    polled_at: Mapping[str, float] = field(default_factory=dict)  # by feed: when it last read its input
     unjudged: int = 0  # worlds that a fault of the exporter's own leaves without a verdict
     history: IncidentHistory = field(default_factory=IncidentHistory)
     training_job: str = ""  # as configured

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 from fr_exporter.analysis import Policy
 from fr_exporter.analysis.attempts import one_job_a_world, with_the_past_marked
-from fr_exporter.feeds.feed import View
 from fr_exporter.feeds.settings import Settings
-from fr_exporter.model.snapshot import Snapshot
+from fr_exporter.model.snapshot import Snapshot, View
 from fr_exporter.model.source import Source
 from fr_exporter.monitor.worlds import FeedResult, FeedTracker
 

@@ -9,10 +9,9 @@ from fr_exporter.analysis.attempts import began_again
 from fr_exporter.analysis.history import Assessment, unobserved
 from fr_exporter.analysis.latecomers import with_latecomers
 from fr_exporter.analysis.timings import accumulate
-from fr_exporter.feeds.feed import View
 from fr_exporter.model.incident import WorldKey
 from fr_exporter.model.observation import Observation
-from fr_exporter.model.snapshot import WorldStatus
+from fr_exporter.model.snapshot import View, WorldStatus
 from fr_exporter.model.timings import Timings
 from fr_exporter.monitor.speed import SpeedTracker
 

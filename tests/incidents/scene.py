@@ -5,12 +5,12 @@ from dataclasses import replace
 from fr_exporter.analysis import Policy
 from fr_exporter.analysis.attempts import with_the_past_marked
 from fr_exporter.cli.serve.incident_flags import render
-from fr_exporter.feeds.feed import View, world_of_probes
+from fr_exporter.feeds.feed import world_of_probes
 from fr_exporter.incidents.manager import IncidentManager, IncidentSettings
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import End, Ending
 from fr_exporter.model.sight import Coverage
-from fr_exporter.model.snapshot import Snapshot
+from fr_exporter.model.snapshot import Snapshot, View
 from fr_exporter.model.trace import Frame
 from fr_exporter.monitor.worlds import FeedTracker
 from tests.support.pods import seen_at
@@ -86,7 +86,7 @@ class Scene:
         return self.show_jobs(now, *self._tracker.judge(View(observations)).jobs)
 
     def show_jobs(self, now, *jobs):
-        self.manager.update(Snapshot(now, tuple(with_the_past_marked(jobs, self._policy, now))))
+        self.manager.update(Snapshot(taken_at=now, jobs=tuple(with_the_past_marked(jobs, self._policy, now))))
         return self
 
     def resume(self, run, now):

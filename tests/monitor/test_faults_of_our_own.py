@@ -8,8 +8,8 @@ import pytest
 
 from fr_exporter.collectors.exporter import FEED_AGE, UNJUDGED
 from fr_exporter.collectors.registry import samples
-from fr_exporter.feeds.feed import View
 from fr_exporter.feeds.settings import Settings
+from fr_exporter.model.snapshot import View
 from fr_exporter.monitor.monitor import Monitor
 from fr_exporter.report.document import report
 from tests.monitor.test_holding import observed, ranks_at

@@ -7,13 +7,13 @@ import pytest
 
 from fr_exporter.analysis import Policy
 from fr_exporter.collectors.registry import SUCCESS, samples
-from fr_exporter.feeds.feed import View, world_of_probes
+from fr_exporter.feeds.feed import world_of_probes
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.model.hidden_wait import HiddenWait
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import End, Ending
 from fr_exporter.model.sight import Coverage, Sight
-from fr_exporter.model.snapshot import Snapshot
+from fr_exporter.model.snapshot import Snapshot, View
 from fr_exporter.model.trace import Frame
 from fr_exporter.model.verdict import Activity, State
 from fr_exporter.monitor.snapshots import snapshot_of

@@ -9,11 +9,10 @@ import pytest
 from fr_exporter.analysis import Policy
 from fr_exporter.analysis.speed.policy import SpeedPolicy
 from fr_exporter.cli.run.closing_lines import ClosingLines
-from fr_exporter.feeds.feed import View
 from fr_exporter.incidents import schema
 from fr_exporter.incidents.manager import IncidentManager, IncidentSettings
 from fr_exporter.model.incident import Outcome
-from fr_exporter.model.snapshot import Snapshot
+from fr_exporter.model.snapshot import Snapshot, View
 from fr_exporter.model.verdict import Kind, State
 from fr_exporter.monitor import speed as monitor
 from fr_exporter.monitor.worlds import FeedTracker

@@ -6,12 +6,13 @@ import threading
 from dataclasses import dataclass, field, replace
 
 from fr_exporter.analysis import Policy
-from fr_exporter.feeds.feed import View, world_of_probes
+from fr_exporter.feeds.feed import world_of_probes
 from fr_exporter.feeds.sidecars.discovery import Target
 from fr_exporter.feeds.sidecars.hub import ROUNDS, Hub
 from fr_exporter.model.observation import Observation
 from fr_exporter.model.rank import End, Ending, Probe
 from fr_exporter.model.sight import Coverage, Sight
+from fr_exporter.model.snapshot import View
 from fr_exporter.model.trace import Frame
 from fr_exporter.monitor.worlds import FeedTracker
 from fr_exporter.recorder.refusal import Refused

@@ -46,6 +46,13 @@ def pytest_addoption(parser):
     parser.addoption("--every-real-part", action="store_true", help="fail unless a test passed with each real part")
 
 
+def pytest_itemcollected(item):
+    """A file stays with one worker, which shares its fixtures. So do all the tests that use the API server."""
+    item.add_marker(
+        pytest.mark.xdist_group("cluster" if "kube" in item.fixturenames else item.nodeid.partition(".py")[0])
+    )
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     """Files with slow tests go first, so that no worker starts one while the others have run out of work."""

@@ -10,10 +10,10 @@ from fr_exporter.feeds.control.worker import WorkerPoller
 from fr_exporter.feeds.control.world import PolledWorld
 from fr_exporter.feeds.decoding.decoder import Decoder
 from fr_exporter.feeds.decoding.pool import Pool
-from fr_exporter.feeds.feed import DEFAULT_NAME, View
+from fr_exporter.feeds.feed import DEFAULT_NAME
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.model.observation import Observation
-from fr_exporter.model.snapshot import Unreadable, Watched, WorldStatus
+from fr_exporter.model.snapshot import Unreadable, View, Watched, WorldStatus
 from fr_exporter.model.source import Source
 from fr_exporter.model.text import clean
 from fr_exporter.model.verdict import Verdict

@@ -11,9 +11,8 @@ from fr_exporter.feeds.dumps.files import DumpFiles
 from fr_exporter.feeds.dumps.scan import Scanner
 from fr_exporter.feeds.dumps.skipped import skipped
 from fr_exporter.feeds.dumps.worlds import DumpWorlds
-from fr_exporter.feeds.feed import View
 from fr_exporter.feeds.settings import Settings
-from fr_exporter.model.snapshot import Skipped, Unreadable, Watched
+from fr_exporter.model.snapshot import Skipped, Unreadable, View, Watched
 from fr_exporter.model.text import clean
 
 _HALF_WRITTEN_SECONDS = 10.0

@@ -14,8 +14,8 @@ from fr_exporter.feeds.dumps.files import Progress
 from fr_exporter.feeds.dumps.intake import STANDARD_INPUT, Intake, may_be_a_log
 from fr_exporter.feeds.dumps.logs import with_logs
 from fr_exporter.feeds.dumps.scan import Found, Scanner
-from fr_exporter.feeds.feed import View
 from fr_exporter.feeds.settings import Root, Settings
+from fr_exporter.model.snapshot import View
 from fr_exporter.recorder.refusal import Refused
 
 _HALF_WRITTEN_SECONDS = 1.0

@@ -12,13 +12,12 @@ from collections.abc import Callable, Coroutine, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from fr_exporter.feeds.feed import View
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.feeds.sidecars.client import TIMEOUT_SECONDS, Client
 from fr_exporter.feeds.sidecars.hub import ROUNDS, Hub
 from fr_exporter.feeds.sidecars.sidecar_state import SidecarState
 from fr_exporter.feeds.sidecars.targets import Targets
-from fr_exporter.model.snapshot import Unreadable, Watched, WorldStatus
+from fr_exporter.model.snapshot import Unreadable, View, Watched, WorldStatus
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.refusal import Refused
 

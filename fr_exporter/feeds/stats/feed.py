@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from fr_exporter.feeds.decoding.decoder import Decoder
 from fr_exporter.feeds.decoding.pool import Pool
 from fr_exporter.feeds.dumps.scan import is_below
-from fr_exporter.feeds.feed import DEFAULT_NAME, View, with_awaited_actors
+from fr_exporter.feeds.feed import DEFAULT_NAME, with_awaited_actors
 from fr_exporter.feeds.settings import Settings
 from fr_exporter.feeds.stats.file_reader import StatsFileReader
 from fr_exporter.feeds.stats.job_totals import JobTotals
@@ -16,7 +16,7 @@ from fr_exporter.feeds.stats.owners import owner_of
 from fr_exporter.feeds.stats.starting import without_false_starts
 from fr_exporter.feeds.stats.world import LiveWorld
 from fr_exporter.model.records import sync_statuses
-from fr_exporter.model.snapshot import Unreadable, Watched
+from fr_exporter.model.snapshot import Unreadable, View, Watched
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.live.records import Writer
 from fr_exporter.stats.layout import SUFFIX
