@@ -264,6 +264,15 @@ def test_a_job_that_is_dear_to_trace_is_still_explained_within_a_minute():
     assert shares(speed) == {"slow_gpu": pytest.approx(run.job.true_share(range(20), work=EVEN), abs=0.03)}
 
 
+def test_a_gpu_that_has_recovered_is_not_accused_while_new_traces_are_awaited():
+    run = Run(Job(replicas=2, seconds=0.1, trace_cost=0.1))
+    run.advance(6)
+    assert run.advance(10, work=slow_gpu({1}, 1.6)).costs
+    for series in run._series.values():
+        series.schedule.traces = lambda step: False
+    assert not run.advance(8, work=EVEN).is_degraded
+
+
 def test_a_cost_gives_way_to_another_of_the_same_size():
     run = Run(Job(work=slow_gpu({1}, 1.67)))
     run.advance(70)

@@ -1,5 +1,6 @@
 """Real jobs on an emulated device and on gloo, each of which goes through several causes in turn."""
 
+import contextlib
 import json
 import sys
 from pathlib import Path
@@ -25,7 +26,7 @@ CAUSES = {
     "uneven work": ({"work": {"turn": 0.4}}, "uneven_work", [], "", 0.2),  # with two ranks
     "slow link": ({"link": {"1": 0.1}}, "slow_link", [], "default_pg", None),
 }
-# On a busy machine, FSDP's own Python would leave the GPU idle in a short step, which hides a part of other costs.
+# On a busy machine, FSDP's own Python leaves the GPU idle in a short step, so a cause adds less than it is told to.
 SCALES = {"fsdp": 4, "hybrid_shards": 4}
 
 
@@ -148,21 +149,35 @@ def test_a_mesh_names_the_rank_that_its_slow_groups_share(torch, tmp_path):
         go_through(exporter, tmp_path, ({"link": {"1": 0.15}}, "slow_link", [1], "mesh_dp, mesh_tp", 0.3), "slow GPU")
 
 
-@pytest.mark.wide
-def test_a_pipeline_through_a_hub(torch, tmp_path):
-    """Its ranks are replica 0's two stages, and then replica 1's. Each pod has one replica."""
-    pods = [tmp_path / "pod-0", tmp_path / "pod-1"]
+@contextlib.contextmanager
+def hub_of_two_pods(torch, home, **flags):
+    pods = [home / "pod-0", home / "pod-1"]
     with (
         serve(pods[0]) as first,
         serve(pods[1]) as second,
-        serve(tmp_path / "hub", "--sidecars", f"{first.address},{second.address}") as hub,
+        serve(home / "hub", "--sidecars", f"{first.address},{second.address}") as hub,
         torch.job(
-            tmp_path,
-            script=JOB,
-            workload="pipeline",
-            per_rank=lambda rank: {"FR_EXPORTER_STATS_DIR": pods[rank // 2] / "stats"},
+            home, script=JOB, per_rank=lambda rank: {"FR_EXPORTER_STATS_DIR": pods[rank // 2] / "stats"}, **flags
         ),
     ):
+        yield hub
+
+
+@pytest.mark.wide
+@pytest.mark.timeout(600)
+def test_hybrid_shards_through_a_hub(torch, tmp_path):
+    """Each pod has one replica's two shards."""
+    with hub_of_two_pods(torch, tmp_path, workload="hybrid_shards", scale=2) as hub:
+        usual(hub)
+        uneven = ({"work": {"turn": 0.4}}, "uneven_work", [], "", 0.3)
+        names = ("slow GPU", "one loader", "all ranks' code", "collections", uneven)
+        go_through(hub, tmp_path, *names, scale=2)
+
+
+@pytest.mark.wide
+def test_a_pipeline_through_a_hub(torch, tmp_path):
+    """Its ranks are replica 0's two stages, and then replica 1's. Each pod has one replica."""
+    with hub_of_two_pods(torch, tmp_path, workload="pipeline") as hub:
         usual(hub)
         # Work of 0.3 and 0.7 s takes 0.775 s, and the same spread evenly 0.625 s.
         heavy = ({"work": {"1": 0.4, "3": 0.4}}, "heavy_stage", [], "stage 1", 0.15)

@@ -90,6 +90,9 @@ def _assessed(
 
     models = window.comparable(regular)
     costs = Costs(before.costs, before.hidden_costs, before.joint_share)  # they stand until new ones are known
+    has_changed = window.first_step != state.assessed_from
+    if has_changed and not slowed and level < before.step_seconds / policy.recovery:  # what was wrong is over
+        costs = Costs()
     split, profile, unpriced = before.split, None, state.unpriced_seconds + elapsed
     lost, largest = before.lost_seconds, before.largest_costs
     unexplained, more_work = Unexplained.MEASURING if slowed and not costs.shown else None, 0.0
@@ -119,7 +122,7 @@ def _assessed(
         usual = learned(usual, pace, profile, elapsed, policy)
 
     history = before.history
-    if window.first_step != state.assessed_from:  # the points since the change are means of two paces
+    if has_changed:  # the points since the change are means of two paces
         earlier = tuple(point for point in history if point[0] < now - window.steady_seconds)
         history = (*earlier, (now - window.steady_seconds, level)) if earlier else ()
     began = now - min(window.steady_seconds, policy.window_seconds)
