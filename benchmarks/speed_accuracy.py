@@ -39,7 +39,7 @@ def errors(seeds: int) -> dict[str, list[float]]:
                 run = Run(job)
                 run.advance(14)
                 first = run.step + 1
-                shares = {cost.cause.value: cost.share for cost in run.advance(58, **changes).costs}
+                shares = {cost.cause.value: cost.share for cost in run.advance(60, **changes).costs}
                 steps = range(first, run.step + 1)
                 true = 1 - job.step_seconds(steps) / run.job.step_seconds(steps)
                 cause = cause.replace("_last", "")

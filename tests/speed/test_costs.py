@@ -146,10 +146,11 @@ def test_a_slow_link_is_what_the_slow_groups_have_in_common(shape, from_the_star
     assert shares(run.advance(60 * (shape == "ddp"))) == pytest.approx(shares(speed), abs=0.02)
 
 
-def test_a_slow_link_in_a_later_stage_costs_only_what_the_bubble_does_not_hide():
-    run = Run(Job(replicas=2, stages=2))
+@pytest.mark.parametrize(("shards", "rank"), [(1, 3), (2, 0), (2, 7)])
+def test_a_slow_link_in_a_pipeline_costs_only_what_the_bubble_does_not_hide(shards, rank):
+    run = Run(Job(replicas=2, shards=shards, stages=2))
     run.advance(8)
-    speed = run.advance(12, link=on({3}, 0.18))
+    speed = run.advance(12, link=on({rank}, 0.18))
     assert shares(speed) == {"slow_link": pytest.approx(run.job.true_share(link=nothing), abs=0.02)}
 
 
@@ -158,7 +159,7 @@ def test_a_collection_that_holds_other_ranks_up_in_the_next_step_counts_in_full(
     run = Run(shape.but(collection=on({1}, 0.9, every=7)))
     speed = run.advance(steps=70)
     true = run.job.true_share(range(3, run.step + 1), collection=nothing)
-    assert shares(speed) == {"garbage_collection": pytest.approx(true, abs=0.03)}
+    assert shares(speed) == {"garbage_collection": pytest.approx(true, abs=0.02)}
     assert speed.paused_seconds < 1
 
 

@@ -149,7 +149,7 @@ class CostAnalysis:
     def _saved(self, causes: Collection[SlowCause]) -> float:
         """Seconds of the mean step."""
         saved, carried = self._replayed(causes), np.array([model.carried_over for model in self._models])
-        if carried.mean() >= self._policy.least_delay * self._step / 3:
+        if np.abs(carried).mean() >= self._policy.least_delay * self._step / 3:
             # What collections carry over changes as their cost in their own steps does: other costs hide some of both.
             now = self._replayed([SlowCause.GARBAGE_COLLECTION]).sum()
             then = (self._replayed([*causes, SlowCause.GARBAGE_COLLECTION]) - saved).sum()
@@ -166,7 +166,8 @@ class CostAnalysis:
                 busy = table.busy.copy()
                 busy[:, :, Part.WORK] = self._work_without(table, causes)
                 busy[:, :, [part for cause, part in _PARTS.items() if cause in causes]] = 0.0
-                saved.append((model.actual - model.seconds(busy)) * min(table.seconds / max(model.actual, 1e-9), 1.0))
+                scale = min((table.seconds - model.carried_over) / max(model.actual, 1e-9), 1.0)
+                saved.append((model.actual - model.seconds(busy)) * scale)
             self._replays[key] = np.array(saved)
         return self._replays[key]
 

@@ -36,9 +36,9 @@ def find_slow_links(tables: Sequence[StepTable], slack: float, past: Profile | N
     if not excess.any():
         return SlowLinks(transfers)
 
-    added, usual = (table.by_rank(own).max() for own in (excess, expected))
+    added, usual = (table.by_slot(own).sum(axis=1).max() for own in (excess, expected))
     slow = excess >= excess.max() / 3
-    common = table.ranks[table.by_rank(slow.astype(np.float64)) == slow.sum()]
+    common = table.ranks[table.by_slot(slow.astype(np.float64)).sum(axis=1) == slow.sum()]
     by_description: dict[str, int] = defaultdict(int)
     for kind in kinds[slow].tolist():
         by_description[table.descriptions[kind] or "unnamed"] += 1

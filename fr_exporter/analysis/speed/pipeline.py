@@ -44,6 +44,7 @@ def fitted(stages: Stages, transfers: Floats, microbatches: int, seconds: float)
     count = max(microbatches, 1)
     limits = {"bubble": 1 / count, "host": 1.0, "jitter": _JITTER_A_SPREAD * math.sqrt(count), "drain": 1.0}
     pipeline = Pipeline(0.0)
+    seconds = max(seconds, pipeline.with_transfers(stages, transfers))  # or noise would rule out a hidden bubble
     for term, limit in limits.items():
 
         def fits(value: float, known: Pipeline = pipeline, term: str = term) -> bool:

@@ -45,12 +45,12 @@ class StepTable:
     def layout(self) -> bytes:
         return self.ranks.tobytes() + self.roles.tobytes()
 
-    def by_rank(self, seconds: Floats) -> Floats:
-        """Sums a time for each group of `transfers` over the groups of each rank."""
+    def by_slot(self, seconds: Floats) -> Floats:
+        """Lays out a time for each group of `transfers` by rank and slot."""
         labels = self.transfers.labels
         group = np.searchsorted(labels, self.groups)
         known = np.append(labels, -2)[group] == self.groups
-        return np.asarray((np.append(seconds, 0.0)[group] * known).sum(axis=1))
+        return np.asarray(np.append(seconds, 0.0)[group] * known)
 
     @property
     def members(self) -> list[Ints]:

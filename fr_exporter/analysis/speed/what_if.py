@@ -12,21 +12,28 @@ class StepModel:
     """Members of a group leave each wait together. Transfers are left out, since no rank's time changes them."""
 
     def __init__(self, table: StepTable, collection_before: float) -> None:
-        """A collection late in the step before holds some ranks up only in this one. That time is `carried_over`."""
+        """A collection late in a step holds some ranks up only in the next. `carried_over` is what this step has
+        taken on from the one before, or if negative, what it passes on of `actual`."""
         self.table = table
         self._waits = [np.flatnonzero(slots).tolist() for slots in np.asarray(table.waits_in.any(axis=0))]
         self._pipeline: Pipeline | None = None
-        transfers = np.zeros(table.stages.max() + 1)
-        np.maximum.at(transfers, table.stages, table.by_rank(table.transfers.seconds))
+        moving = table.by_slot(table.transfers.seconds)
         if table.stages.any():
+            # A group that is waited for once ends the step. Any other's transfers lengthen each microbatch.
+            once, (inner, last) = table.waits_in.sum(axis=1) == 1, np.zeros((2, table.stages.max() + 1))
+            np.maximum.at(inner, table.stages, (moving * ~once).sum(axis=1))
+            np.maximum.at(last, table.stages, (moving * once).sum(axis=1))
             stages = self._stages(table.busy)
-            explained = Pipeline(1 / max(table.microbatches, 1), host=1.0).with_transfers(stages, transfers)
+            whole = stages._replace(work=stages.work + inner)
+            explained = Pipeline(1 / max(table.microbatches, 1), host=1.0).with_transfers(whole, last)
             self.carried_over = min(max(table.seconds - explained, 0.0), collection_before)
-            self._pipeline = fitted(stages, transfers, table.microbatches, table.seconds - self.carried_over)
+            self._pipeline = fitted(whole, last, table.microbatches, table.seconds - self.carried_over)
             self.actual = self._pipeline.seconds(stages)
         else:
             self.actual = self.seconds(table.busy)
-            self.carried_over = min(max(table.seconds - self.actual - float(transfers[0]), 0.0), collection_before)
+            collection = float(table.busy[:, :, Part.COLLECTION].sum(axis=1).max())
+            unexplained = table.seconds - self.actual - float(moving.sum(axis=1).max())
+            self.carried_over = min(max(unexplained, -collection), collection_before)
 
     def seconds(self, busy: NDArray[np.float32]) -> float:
         """`busy` is by rank, segment and part."""
