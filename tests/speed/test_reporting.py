@@ -45,7 +45,7 @@ class Exporter:
         while run.now < until:
             reports = run.reports()
             seen = observed(reports, run.job.size, self.began + run.now, name=self.name, ended=ended)
-            snapshot = Snapshot(self.began + run.now, self._tracker.judge(View((seen,))).jobs)
+            snapshot = Snapshot(taken_at=self.began + run.now, jobs=self._tracker.judge(View((seen,))).jobs)
             for listener in self.listeners:
                 listener(snapshot)
         return self.manager.snapshot
