@@ -1,7 +1,9 @@
 """Reads the stack frames of dumps, snapshots and stats files."""
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,8 @@ from fr_exporter.stats.layout import TIMING_FOLDER
 
 _DEEPEST = 2000  # frames that are looked through for the script's
 _MOST_STACKS = 256  # different ones in a dump, of which the newest are read
+_FIELDS = ("name", "filename", "line")
+_FILE, _LINE, _PLACE = itemgetter("filename"), itemgetter("line"), itemgetter(*_FIELDS)
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/(?!site-packages|dist-packages)|^<frozen ")
 
 
@@ -36,18 +40,25 @@ def with_listed_stacks(document: Any) -> Any:
 
 
 def read_sites(entries: Sequence[Mapping[str, Any]]) -> tuple[tuple[tuple[Frame, ...], ...], NDArray[np.int16] | None]:
-    """The different call sites, and each entry's. A pickle has one object for each different frame, so their ids tell
-    the stacks apart."""
+    """The different call sites, and each entry's. Frames that cannot be read give no site, and spoil nothing else."""
     sites: dict[tuple[Frame, ...], int] = {(): 0}
     stacks: dict[object, int] = {}
-    column = []
-    for entry in reversed(entries):
-        frames = entry.get("frames") or ()
-        key = id(frames) if "stack" in entry else tuple(map(id, frames[:_DEEPEST]))
-        if key not in stacks and len(stacks) <= _MOST_STACKS:
-            stacks[key] = sites.setdefault(call_site(read_frames(frames)), len(sites))
-        column.append(stacks.get(key, 0))
-    return (tuple(sites), np.array(column[::-1], np.int16)) if len(sites) > 1 else ((), None)
+    column = [0] * len(entries)
+    for row, entry in reversed(list(enumerate(entries))):
+        try:
+            if frames := entry.get("frames"):
+                key = entry["stack"] if "stack" in entry else (*map(_LINE, frames), *map(_FILE, frames[:4]))
+                if (index := stacks.get(key)) is None and len(stacks) < _MOST_STACKS:
+                    index = stacks[key] = sites.setdefault(_site(tuple(map(_PLACE, frames[:_DEEPEST]))), len(sites))
+                column[row] = index or 0
+        except (KeyError, TypeError, ValueError, ArithmeticError):
+            continue
+    return (tuple(sites), np.array(column, np.int16)) if len(sites) > 1 else ((), None)
+
+
+@functools.lru_cache(maxsize=_MOST_STACKS)  # a job's ranks have the same stacks
+def _site(places: tuple[tuple[Any, ...], ...]) -> tuple[Frame, ...]:
+    return call_site(read_frames([dict(zip(_FIELDS, place, strict=True)) for place in places]))
 
 
 def _is_the_scripts(own: Mapping[str, Any]) -> bool:

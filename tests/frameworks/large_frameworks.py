@@ -1,5 +1,7 @@
 """DeepSpeed and torchtitan: healthy, slow, paused and hung. Only `make test-frameworks` installs and runs them."""
 
+import time
+
 import pytest
 
 from tests.frameworks.watching import FOLDER, Watched, exporter_for, variables
@@ -40,5 +42,6 @@ def test_a_torchtitan_job(tmp_path, entry):
         watched.is_slowed_by_rank_1("data_loader", "read_slowly")
         watched.pauses("pause", 1, "hang", "warm_the_cache")
         watched.pauses("pause", 1, "known_pause", "warm_the_cache")
-        watched.hangs()
+        (culprit,) = watched.hangs()["culprits"]
+        assert culprit["page_due_at"] - time.time() < 50  # half of the timeout that torchtitan sets once it trains
         assert "fr-exporter:" not in job.output()

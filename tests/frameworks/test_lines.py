@@ -87,6 +87,7 @@ def test_a_pause_is_known_only_where_it_is_the_same_pause(first, second, kind):
         ((*TRAIN, "train.py on_step_end", *GENERATE), (*TRAIN, GATHER), "evaluation"),
         ((*TRAIN, "trl/grpo_trainer.py _prepare_inputs", *GENERATE), (*TRAIN, GATHER), "hang"),
         (EVALUATE, (*TRAIN, GATHER), "evaluation"),
+        (("torchtitan/components/validator.py validate",), (GATHER,), "evaluation"),
         ((*EVALUATE, "data.py read"), (*EVALUATE, GATHER), "hang"),
         ((*VALIDATE, "train.py on_validation_epoch_end"), (*VALIDATE, GATHER), "evaluation"),
         ((*VALIDATE, "train.py validation_step"), (*VALIDATE, GATHER), "hang"),
@@ -118,7 +119,7 @@ def test_a_mismatchs_line_passes_for_the_wrong_call_only_where_the_rank_is_still
     assert f"{words} step (train.py:9)" in summary(alone([seen_at(rank, T + 30) for rank in ranks], 3))
 
 
-@pytest.mark.parametrize("call", ["_sync_checkpoint_dir_name_across_ranks", "barrier"])
+@pytest.mark.parametrize("call", ["_sync_checkpoint_dir_name_across_ranks", "_wait_then_report", "barrier"])
 def test_ranks_in_ray_trains_barrier_wait_for_the_one_that_is_elsewhere(call):
     inside = stack("train.py loop", f"ray/train/v2/_internal/execution/context.py {call}", "ray/_private/worker.py get")
     stacks = (stack("train.py loop", "train.py evaluate 12"), inside, inside)

@@ -80,3 +80,10 @@ def test_a_sample_has_each_stack_once_and_reads_back_the_same():
     assert len(json.dumps(document)) < 2 * len(json.dumps(stacks))
     sites, site = read_sites(with_listed_stacks(pickle.loads(pickle.dumps(document)))["entries"])
     assert [sites[index] and sites[index][-1].line for index in site] == [5, 7] * 25 + [()]
+
+
+def test_a_long_dump_has_the_line_of_an_early_call_and_bad_frames_spoil_only_their_own():
+    entries = [{"frames": frames("all_reduce", line)} for line in [7] + [5] * 1000]
+    entries += [{"frames": bad} for bad in (3, [None], [{"name": "f"}], [frames("f", [])[1]])]
+    sites, site = read_sites(entries)
+    assert [sites[index] and sites[index][-1].line for index in site] == [7] + [5] * 1000 + [()] * 4

@@ -1,5 +1,6 @@
 """The event cache's estimate against a count, in real jobs. With EVENT_TABLE=1 and -s it prints the docs' table."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -7,14 +8,17 @@ import time
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.support.exporter import serve
 from tests.support.nogpu import LATEST, OLDER_BACKEND, machine
+from tests.support.prometheus import RULES, prometheus, target
 from tests.support.rig import ROOT, program, wait_for
 
 pytestmark = pytest.mark.slow
 
 SCRIPT = Path(__file__).with_name("counted_job.py")
+ALERT = "EventCacheMissing"
 JOBS = [("ddp", 100, 0.02)]
 VERSIONS = [LATEST, OLDER_BACKEND]
 if TABLE := os.environ.get("EVENT_TABLE"):
@@ -81,3 +85,28 @@ def test_the_estimate_sees_the_handles_that_a_job_keeps(torch, tmp_path):
     print(f"\n{torch.version} {flags}: counted {counted}, estimated {seen[-1][1]}")
     assert counted > 290
     assert seen[-1][1] == pytest.approx(counted, rel=0.2)
+
+
+@pytest.mark.wide
+def test_only_the_job_that_keeps_handles_raises_the_alert(tmp_path, monkeypatch):
+    """The shipped rules, with their five and fifteen minutes cut to as many times three seconds."""
+    shortened = RULES.read_text().replace("[5m]", "[15s]").replace("for: '15m'", "for: 45s")
+    monkeypatch.setattr("tests.support.prometheus.rule_groups", lambda: yaml.safe_load(shortened)["groups"])
+    with contextlib.ExitStack() as stack:
+        torch, targets = stack.enter_context(machine(LATEST)), []
+        for workload in ("plain", "leaking"):
+            home, name = tmp_path / workload, {"FR_EXPORTER_TRAINING_JOB": workload}
+            targets.append(target(stack.enter_context(serve(home)).address, pod=workload))
+            stack.enter_context(torch.job(home, ranks=2, workload=workload, step_seconds=0.3, variables=name)).advance()
+        server = stack.enter_context(prometheus(tmp_path / "prometheus", targets, interval="1s", small=True))
+
+        def firing():
+            alerts = server.api("alerts")["alerts"]
+            return [own for own in alerts if (own["labels"]["alertname"], own["state"]) == (ALERT, "firing")]
+
+        (alert,) = wait_for(firing, lambda: server.api("alerts"), 180)
+        assert alert["annotations"]["summary"] == "2 of leaking's ranks keep allocating CUDA events after warm-up."
+        server.evaluated_since(time.time() + 5)
+        assert len(firing()) == 1
+        measured = server.query("rank:fr_event_cache_requests:rate5m > 0")
+        assert sorted(labels["training_job"] for labels, _ in measured) == ["leaking", "leaking", "plain", "plain"]

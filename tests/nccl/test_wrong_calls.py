@@ -11,6 +11,21 @@ RIGHT, WRONG = (
     next(f"log_metrics (job.py:{n})" for n, line in enumerate(JOB.read_text().splitlines(), 1) if call in line)
     for call in ("dist.all_reduce(loss", "dist.broadcast(loss")
 )
+WRONG_TYPE = """
+import os, sys, time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+dist.all_reduce(torch.ones(4))
+if dist.get_rank() == 2:
+    dist.all_reduce(torch.ones(4, dtype=torch.int32))
+else:
+    dist.all_reduce(torch.ones(4))
+if dist.get_rank() == 1:
+    before = set(sys.modules)
+    while os.path.exists(sys.argv[0]):
+        time.sleep(0.1)
+    print("imported", [name for name in sys.modules.keys() - before if name.startswith("torch")], flush=True)
+dist.barrier()
+"""
 BACKENDS = [{}, {"backend": "gloo", "cpu": True}]
 
 
@@ -49,3 +64,15 @@ def test_without_marks_a_hub_narrows_a_hung_gpu_to_its_group(torch, tmp_path):
         report = job_where(hub, job, lambda own: "the whole job waits for" in own["summary"], "the group")
         assert (report["culprits"], report["suspects"], report["waiting"]) == ([], [2, 3], [0, 1])
         assert "GPU_MARKS is off" in report["summary"]
+
+
+def test_a_mismatch_that_gloo_has_finished_is_said_to_give_garbage(torch, tmp_path):
+    """It comes to light when the job later stalls. The sample with frames must import nothing."""
+    (script := tmp_path / "train.py").write_text(WRONG_TYPE)
+    with checks.watched(torch, tmp_path, ranks=3, script=script) as (exporter, job):
+        report = wait_for_job(exporter, job, saying="its results may be garbage")
+        assert [(own["rank"], own["kind"]) for own in report["culprits"]] == [(1, "hang"), (2, "wrong_result")]
+        assert "that call came from <module> (train.py:6), in all_reduce() of torch" in report["summary"]
+        (tmp_path / "train.py").unlink()
+        job.wait_for(lambda: "imported" in job.output(), "rank 1 to go on")
+        assert "imported []" in job.output()

@@ -112,6 +112,12 @@ def test_each_group_of_nccl2_has_a_pool_and_a_call_takes_two_events(stats):
     assert estimate(stats) == EventCache(requests=2200, hits=2170, pool=20)
 
 
+def test_a_call_on_nccl2_takes_the_events_of_the_work_that_it_has_just_found_finished(stats):
+    observe_pools({0: (99, -1, 99)})
+    refine_pools([entry(number, 1000 * number, 1000 * number + 1030) for number in range(1, 101)])
+    assert estimate(stats).pool == 2
+
+
 def test_a_pool_that_overflows_misses_again_at_every_step():
     estimate = PoolEstimate()
     for step in range(3):
