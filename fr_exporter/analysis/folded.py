@@ -13,7 +13,10 @@ _FETCHING = "ranks stand still, and the hub is still fetching what they wait in"
 
 def unless_undecided(world: World, verdict: Verdict, policy: Policy) -> Verdict:
     """A mismatch, a deadlock or a frozen call is a matter of all the members, so nobody is named for one yet."""
-    if verdict.state is State.HEALTHY or not any(rank.folded for rank in world.ranks.values()):
+    folded = {number for number, rank in world.ranks.items() if rank.folded}
+    # A pause excuses the folded ranks' waits only if it is seen to hold ranks up.
+    excused = verdict.state is State.HEALTHY and (verdict.waits or folded.isdisjoint(verdict.waiting))
+    if not folded or excused:
         return verdict
     evident = all(_waits_for_nobody(world.ranks[culprit.rank]) for culprit in verdict.culprits)
     if verdict.culprits and evident and not any(doubt.code is Reason.TIE for doubt in verdict.doubts):

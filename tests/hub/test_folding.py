@@ -9,11 +9,14 @@ import pytest
 from benchmarks.rules import CULPRIT, POD, one_rank
 from fr_exporter.feeds.sidecars import folding
 from fr_exporter.model.gpu import Gpu, Queue
+from fr_exporter.model.rank import Rank
+from fr_exporter.model.sight import Sight
 from fr_exporter.model.verdict import Cause, State
 from fr_exporter.report.roles import Roles
 from fr_exporter.report.summary import summary
 from fr_exporter.report.wait_graph import wait_graph
 from tests.support.pods import TestHub, alone, deal, seen_at, simulated_live
+from tests.support.simulation import simulate
 
 EXAMPLES = int(os.environ.get("PROPERTY_EXAMPLES", "200"))
 SIZE, NOW = 256, 2000.0
@@ -83,6 +86,15 @@ def test_a_declared_pause_is_no_stall_and_needs_no_more_detail():
     hub = hub_of(lambda rank: seen_at(rank, NOW, pause="checkpoint" * (rank.rank == CULPRIT)))
     assert [hub.job(NOW).verdict.state, later(hub, 1).verdict.state] == [State.HEALTHY] * 2
     assert fetched(hub) == 3
+
+
+def test_a_pause_that_holds_nobody_up_does_not_hide_a_hang_among_the_folded_ranks():
+    job = {"mesh": (1, 4, 2), "faults": ["mismatch"]}
+    ranks, size, now = simulated_live(0, random.Random(0), **job)
+    ranks[size] = seen_at(Rank(size, now, 60.0, sight=Sight.at(now)), now, pause="evaluation")
+    hub = TestHub(deal(ranks, size + 1, [[number] for number in ranks]))
+    assert hub.job(now).verdict.state is State.NO_DATA
+    assert named(hub.job(now)) == {(number, Cause.MISMATCH) for number in simulate(0, complete=True, **job).faults}
 
 
 def test_a_folded_hub_blames_nobody_else_and_never_calls_a_hang_healthy():

@@ -38,9 +38,9 @@ def struck(rank, now, dice):
     return replace(rank, seen_at=last, idle_seconds=0.0, probe=probe)
 
 
-def simulated_live(seed, dice):
+def simulated_live(seed, dice, **job_options):
     """A simulated job's ranks as their probes would show them, its size, and the time. No ranks if some are missing."""
-    job = simulate(seed, complete=True)
+    job = simulate(seed, complete=True, **job_options)
     world = world_of(job.dumps)
     now = max((rank.seen_at for rank in world.ranks.values()), default=0)
     ranks = {}
