@@ -191,7 +191,6 @@ def trainer_of(containers, pod, trainer_image, tmp_path, script):
         f"--volume={libraries}:/libraries:ro",
         f"--volume={tmp_path}/train.py:/train.py:ro",
         "--tmpfs=/tmp",
-        "--tmpfs=/dev/shm",
         "--env=GLOO_SOCKET_IFNAME=lo",
         trainer_image,
         *["/opt/venv/bin/python", "-m", "torch.distributed.run", "--nproc-per-node=2"],
