@@ -2,6 +2,7 @@
 
 import argparse
 import random
+from collections import defaultdict
 
 from benchmarks.measure import Targets
 from tests.support.slow_jobs import Job, Run, by_chance, on, slow_gpu
@@ -17,33 +18,42 @@ SHAPES = {
 }
 
 
-def causes(job: Job, dice: random.Random) -> dict[str, dict[str, object]]:
+def faults(job: Job, dice: random.Random) -> dict[str, tuple[str, object]]:
+    """By cause, the job's field that brings it about, and its value."""
     rank, seconds = {dice.randrange(job.size)}, dice.uniform(0.08, 0.4)
     return {
-        "slow_gpu": {"work": slow_gpu(rank, dice.uniform(1.4, 2.2))},
-        "slow_link": {"link": on(rank, seconds)},
-        "data_loader": {"loader": on(dice.choice([rank, None]), seconds)},
-        "host_code": {"host": on(dice.choice([rank, None]), seconds)},
-        "garbage_collection": {"collection": by_chance(0.1, 2 * seconds, job.seed)},
-        "uneven_work": {"unevenness": dice.uniform(0.3, 0.5)},
-    } | ({"heavy_last_stage": {"heavy_last_stage": dice.uniform(1.5, 2.5)}} if job.stages > 1 else {})
+        "slow_gpu": ("work", slow_gpu(rank, dice.uniform(1.4, 2.2))),
+        "slow_link": ("link", on(rank, seconds)),
+        "data_loader": ("loader", on(dice.choice([rank, None]), seconds)),
+        "host_code": ("host", on(dice.choice([rank, None]), seconds)),
+        "garbage_collection": ("collection", by_chance(0.1, 2 * seconds, job.seed)),
+        "uneven_work": ("unevenness", dice.uniform(0.3, 0.5)),
+    } | ({"heavy_stage": ("heavy_last_stage", dice.uniform(1.5, 2.5))} if job.stages > 1 else {})
+
+
+def worst_error(job: Job, own: dict[str, tuple[str, object]]) -> float:
+    """A minute after the faults have begun. A cost that is left out is right if it is under the least share."""
+    run = Run(job)
+    run.advance(14)
+    first = run.step + 1
+    shares = {cost.cause.value: cost.share for cost in run.advance(60, **dict(own.values())).costs}
+    steps, errors = range(first, run.step + 1), []
+    seconds = run.job.step_seconds(steps)
+    for cause, (field, _) in own.items():
+        true = 1 - run.job.but(**{field: getattr(job, field)}).step_seconds(steps) / seconds
+        errors.append(abs(shares.pop(cause) - true) if cause in shares else max(true - run.policy.least_share, 0.0))
+    return max([*errors, *shares.values()])
 
 
 def errors(seeds: int) -> dict[str, list[float]]:
-    """Each cost is measured a minute after it has begun."""
-    found: dict[str, list[float]] = {}
+    found = defaultdict(list)
     for seed in range(seeds):
         for name, shape in SHAPES.items():
-            job = shape.but(seed=seed)
-            for cause, changes in causes(job, random.Random(f"{name} {seed}")).items():
-                run = Run(job)
-                run.advance(14)
-                first = run.step + 1
-                shares = {cost.cause.value: cost.share for cost in run.advance(60, **changes).costs}
-                steps = range(first, run.step + 1)
-                true = 1 - job.step_seconds(steps) / run.job.step_seconds(steps)
-                cause = cause.replace("_last", "")
-                found.setdefault(cause, []).append(max([abs(shares.pop(cause, 0.0) - true), *shares.values()]))
+            job, dice = shape.but(seed=seed), random.Random(f"{name} {seed}")
+            every = faults(job, dice)
+            for cause, fault in every.items():
+                found[cause].append(worst_error(job, {cause: fault}))
+            found["two at once"].append(worst_error(job, dict(dice.sample(list(every.items()), 2))))
     return found
 
 
