@@ -53,6 +53,8 @@ class CostAnalysis:
         self._roles, self._everyone = table.members, np.arange(len(table.ranks))
         self._step = float(log[:, Column.SECONDS].mean())
         self._models = models
+        self._slow_transfers: list[Floats | None] = [None] * len(models)
+        self._actual = [model.actual for model in models]  # with the slow transfers
         self._replays: dict[frozenset[SlowCause], Floats] = {}
         self.parts = np.array([own.busy.sum(axis=1) for own in tables], np.float64)  # by step, rank and part
         self.waiting = np.mean([own.waiting for own in tables], axis=0)
@@ -77,6 +79,8 @@ class CostAnalysis:
             return Costs()  # the ranks in sight wait for others, so nothing of their own holds the step up
         self._find_slow_sends(slowdown_seconds)
         causes = [cause for cause in SlowCause if self._most_seconds(cause) >= least]
+        if SlowCause.SLOW_LINK in causes:
+            self._place_slow_links()
         joint = self._saved(causes) if causes else 0.0
         real = 1 - min(self._covered / joint, 1.0) if joint > 0 else 1.0
         alone, joint = {cause: real * self._saved([cause]) for cause in causes}, real * joint
@@ -95,6 +99,21 @@ class CostAnalysis:
         grown = self.slack_growth - self._links.seconds
         if self._whole and self._table.microbatches and slowdown_seconds and grown > slowdown_seconds * 2 / 3:
             self._links = SlowLinks(self._links.transfers, self.slack_growth, (), "sends and receives")
+
+    def _place_slow_links(self) -> None:
+        """Adds their time to the steps that are replayed, since it hides other costs and is hidden by them."""
+        excess, scale = self._links.excess, 1.0
+        by_group = (
+            np.array([excess.get(label, 0.0) for label in own.transfers.labels.tolist()]) for own in self._tables
+        )
+        slow = [own.by_slot(seconds) for own, seconds in zip(self._tables, by_group, strict=True)]
+        for _ in range(2):  # the second time, with no more than the steps have room for
+            self._slow_transfers = [own * scale for own in slow]
+            pairs = zip(self._models, self._slow_transfers, strict=True)
+            self._actual = [model.seconds(model.table.busy, own) for model, own in pairs]
+            placed = float(np.median(np.subtract(self._actual, [model.actual for model in self._models])))
+            scale = self._links.seconds / max(placed, self._links.seconds)
+        self._links = self._links._replace(seconds=max(self._links.seconds - placed, 0.0))
 
     def _most_seconds(self, cause: SlowCause) -> float:
         """A cheap bound, which spares a healthy world the replays."""
@@ -122,7 +141,9 @@ class CostAnalysis:
                 work[members] = work[members].mean(axis=0)
         if SlowCause.HEAVY_STAGE in causes and self._whole:
             stages = self._stage_work()
-            work *= (stages.mean() / np.maximum(stages, 1e-9))[table.stages, None]
+            factors = (stages.mean() / np.maximum(stages, 1e-9))[table.stages, None]
+            work *= factors
+            slow *= factors
         # Without a GPU the work is the host's, so what a rank has more of than its peers or its past is host code.
         if (SlowCause.SLOW_GPU if self._on_device else SlowCause.HOST_CODE) not in causes:
             work += slow
@@ -162,12 +183,12 @@ class CostAnalysis:
         """What each traced step would have saved."""
         if (key := frozenset(causes)) not in self._replays:
             saved = []
-            for table, model in zip(self._tables, self._models, strict=True):
-                busy = table.busy.copy()
+            for model, actual, slow in zip(self._models, self._actual, self._slow_transfers, strict=True):
+                table, busy = model.table, model.table.busy.copy()
                 busy[:, :, Part.WORK] = self._work_without(table, causes)
                 busy[:, :, [part for cause, part in _PARTS.items() if cause in causes]] = 0.0
-                scale = min((table.seconds - model.carried_over) / max(model.actual, 1e-9), 1.0)
-                saved.append((model.actual - model.seconds(busy)) * scale)
+                scale = min((table.seconds - model.carried_over) / max(actual, 1e-9), 1.0)
+                saved.append((actual - model.seconds(busy, None if SlowCause.SLOW_LINK in causes else slow)) * scale)
             self._replays[key] = np.array(saved)
         return self._replays[key]
 

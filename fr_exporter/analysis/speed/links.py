@@ -1,7 +1,8 @@
 """Which groups' transfers take longer than they did, or than those of like groups."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ class SlowLinks(NamedTuple):
     seconds: float = 0.0  # that they add to a step
     ranks: tuple[int, ...] = ()
     where: str = ""
+    excess: Mapping[int, float] = MappingProxyType({})  # by slow group
 
 
 def find_slow_links(tables: Sequence[StepTable], slack: float, past: Profile | None, policy: SpeedPolicy) -> SlowLinks:
@@ -46,4 +48,5 @@ def find_slow_links(tables: Sequence[StepTable], slack: float, past: Profile | N
     ranks = tuple(common.tolist()) if slow.sum() > 1 and len(common) == 1 else ()
     if not ranks and slow.sum() == 1 and len(common) < len(table.ranks):
         where += f" of rank {common[0]}"
-    return SlowLinks(transfers, float(np.clip(slack - usual, 0.0, added)), ranks, where)
+    by_group = dict(zip(labels[excess > 0].tolist(), excess[excess > 0].tolist(), strict=True))
+    return SlowLinks(transfers, float(np.clip(slack - usual, 0.0, added)), ranks, where, by_group)

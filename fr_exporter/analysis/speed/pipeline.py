@@ -14,6 +14,7 @@ _JITTER_A_SPREAD = 1.25  # a stage's turn holds parts of two microbatches, and i
 
 class Stages(NamedTuple):
     work: Floats  # of each stage's slowest rank
+    transfers: Floats  # that end each stage's step
     host: float  # the most that waits for the host can add
     spread: float  # the standard deviation of the work among a stage's replicas
 
@@ -28,27 +29,28 @@ class Pipeline(NamedTuple):
     drain: float = 0.0  # how far a later stage counts as an earlier one does: 1 in GPipe, and less in 1F1B
 
     def seconds(self, stages: Stages) -> float:
-        work, up_to = stages.work, np.cumsum(stages.work)
+        """A later stage ends its step early and begins the next one late, so the bubble hides some of its transfers."""
+        firsts = {0, int(stages.transfers.argmax())}
+        longest = max(self._passes(stages.work[n:], stages.spread) + float(stages.transfers[n]) for n in firsts)
+        return longest + self.host * stages.host
+
+    def _passes(self, work: Floats, spread: float) -> float:
+        up_to = np.cumsum(work)
         paths = work + self.bubble * (up_to - work + self.drain * (up_to[-1] - up_to))
         second, longest = np.sort(np.append(paths, 0.0))[-2:].tolist()
-        return float(longest + _mean_excess(longest - second, self.jitter * stages.spread) + self.host * stages.host)
-
-    def with_transfers(self, stages: Stages, transfers: Floats) -> float:
-        """A later stage ends its step early and begins the next one late, so the bubble hides some of its transfers."""
-        firsts = {0, int(transfers.argmax())}
-        return max(self.seconds(stages._replace(work=stages.work[n:])) + float(transfers[n]) for n in firsts)
+        return float(longest + _mean_excess(longest - second, self.jitter * spread))
 
 
-def fitted(stages: Stages, transfers: Floats, microbatches: int, seconds: float) -> Pipeline:
+def fitted(stages: Stages, microbatches: int, seconds: float) -> Pipeline:
     """Each term in turn takes as much of what is left of the step as it can."""
     count = max(microbatches, 1)
     limits = {"bubble": 1 / count, "host": 1.0, "jitter": _JITTER_A_SPREAD * math.sqrt(count), "drain": 1.0}
     pipeline = Pipeline(0.0)
-    seconds = max(seconds, pipeline.with_transfers(stages, transfers))  # or noise would rule out a hidden bubble
+    seconds = max(seconds, pipeline.seconds(stages))  # or noise would rule out a hidden bubble
     for term, limit in limits.items():
 
         def fits(value: float, known: Pipeline = pipeline, term: str = term) -> bool:
-            return known._replace(**{term: value}).with_transfers(stages, transfers) <= seconds
+            return known._replace(**{term: value}).seconds(stages) <= seconds
 
         pipeline = pipeline._replace(**{term: (value := _largest(fits, limit))})
         if value < limit:
