@@ -15,6 +15,7 @@ _JITTER_A_SPREAD = 1.25  # a stage's turn holds parts of two microbatches, and i
 class Stages(NamedTuple):
     work: Floats  # of each stage's slowest rank
     transfers: Floats  # that end each stage's step
+    stalls: Floats  # what waits for the host add to each stage
     host: float  # the most that waits for the host can add
     spread: float  # the standard deviation of the work among a stage's replicas
 
@@ -24,15 +25,19 @@ class Pipeline(NamedTuple):
     depends on the schedule, and is fitted to the time that the step really took."""
 
     bubble: float  # the share of an earlier stage's work that counts
-    host: float = 0.0  # the share of the host's waits that no bubble hides
+    host: float = 0.0  # from 0 for the least that the host's waits can cost, to 1 for the most
     jitter: float = 0.0  # times the spread: unequal microbatches make neighbours wait for each other in turn
     drain: float = 0.0  # how far a later stage counts as an earlier one does: 1 in GPipe, and less in 1F1B
 
     def seconds(self, stages: Stages) -> float:
-        """A later stage ends its step early and begins the next one late, so the bubble hides some of its transfers."""
-        firsts = {0, int(stages.transfers.argmax())}
-        longest = max(self._passes(stages.work[n:], stages.spread) + float(stages.transfers[n]) for n in firsts)
-        return longest + self.host * stages.host
+        """Waits for the host cost least between two steps, and most if nothing hides them."""
+        least = self._cycle(stages, stages.transfers + stages.stalls)
+        return least + self.host * max(self._cycle(stages, stages.transfers) + stages.host - least, 0.0)
+
+    def _cycle(self, stages: Stages, between: Floats) -> float:
+        """A later stage ends its step early and begins the next one late, so the bubble hides some of `between`."""
+        firsts = {0, int(between.argmax())}
+        return max(self._passes(stages.work[n:], stages.spread) + float(between[n]) for n in firsts)
 
     def _passes(self, work: Floats, spread: float) -> float:
         up_to = np.cumsum(work)

@@ -19,16 +19,19 @@ class StepModel:
         self._waits = [np.flatnonzero(slots).tolist() for slots in np.asarray(table.waits_in.any(axis=0))]
         self._pipeline: Pipeline | None = None
         transfers = table.by_slot(table.transfers.seconds)
+        collection = float(table.busy[:, :, Part.COLLECTION].sum(axis=1).max())
+
+        def carried_over(least: float, most: float) -> float:
+            return float(np.clip(table.seconds - np.clip(table.seconds, least, most), -collection, collection_before))
+
         if table.stages.any():
-            stages = self._stages(table.busy, transfers)
-            explained = Pipeline(1 / max(table.microbatches, 1), host=1.0).seconds(stages)
-            self.carried_over = min(max(table.seconds - explained, 0.0), collection_before)
+            stages, bubble = self._stages(table.busy, transfers), 1 / max(table.microbatches, 1)
+            self.carried_over = carried_over(*(Pipeline(bubble, host).seconds(stages) for host in (0.0, 1.0)))
             self._pipeline = fitted(stages, table.microbatches, table.seconds - self.carried_over)
-        self.actual = self.seconds(table.busy)
-        if not self._pipeline:
-            collection = float(table.busy[:, :, Part.COLLECTION].sum(axis=1).max())
-            unexplained = table.seconds - self.actual - float(transfers.sum(axis=1).max())
-            self.carried_over = min(max(unexplained, -collection), collection_before)
+            self.actual = self.seconds(table.busy)
+        else:
+            self.actual = self.seconds(table.busy)
+            self.carried_over = carried_over(self.actual, self.actual + float(transfers.sum(axis=1).max()))
 
     def seconds(self, busy: NDArray[np.float32], transfers: Floats | None = None) -> float:
         """`busy` is by rank, segment and part, and `transfers` by rank and slot."""
@@ -58,7 +61,8 @@ class StepModel:
         totals = own.sum(axis=1)
         deviations = totals - (np.bincount(stages, totals) / np.maximum(np.bincount(stages), 1))[stages]
         spread = np.sqrt((deviations**2).sum() / max(len(totals) - len(work), 1))
-        return Stages(work, last, float((with_host - work).max() + (with_all - with_host).sum()), float(spread))
+        most = float((with_host - work).max() + (with_all - with_host).sum())
+        return Stages(work, last, with_all - work, most, float(spread))
 
     def _finish(self, busy: Floats) -> Floats:
         table, clocks = self.table, np.zeros(len(busy))
