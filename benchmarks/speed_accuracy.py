@@ -32,17 +32,22 @@ def faults(job: Job, dice: random.Random) -> dict[str, tuple[str, object]]:
 
 
 def worst_error(job: Job, own: dict[str, tuple[str, object]]) -> float:
-    """A minute after the faults have begun. A cost that is left out is right if it is under the least share."""
+    """A minute after the faults have begun. A cost that is left out is right if it is under the least share. One that
+    is said to be of either of two causes is held against both together."""
     run = Run(job)
     run.advance(14)
     first = run.step + 1
-    shares = {cost.cause.value: cost.share for cost in run.advance(60, **dict(own.values())).costs}
-    steps, errors = range(first, run.step + 1), []
+    costs = run.advance(60, **dict(own.values())).costs
+    steps = range(first, run.step + 1)
     seconds = run.job.step_seconds(steps)
-    for cause, (field, _) in own.items():
-        true = 1 - run.job.but(**{field: getattr(job, field)}).step_seconds(steps) / seconds
-        errors.append(abs(shares.pop(cause) - true) if cause in shares else max(true - run.policy.least_share, 0.0))
-    return max([*errors, *shares.values()])
+
+    def true(causes: set[str]) -> float:
+        fields = [own[cause][0] for cause in causes & own.keys()]
+        return 1 - run.job.but(**{field: getattr(job, field) for field in fields}).step_seconds(steps) / seconds
+
+    named = [{cost.cause.value, (cost.or_else or cost.cause).value} for cost in costs]
+    errors = [abs(cost.share - true(causes)) for cost, causes in zip(costs, named, strict=True)]
+    return max([0.0, *errors, *(true({cause}) - run.policy.least_share for cause in own.keys() - set().union(*named))])
 
 
 def errors(seeds: int) -> dict[str, list[float]]:

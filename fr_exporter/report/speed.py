@@ -31,6 +31,10 @@ _NEXT_STEPS = {
     SlowCause.HEAVY_STAGE: "Move layers from that stage to the others.",
     SlowCause.UNEVEN_WORK: "Give the replicas equal work in each step, for example by packing sequences.",
 }
+_DOUBTS = {
+    SlowCause.HEAVY_STAGE: "With only one rank in that stage",
+    SlowCause.UNEVEN_WORK: "Since some ranks are the slowest more often than others",
+}
 _UNEXPLAINED = {
     Unexplained.MEASURING: "Too few steps have been traced to tell why.",
     Unexplained.MORE_WORK: "Every GPU takes longer over its work. Larger batches or longer sequences cannot be told "
@@ -78,7 +82,7 @@ def sentences(job: WorldStatus, speed: Speed) -> str:
     for cost in speed.costs[:_SHOWN]:
         told.append(f"{_capital(finding(job, speed, cost))}, which costs {cost.share:.0%} of each step.")
         if cost.or_else:
-            told.append(f"With only one rank in that stage, this cannot be told from {NAMES[cost.or_else]}.")
+            told.append(f"{_DOUBTS[cost.cause]}, this cannot be told from {NAMES[cost.or_else]}.")
     if hidden := [finding(job, speed, cost) for cost in speed.hidden_costs[:_SHOWN]]:
         told.append(f"{_capital(', and '.join(hidden))}{' as well' if speed.costs else ''}.")
         told.append(f"These costs hide each other, and together come to {speed.joint_share:.0%} of each step.")

@@ -183,6 +183,22 @@ def test_two_causes_each_get_what_removing_it_alone_would_save(pair, shape):
     assert shares(speed) == pytest.approx(expected, abs=0.05)
 
 
+@pytest.mark.parametrize("shape", [Job(replicas=2, shards=2, layers=2), Job(replicas=2, stages=2)])
+def test_a_slow_link_hides_a_part_of_what_ranks_in_other_groups_lose(shape):
+    run = Run(shape)
+    run.advance(8)
+    speed = run.advance(12, link=on({3}, 0.3), loader=on({0}, 0.15))
+    true = {"slow_link": run.job.true_share(link=nothing), "data_loader": run.job.true_share(loader=nothing)}
+    assert shares(speed) == pytest.approx({cause: own for cause, own in true.items() if own > 0.05}, abs=0.03)
+
+
+def test_a_slow_gpu_among_very_uneven_batches_is_suspected_and_no_node_is_named():
+    job = Job(unevenness=0.4)
+    assert Run(job).advance(50).costs[0].or_else is None
+    (cost,) = Run(job.but(work=slow_gpu({1}, 1.6))).advance(50).costs
+    assert (cost.cause, cost.ranks, cost.or_else) == (SlowCause.UNEVEN_WORK, (), SlowCause.SLOW_GPU)
+
+
 def test_costs_that_hide_each_other_are_still_told():
     job = Job(work=slow_gpu({1}, 1.67), loader=on({2}, 0.2))
     speed = Run(job).advance(10)

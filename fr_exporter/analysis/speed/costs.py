@@ -59,7 +59,7 @@ class CostAnalysis:
         self.parts = np.array([own.busy.sum(axis=1) for own in tables], np.float64)  # by step, rank and part
         self.waiting = np.mean([own.waiting for own in tables], axis=0)
         work = self.parts[:, :, Part.WORK]
-        self._slow, noise = find_slow_ranks(work, self.waiting, self._roles, self._step, past, policy)
+        self._slow, noise, self._suspected = find_slow_ranks(work, self.waiting, self._roles, self._step, past, policy)
         slack = float(np.median([own.table.seconds - own.actual - own.carried_over for own in models]))
         self._links = find_slow_links(tables, slack, past, policy)
         lines = {} if on_device else seconds_by_line(tables, Part.HOST, self._everyone)
@@ -219,6 +219,8 @@ class CostAnalysis:
             stage = int(self._stage_work().argmax())
             alone = self._on_device and np.count_nonzero(self._table.stages == stage) == 1
             return cost._replace(where=f"stage {stage}", or_else=SlowCause.SLOW_GPU if alone else None)
+        if cause is SlowCause.UNEVEN_WORK and self._on_device and self._suspected:
+            return cost._replace(or_else=SlowCause.SLOW_GPU)
         if cause not in (SlowCause.DATA_LOADER, SlowCause.HOST_CODE):
             return cost
         part, before = _PARTS[cause], {}

@@ -13,6 +13,7 @@ from fr_exporter.analysis.speed.usual import Profile
 class SlowRanks(NamedTuple):
     excess: Floats  # seconds a step, by rank; 0 for a rank that is not proved slow
     noise: float
+    suspected: bool  # some rank is later than chance is likely to make it, though not in every step
 
 
 def find_slow_ranks(
@@ -20,7 +21,7 @@ def find_slow_ranks(
 ) -> SlowRanks:
     """`work` is by step and rank, and `waiting` is each rank's mean."""
     steps, means = len(work), work.mean(axis=0)
-    excess, noises = np.zeros_like(means), [0.0]
+    excess, noises, suspected = np.zeros_like(means), [0.0], False
     for members in roles:
         if len(members) > 1:
             own, level = work[:, members], float(lower_median(means[members]))
@@ -46,4 +47,5 @@ def find_slow_ranks(
         is_awaited = waiting[others].max() >= policy.least_delay * step_seconds
         slow = is_awaited & steady & (late > max(chance, policy.least_share * step_seconds))
         excess[members[slow]] = late[slow]
-    return SlowRanks(excess, max(noises))
+        suspected |= bool((~slow & (late > max(chance / 2, policy.least_share * step_seconds))).any())
+    return SlowRanks(excess, max(noises), suspected)
