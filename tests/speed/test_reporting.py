@@ -83,7 +83,8 @@ def test_the_metrics_have_the_step_the_loss_and_the_ranks_that_stand_out():
     assert scrape.value("fr_step_usual_seconds") == pytest.approx(0.31, abs=0.002)
     lost = pytest.approx(total - 0.31 * count, rel=0.06)
     assert scrape.value("fr_step_lost_seconds_total", cause="data_loader") == lost
-    assert scrape.value("fr_straggler_delay_seconds_total", rank=2) == lost
+    # The steps since the last traced one, at most 6 s ago, are yet to be charged.
+    assert scrape.value("fr_straggler_delay_seconds_total", rank=2) == pytest.approx(lost.expected - 1.2, abs=1.5)
     assert scrape.value("fr_step_lost_seconds_total", cause="slow_gpu") == 0
     cost = {"cause": "data_loader", "where": "read_shard (data.py:41)"}
     assert scrape.value("fr_slowdown_info", rank=2, node="gpu-1", **cost) == pytest.approx(0.39, abs=0.01)

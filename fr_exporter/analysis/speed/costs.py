@@ -12,8 +12,7 @@ from fr_exporter.analysis.speed.policy import SpeedPolicy
 from fr_exporter.analysis.speed.slow_ranks import find_slow_ranks
 from fr_exporter.analysis.speed.table import Floats, StepTable, lower_median
 from fr_exporter.analysis.speed.usual import Profile
-from fr_exporter.analysis.speed.what_if import StepModel
-from fr_exporter.analysis.speed.window import step_before
+from fr_exporter.analysis.speed.what_if import StepModel, stalls_of
 from fr_exporter.model.speed import Cost, SlowCause
 from fr_exporter.model.steps import Column, Part
 
@@ -23,6 +22,7 @@ _PARTS = {
     SlowCause.HOST_CODE: Part.HOST,
 }
 _LOGGED = {SlowCause.DATA_LOADER: Column.LOADER, SlowCause.GARBAGE_COLLECTION: Column.COLLECTION}
+_STALLS = (SlowCause.DATA_LOADER, SlowCause.GARBAGE_COLLECTION, SlowCause.GARBAGE_COLLECTION)  # as in `stalls_of`
 
 
 class Costs(NamedTuple):
@@ -32,12 +32,11 @@ class Costs(NamedTuple):
 
 
 class CostAnalysis:
-    """`models` have one layout. `log` has the regular steps of the same time, traced or not, numbered by `numbers`."""
+    """`models` have one layout. `log` has the regular steps of the same time, traced or not."""
 
     def __init__(
         self,
         models: Sequence[StepModel],
-        numbers: NDArray[np.int64],
         log: Floats,
         past: Profile | None,
         policy: SpeedPolicy,
@@ -46,7 +45,7 @@ class CostAnalysis:
         whole: bool,
     ) -> None:
         tables = [model.table for model in models]
-        self._tables, self._numbers, self._log, self._policy = tables, numbers, log, policy
+        self._tables, self._log, self._policy = tables, log, policy
         self._on_device, self._whole = on_device, whole
         table = self._table = tables[-1]
         past = self.past = past if past and past.layout == table.layout else None
@@ -194,20 +193,16 @@ class CostAnalysis:
 
     def _untraced(self, causes: Collection[SlowCause], saved: Floats) -> float:
         """Corrects the mean of `saved` where more or fewer bad steps were traced than their due. The log has all."""
-        seconds, steps = self._log[:, Column.SECONDS], [table.step for table in self._tables]
-        traced, logged = np.isin(self._numbers, steps), np.isin(steps, self._numbers)
-        if logged.sum() < len(steps) / 2:
-            return 0.0
-        own, rest = np.zeros_like(seconds), seconds  # of each step, what these causes explain and what none does
-        stalls = [(cause, self._log[:, column]) for cause, column in _LOGGED.items()]
-        stalls.append((SlowCause.GARBAGE_COLLECTION, step_before(self._log[:, Column.COLLECTION])))
-        for cause, stall in stalls:
+        every, traced = slice(len(self._log)), slice(len(self._log), None)
+        rest, *stalls = np.concatenate([stalls_of(self._log), [model.logged for model in self._models]]).T
+        own = np.zeros_like(rest)  # of each step, what these causes explain; `rest` is what none does
+        for cause, stall in zip(_STALLS, stalls, strict=True):
             if stall.std() >= self._policy.least_delay * self._step:
                 exposed = stall * np.clip(_slope(stall, rest), 0.0, 2.0)
                 own, rest = own + exposed * (cause in causes), rest - exposed
-        if rest[traced].std() >= rest.std() / 2 > 0:
-            own = own + rest * np.clip(_slope(rest[traced], saved[logged] - own[traced]), 0.0, 1.0)
-        return float(own.mean() - own[traced].mean())
+        if rest[traced].std() >= rest[every].std() / 2 > 0:
+            own = own + rest * np.clip(_slope(rest[traced], saved - own[traced]), 0.0, 1.0)
+        return float(own[every].mean() - own[traced].mean())
 
     def _cost(self, cause: SlowCause, share: float) -> Cost:
         ranks, cost = self._table.ranks, Cost(cause, min(share, 1.0))

@@ -100,9 +100,9 @@ def _assessed(
     # A rank that has only just become slow would pass for uneven work.
     if enough and not (split and window.may_be_changing(regular, policy)):
         whole = len(models[-1].table.ranks) == size
-        steps = (window.numbers[regular], window.log[regular])
-        analysis = CostAnalysis(models, *steps, usual.profile, policy, on_device=report.on_device, whole=whole)
-        costs = analysis.costs(slowdown)
+        log = window.log[regular]
+        analysis = CostAnalysis(models, log, usual.profile, policy, on_device=report.on_device, whole=whole)
+        costs = _with_known_lines(analysis.costs(slowdown), costs.shown)
         split = split_of(models[-1].table, analysis.parts, analysis.waiting, policy, on_device=report.on_device)
         lost = _with_losses(lost, costs, min(unpriced, window.steady_seconds))
         largest, unpriced = _with_largest(largest, (*costs.shown, *costs.hidden)), 0.0
@@ -163,6 +163,13 @@ def _reason(*, more_work: bool, opaque: bool, whole: bool) -> Unexplained:
     if more_work:
         return Unexplained.IN_A_GRAPH if opaque else Unexplained.MORE_WORK
     return Unexplained.UNKNOWN if whole else Unexplained.OUT_OF_SIGHT
+
+
+def _with_known_lines(costs: Costs, before: Sequence[Cost]) -> Costs:
+    """A rare stall is always in the log, but its line and its ranks are only in a traced step that held one."""
+    known: dict[SlowCause, Cost] = {cost.cause: cost for cost in before if cost.cause is SlowCause.DATA_LOADER}
+    shown = (cost if cost.where else known.get(cost.cause, cost)._replace(share=cost.share) for cost in costs.shown)
+    return costs._replace(shown=tuple(shown))
 
 
 def _with_losses(lost: Mapping[SlowCause, float], costs: Costs, seconds: float) -> Mapping[SlowCause, float]:

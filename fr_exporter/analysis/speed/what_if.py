@@ -5,24 +5,32 @@ from numpy.typing import NDArray
 
 from fr_exporter.analysis.speed.pipeline import Pipeline, Stages, fitted
 from fr_exporter.analysis.speed.table import Floats, StepTable
-from fr_exporter.model.steps import Part
+from fr_exporter.model.steps import Column, Part
+
+
+def stalls_of(log: Floats) -> Floats:
+    """The seconds of each step, of its loader, of its collection, and of the collection in the step before."""
+    before = np.append(0.0, log[:, Column.COLLECTION])[:-1]
+    return np.column_stack([log[:, [Column.SECONDS, Column.LOADER, Column.COLLECTION]], before])
 
 
 class StepModel:
     """Members of a group leave each wait together. `actual` leaves transfers out, since what looks like one may be a
     wait for a rank of another group."""
 
-    def __init__(self, table: StepTable, collection_before: float) -> None:
-        """A collection late in a step holds some ranks up only in the next. `carried_over` is what this step has
+    def __init__(self, table: StepTable, logged: Floats) -> None:
+        """`logged` is the step's row of `stalls_of`, since a traced step may outlast the log.
+
+        A collection late in a step holds some ranks up only in the next. `carried_over` is what this step has
         taken on from the one before, or if negative, what it passes on of `actual`."""
-        self.table = table
+        self.table, self.logged = table, logged
         self._waits = [np.flatnonzero(slots).tolist() for slots in np.asarray(table.waits_in.any(axis=0))]
         self._pipeline: Pipeline | None = None
         transfers = table.by_slot(table.transfers.seconds)
         collection = float(table.busy[:, :, Part.COLLECTION].sum(axis=1).max())
 
         def carried_over(least: float, most: float) -> float:
-            return float(np.clip(table.seconds - np.clip(table.seconds, least, most), -collection, collection_before))
+            return float(np.clip(table.seconds - np.clip(table.seconds, least, most), -collection, logged[-1]))
 
         if table.stages.any():
             stages, bubble = self._stages(table.busy, transfers), 1 / max(table.microbatches, 1)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fr_exporter.analysis.speed.policy import SpeedPolicy
 from fr_exporter.analysis.speed.table import Floats, Ints, table_of
-from fr_exporter.analysis.speed.what_if import StepModel
+from fr_exporter.analysis.speed.what_if import StepModel, stalls_of
 from fr_exporter.model.steps import Column, Part, StepReport, StepTrace
 
 _COLLECTIONS_IN_TURN = 3  # the log has the longest of a step, and ranks can hold it up one after another
@@ -30,7 +30,7 @@ class Window:
             return regular
         seconds, collection, loader, batches = self.log[:, : Column.PAUSED].T
         more_batches = batches > np.median(batches[regular])
-        rest = seconds - _COLLECTIONS_IN_TURN * collection - step_before(collection) - loader * ~more_batches
+        rest = seconds - _COLLECTIONS_IN_TURN * collection - stalls_of(self.log)[:, -1] - loader * ~more_batches
         long = regular & (rest > policy.pause * np.median(seconds[regular]))
         rare = long.sum() <= max(policy.most_pauses * regular.sum(), 1)
         return regular & ~long if rare else regular
@@ -52,10 +52,6 @@ class Window:
         return [model for model, layout in zip(models, layouts, strict=True) if layout == commonest]
 
 
-def step_before(column: Floats) -> Floats:
-    return np.append(0.0, column[:-1])
-
-
 def extended(window: Window, report: StepReport, policy: SpeedPolicy) -> Window:
     """`report` has only steps that are new."""
     rows = report.rows
@@ -64,10 +60,11 @@ def extended(window: Window, report: StepReport, policy: SpeedPolicy) -> Window:
         by_step[trace.step].append(trace)
     numbers = np.concatenate([window.numbers, np.arange(report.last - len(rows), report.last) + 1])
     log = np.concatenate([window.log, rows])
-    new = (
-        StepModel(table_of(by_step[step]), float(log[numbers == step - 1, Column.COLLECTION].sum()))
-        for step in sorted(by_step)
-    )
+    new, stalls = [], stalls_of(log)
+    for table in (table_of(by_step[step]) for step in sorted(by_step)):
+        new.append(
+            StepModel(table, next(iter(stalls[numbers == table.step]), np.array([table.seconds, 0.0, 0.0, 0.0])))
+        )
     steady_seconds = window.steady_seconds + float(rows[:, Column.SECONDS].sum())
     window = Window(numbers, log, (*window.traced, *new), steady_seconds, window.first_step)
     while (step := _change_of_pace(window, policy) or _change_of_split(window, policy)) is not None:
