@@ -1,5 +1,9 @@
-"""A sidecar beside 8 live gloo ranks, and how soon it names each fault: `python -m benchmarks.sidecar`."""
+"""A sidecar beside 8 live gloo ranks, and how soon it names each fault: `python -m benchmarks.sidecar [PART]`.
 
+The parts are `footprint` and `faults`.
+"""
+
+import compileall
 import statistics
 import sys
 import tempfile
@@ -7,6 +11,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import fr_exporter
 from benchmarks.measure import Targets, family, megabytes
 from tests.support.exporter import serve
 from tests.support.gloo import training
@@ -49,14 +54,16 @@ def detection(home: Path, fault: str, targets: Targets) -> None:
     targets.at_most(f"{fault}: {culprits} on /metrics after", seconds, STALL_AFTER + 2, " s")
 
 
-def main() -> int:
+def main(only: str = "") -> int:
     targets = Targets()
     with tempfile.TemporaryDirectory() as name:
-        footprint(Path(name, "footprint"), targets)
-        for fault in FAULTS:
+        if only != "faults":
+            compileall.compile_dir(Path(fr_exporter.__file__).parent, quiet=1)  # as pip does; compiling takes memory
+            footprint(Path(name, "footprint"), targets)
+        for fault in FAULTS if only != "footprint" else ():
             detection(Path(name, fault), fault, targets)
     return bool(targets.missed)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(*sys.argv[1:]))

@@ -6,6 +6,7 @@ import json
 import os
 import random
 import sys
+import time
 from subprocess import PIPE
 
 import pytest
@@ -114,3 +115,24 @@ def test_rank_sections_with_fields_of_the_wrong_type_or_value(recorded):
         for file in recorded.iterdir():
             file.unlink()
     assert EXAMPLES / 4 < refused < 2 * EXAMPLES
+
+
+@pytest.mark.parametrize(
+    ("idle", "then", "stall_after", "sleeps"), [(0, 0, 10, 2), (0, 0.8, 10, 1), (0.8, 0, 10, 1), (0, 0, 2, 1)]
+)
+def test_a_reading_goes_unjudged_only_while_all_ranks_advance(recorded, monkeypatch, idle, then, stall_after, sleeps):
+    sections = {name: json.loads(s.payload) for name, s in read_stats(str(recorded / "0.frstats")).sections.items()}
+    monkeypatch.setattr("fr_exporter.stats.reader._lock_holder", lambda fd: (True, None))
+    with contextlib.closing(StatsWriter(str(recorded / "live"))) as writer:
+
+        def beat(idle):
+            for name, value in (sections | {"pulse": sections["pulse"] | {"idle": idle, "at": time.time()}}).items():
+                writer.write(name, json.dumps(value).encode())
+
+        feed, slept = LiveFeed(Settings(stall_after=stall_after), Pool(Limits()), str(recorded / "live")), []
+        beat(idle)
+        feed.poll()
+        monkeypatch.setattr(time, "sleep", lambda seconds: slept.append(seconds) or beat(then))
+        feed.wait()
+        feed.close()
+    assert len(slept) == sleeps

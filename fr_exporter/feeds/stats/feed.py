@@ -1,5 +1,6 @@
 """Reads the stats directory into live worlds and their jobs' totals."""
 
+import contextlib
 import logging
 import os
 import time
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 Key = tuple[str, str]  # training job, world
 
 _POLL_SECONDS = 0.4
+_SHORTEST_UNHURRIED_STALL = 5.0
 _RETIRE_SECONDS = 5.0
 MAX_ENDED_WORLDS = 8  # of one job; a crash loop would otherwise fill the tmpfs
 
@@ -45,6 +47,7 @@ class LiveFeed:
         self._refused: Counter[str] = Counter()
         self._samples_read = 0
         self._retired_at = 0.0
+        self._all_advanced = False  # at the last poll
         self.dump_paths: frozenset[str] = frozenset()
 
     def poll(self, judged: object = ()) -> View:
@@ -77,6 +80,7 @@ class LiveFeed:
         if clock - self._retired_at >= _RETIRE_SECONDS:
             self._retired_at = clock
             self._retire(worlds, superseded, now)
+        self._all_advanced = self._all_advance()
         watched = [Watched("stats", clean(self._directory, 512), readable)]
         if not self._tracked and os.path.exists(marker := marker_path(self._directory)):
             watched.append(Watched("probe", clean(marker, 512), False))
@@ -92,10 +96,23 @@ class LiveFeed:
         )
 
     def wait(self) -> None:
+        """While all ranks advance, every other reading is not judged. It is still made, since it times their ends."""
         time.sleep(_POLL_SECONDS)
+        if self._all_advanced:
+            with contextlib.suppress(Exception):  # the next poll meets it again, and reports it
+                paths = self._tracked.keys()
+                _, problems = self._read(time.time(), time.monotonic())
+                if not problems and self._tracked.keys() == paths and self._all_advance():
+                    time.sleep(_POLL_SECONDS)
 
     def close(self) -> None:
         self._decoder.close()
+
+    def _all_advance(self) -> bool:
+        """Of those that have not gone long ago."""
+        now, clock = time.time(), time.monotonic()
+        recent = [t for t in self._tracked.values() if t.gone_since is None or now - t.gone_since < _RETIRE_SECONDS]
+        return self._settings.stall_after >= _SHORTEST_UNHURRIED_STALL and all(t.advances(clock) for t in recent)
 
     def _read(self, now: float, clock: float) -> tuple[bool, dict[str, tuple[str, str]]]:
         try:

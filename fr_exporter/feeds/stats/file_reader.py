@@ -94,6 +94,12 @@ class StatsFileReader:
     def silent_for(self, clock: float) -> float:
         return clock - self._heard_at
 
+    def advances(self, clock: float) -> bool:
+        """Whether it is a rank that has just made progress, and has just been heard."""
+        if self.pulse is None or self.end or self.gone_since is not None:
+            return False
+        return self.pulse.idle_seconds < _HEARTBEAT_SLACK and self.silent_for(clock) < _HEARTBEAT_SLACK
+
     def fetch_sample(self, decoder: Decoder) -> bool:
         """Starts or collects the decoding of a sample, without blocking. True if a new one has arrived."""
         if self._loading is None:
