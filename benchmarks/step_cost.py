@@ -16,12 +16,12 @@ import time
 from pathlib import Path
 
 STEP_SECONDS = 0.5
-RATES = (10, 100, 1000, 5000)  # collectives a second
+RATES = (10, 40, 1000, 5000)  # collectives a second
 GPU_RATES = (1000, 5000)
 TARGET = 0.3  # per cent of a step
 # Until the first steps have been traced, and a job that cannot afford its marks has spent the allowance for its start.
-WARM_UP_SECONDS = {"cpu": 40, "gpu": 9}
-SECONDS = {"cpu": 128, "gpu": 20}  # the first is a whole number of the periods between samples
+WARM_UP_SECONDS = {"cpu": 24, "gpu": 9}
+SECONDS = {"cpu": 256, "gpu": 20}  # the first is a whole number of the periods between samples
 
 
 class Probe:

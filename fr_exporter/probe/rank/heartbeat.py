@@ -24,6 +24,7 @@ from fr_exporter.probe.torch.group_setup import GroupSetupCalls
 TICK_SECONDS = 0.4
 STACK_SECONDS = 0.75  # without progress before the stack is read, and between readings
 _LONGEST_READ_GAP = 2.0
+_EVENTS_SECONDS = 4.0  # between two publications of the event cache's estimate, while the job runs
 _LATE_SECONDS = 1.5  # a tick that is this late was held up
 
 
@@ -60,7 +61,7 @@ class Heartbeat:
         self._busy = False
         self._movement = Movement()
         self._awake = self._read_at = self._stack_at = 0.0  # in time that the process has run
-        self._progressed_at = -1.0
+        self._progressed_at, self._events_at = -1.0, -_EVENTS_SECONDS
         self._ticked = (clock.steady(), clock.process_cpu())
         self._read_cost = self._waiting = self._cpu = 0.0
         self._published: object = None
@@ -129,15 +130,18 @@ class Heartbeat:
             if counters.unfinished:
                 self._waiting += min(now - self._read_at, _LONGEST_READ_GAP + TICK_SECONDS)
             self._read_at, self.idle = now, now - self._progressed_at
-        self._observe_events()
+        self._observe_events(last=not groups)
         self._read_cost += (self._clock.thread_cpu() - began - self._read_cost) / 4
 
-    def _observe_events(self) -> None:
+    def _observe_events(self, *, last: bool) -> None:
         counters, times = self.counters, self._gpu.marks.take_call_times() if self._gpu else {}
+        if due := last or self.idle > 0 or self._awake - self._events_at >= _EVENTS_SECONDS:
+            self._events_at = self._awake
         for backend in counters.backends:
             if backend.events:
                 status: Any = counters.status.get(backend.name, {})
-                event_cache.observe(backend, status, counters.calls_of(backend), counters.recorders.version, times)
+                calls, version = counters.calls_of(backend), counters.recorders.version
+                event_cache.observe(backend, status, calls, version, times, publish=due)
 
     def _read_gpu(self) -> None:
         if (gpu := self._gpu) is None:

@@ -74,7 +74,15 @@ def set_counted(hits: int, misses: int, pool: int) -> None:
         _state.publish()
 
 
-def observe(backend: Backend, counters: Counters, calls: int, torch_version: str, times: CallTimes = NO_TIMES) -> None:
+def observe(
+    backend: Backend,
+    counters: Counters,
+    calls: int,
+    torch_version: str,
+    times: CallTimes = NO_TIMES,
+    *,
+    publish: bool = True,
+) -> None:
     """Takes a recorder's counters, the count of its collectives, and the times of the latest calls."""
     with channel.guard("event_cache"), _state.lock:
         if _state.is_on(torch_version):
@@ -83,7 +91,8 @@ def observe(backend: Backend, counters: Counters, calls: int, torch_version: str
             now, made = time.monotonic(), max(calls, sum(own[0] + backend.hooked for own in counters.values()))
             kept = _state.kept.setdefault(backend.name, KeptWorks()).update(references_to_work(), made, now)
             _state.estimates[backend.name].observe(counters, calls, now, kept=kept, times=times)
-        _state.publish_estimate()
+        if publish:
+            _state.publish_estimate()
 
 
 def _new_estimate(backend: Backend) -> Estimate | PoolEstimate:

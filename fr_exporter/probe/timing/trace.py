@@ -13,7 +13,7 @@ T = TypeVar("T")
 WORK, LOADER, COLLECTION, PEER = "work", "loader", "collection", "peer"
 _MOST_STAMPS = 20_000
 _MOST_A_STAMP = 200e-6  # one that took longer waited for the GPU's queue or the GIL, as the job would have
-_CALL_SECONDS = 3e-6  # what an intercepted call costs outside the part that is timed
+_WITH_THE_WRAPPER = 1.8  # what an intercepted call costs, over the part of it that is timed
 
 
 class GroupInfo(NamedTuple):
@@ -57,7 +57,7 @@ class TraceRecorder:
         """Runs the tracing's part of an intercepted call, and counts its time whether or not it leaves a stamp."""
         began, overhead = time.perf_counter(), self.overhead
         after = method(*args, **kwargs)
-        self.overhead = overhead + min(time.perf_counter() - began, _MOST_A_STAMP) + _CALL_SECONDS
+        self.overhead = overhead + min((time.perf_counter() - began) * _WITH_THE_WRAPPER, _MOST_A_STAMP)
         return after
 
     def begin(self, activity: Activity) -> Activity | None:
@@ -81,7 +81,7 @@ class TraceRecorder:
                 self.stamps.append(stamp)
         finally:
             self._stamping = False
-        self.overhead += min(time.perf_counter() - began, _MOST_A_STAMP) + _CALL_SECONDS
+        self.overhead += min((time.perf_counter() - began) * _WITH_THE_WRAPPER, _MOST_A_STAMP)
 
     def is_of_the_training(self) -> bool:
         """Whether the calling thread is the training's, or one of autograd's, which `threading` did not start."""

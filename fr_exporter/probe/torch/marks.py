@@ -28,7 +28,7 @@ from fr_exporter.probe.torch.wrapping import hide_from_compiler
 T = TypeVar("T")
 
 _HOOK_ID = -(1 << 62)  # hooks run in the order of their ids, and a mark must be older than the recorder's entry
-_UNTIMED_SECONDS = 3e-6  # of a call: what it takes torch to enter the hook, and a share of the timing itself
+_UNTIMED_SECONDS = 4e-6  # of a call: what it takes torch to enter the hook, and a share of the timing itself
 _TIMED_EVERY = 17  # calls, since timing one takes longer than marking it. A prime seldom keeps time with a job's steps
 _FIRST_RETRY_SECONDS = 1.0
 _NEAR_FRAMES = 8
