@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import os
 import re
 import threading
 import time
@@ -250,6 +251,8 @@ class Alertmanager:
 def alertmanager(home):
     """With the documented route, and a webhook behind each receiver. Other alerts are delivered at once."""
     home.mkdir(parents=True, exist_ok=True)
+    if not os.path.isdir("/usr/share/prometheus/alertmanager"):
+        missing("Debian's package prometheus-alertmanager is not installed, and Alertmanager needs its templates")
     running = Alertmanager(f"127.0.0.1:{free_port()}", [])
 
     def receive(_, body):
