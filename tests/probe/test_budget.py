@@ -2,8 +2,10 @@ import math
 
 import pytest
 
+from fr_exporter.analysis import Policy
 from fr_exporter.probe.rank.budget import SAMPLES_SHARE, Budget
 from fr_exporter.probe.rank.snapshot_writer import KEPT_WORLDS, Evidence
+from fr_exporter.torch_settings import DEFAULT_ENTRIES
 
 
 @pytest.mark.parametrize(("entries", "seconds"), [(2000, 0.015), (20_000, 0.3)])
@@ -28,6 +30,16 @@ def test_a_job_whose_every_step_looks_like_a_stall_runs_out_of_credit():
             budget.spend(20_000, 0.2, on_a_stall=True)
             spent += 0.2
     assert 0 < spent / 100_000 < 1.1 * SAMPLES_SHARE
+
+
+def test_the_default_ring_is_always_sampled_in_time_for_the_verdict():
+    budget, with_frames, step_seconds = Budget(0), 0, 11
+    for now in range(0, 10_000, step_seconds):
+        assert budget.stall_delay(DEFAULT_ENTRIES, True, now) < Policy().stall_after
+        frames = budget.affords_frames(8)
+        budget.spend(DEFAULT_ENTRIES, 0.1 if frames else 0.015, on_a_stall=True)
+        with_frames += frames
+    assert 5 < with_frames < 15
 
 
 def test_snapshots_of_a_job_that_keeps_restarting_take_bounded_disk(tmp_path, monkeypatch):

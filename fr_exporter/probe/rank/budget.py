@@ -18,6 +18,8 @@ _SHORTEST_PERIOD = 4.0
 _FIXED_SECONDS = 0.001
 _FIRST_GUESS_PER_ENTRY = 10e-6
 _CREDIT_SECONDS = 0.5
+_IN_DEBT, _DEEP_IN_DEBT = 8.0, 60.0  # seconds without progress before a sample. The first is in time for the verdict
+_FEW_ENTRIES = 4096  # so many are always sampled in time, since most causes cannot be named without a sample
 _ON_A_DEVICE = 1.1  # nccl2 notices a completion up to a second late
 
 
@@ -42,11 +44,15 @@ class Budget:
             return math.inf
         self._credit = min(self._credit + (now - self._credited_at) * SAMPLES_SHARE, _CREDIT_SECONDS)
         self._credited_at = now
-        if self._credit < -_CREDIT_SECONDS:
-            return 60.0
+        if self._credit < -_CREDIT_SECONDS and entries > _FEW_ENTRIES:
+            return _DEEP_IN_DEBT
         if self._credit < 0:
-            return 8.0
+            return _IN_DEBT
         return _ON_A_DEVICE if on_device else 0.6
+
+    def affords_frames(self, idle: float) -> bool:
+        """Deep stacks make a sample several times as dear."""
+        return self._credit >= -_CREDIT_SECONDS or idle >= _DEEP_IN_DEBT
 
     def spend(self, entries: int, seconds: float, *, on_a_stall: bool) -> None:
         if entries >= 500:

@@ -200,7 +200,8 @@ class Sampler:
         heartbeat, counters, began = self._heartbeat, self._counters, time.thread_time()
         self._sampled, calls = heartbeat.progress, counters.calls  # read first, so never ahead of the entries
         before = self._training_counters() if progress else None
-        if (recorders := self._copy_entries(frames=before is not None)) is None:
+        frames = before is not None and self._budget.affords_frames(heartbeat.idle)
+        if (recorders := self._copy_entries(frames)) is None:
             return None
         if progress and (before != self._training_counters() or heartbeat.progress != progress):
             progress = _UNMOVED
@@ -219,7 +220,7 @@ class Sampler:
         }
         try:
             for backend, data in recorders.items():
-                if backend.events or before is not None:
+                if backend.events or frames:
                     with collector_paused():  # or these short-lived containers would set off a full collection
                         sample["recorders"][backend.name] = _digest(backend, data)
             channel.publish_sample(pickle.dumps(sample, 4))
