@@ -21,7 +21,7 @@ GPU_RATES = (1000, 5000)
 TARGET = 0.3  # per cent of a step
 # Until the first steps have been traced, and a job that cannot afford its marks has spent the allowance for its start.
 WARM_UP_SECONDS = {"cpu": 24, "gpu": 9}
-SECONDS = {"cpu": 256, "gpu": 20}  # the first is a whole number of the periods between samples
+SECONDS = {"cpu": 128, "gpu": 16}
 
 
 class Probe:
@@ -35,6 +35,11 @@ class Probe:
 
     def is_marking(self) -> bool:
         return self.marks.complete_since < float("inf") and not self.marks.problem
+
+    def share_of_samples(self) -> float:
+        """By the last one's measured cost, with a full ring. They can be too seldom for a run to hold one."""
+        budget, entries = self._session._sampler._budget, self._session.heartbeat.counters.ring_size
+        return budget.cost(entries) / budget.next_instant(entries, 0.0)
 
     def thread_seconds(self) -> list[float]:
         threads = (*self._session.threads, self._session.gpu.thread, self.timer.reporter._thread)
@@ -89,6 +94,7 @@ def bound_by_the_cpu(rate: int, seconds: float) -> dict:
     elapsed, threads = time.monotonic() - began, [b - a for a, b in zip(before, probe.thread_seconds(), strict=True)]
     names = ("hook", "timing", "heartbeat", "samples", "marks' thread", "timing's thread")
     shares = {name: cpu / elapsed for name, cpu in zip(names, (sum(hook), sum(timing), *threads), strict=True)}
+    shares["samples"] = max(shares["samples"], probe.share_of_samples())
     return {"shares": shares, "marked": statistics.fmean(marked), "step": elapsed / len(marked)}
 
 

@@ -4,6 +4,7 @@ With --burst they first lose their marks, to calls that their GPUs keep up with.
 """
 
 import argparse
+import gc
 import os
 import time
 from unittest import mock
@@ -48,5 +49,9 @@ if burst:
         pass
 began = time.monotonic()
 assert all(all(step()) for _ in range(60)), "marks were lost"  # which cost several times what a job may save up
+with captures.querying():  # which keeps the reader from the marks
+    dist.all_reduce(tensor)
+    gc.collect(0)
+    assert not gc.is_tracked(lifecycle._state.session.gpu.marks.unread[-1]), "marks would set off full collections"
 print(f"{60 * CALLS / (time.monotonic() - began):.0f} collectives a second", flush=True)
 step(hang=True)

@@ -20,6 +20,7 @@ from fr_exporter.probe.torch.replays import Replays
 SWITCH = "FR_EXPORTER_GPU_MARKS"
 LOOK_SECONDS = 0.05
 _SLOW_LOOK_SECONDS = 0.4
+_MOST_A_LOOK = 0.005  # one that took longer has run a garbage collection, which the job would have had anyway
 _MANY_UNREAD = 128  # marks, whose events are then worth collecting
 _FRESH_SECONDS = 2.0
 _WORKING_SECONDS = 3.0  # a default stream that gets through what it held in this time is working
@@ -56,8 +57,8 @@ class GpuWatch:
         self._blind = False  # CUDA cannot be asked
         self._stalled_at: int | None = None  # the heartbeat's progress
         self._stream: _Stream | None = None
-        self._queue: deque[Mark] = deque()  # in the order of the calls, from the first that is not reached
-        self._unreached: dict[int, list[Mark]] = defaultdict(list)  # by stream
+        self._queue: deque[tuple[Any, ...]] = deque()  # marks in order, from the first that is not reached
+        self._unreached: dict[int, list[Any]] = defaultdict(list)  # their events, by stream
         self._first: Mark | None = None
         self._finished: dict[str, int] = {}  # replays, by lane
         self._looked_at = time.monotonic()
@@ -154,7 +155,7 @@ class GpuWatch:
             marks.come_back_soon()
         cpu, self.cpu = self.cpu, time.thread_time()
         if unread and self._stalled_at is None:  # it holds the GIL for much of its time
-            marks.allowance.spend(self.cpu - cpu, self._first is not None)
+            marks.allowance.spend(min(self.cpu - cpu, _MOST_A_LOOK), self._first is not None)
 
     @property
     def _samples_waits(self) -> bool:
@@ -191,29 +192,28 @@ class GpuWatch:
             self._device = device
 
     def _read_marks(self, runtime: cuda.Runtime) -> None:
-        while self.marks.unread and len(self._queue) < self.marks.MOST_HELD:
-            self._queue.append(mark := Mark(*self.marks.unread.popleft()))
-            self._unreached[mark.stream].append(mark)
+        unread, queue = self.marks.unread, self._queue
+        while unread and len(queue) < self.marks.MOST_HELD:
+            queue.append(mark := unread.popleft())
+            self._unreached[mark[1]].append(mark[0])
         self._looked_at = time.monotonic()
-        for marks in filter(None, self._unreached.values()):
-            count = len(marks)
-            if not runtime.reached(marks[-1].event.cuda_event):  # a stream runs in order
-                count = bisect_left(marks, True, hi=count - 1, key=lambda m: not runtime.reached(m.event.cuda_event))
-            for mark in marks[:count]:
-                mark.reached = True
-            del marks[:count]
-        while self._queue and ((mark := self._queue[0]).reached or (mark.lane and mark.lane.background)):
-            self._queue.popleft()
-            if not mark.reached:  # it was made before its group was known to be a background thread's
-                self._unreached[mark.stream].remove(mark)
+        for events in filter(None, self._unreached.values()):
+            count = len(events)
+            if not runtime.reached(events[-1].cuda_event):  # a stream runs in order
+                count = bisect_left(events, True, hi=count - 1, key=lambda event: not runtime.reached(event.cuda_event))
+            del events[:count]
+        while queue:
+            event, stream, _, places, ends, group = queue[0]
+            if not (events := self._unreached[stream]) or events[0] is not event:
+                self.marks.spare.append(event)
+                if ends:
+                    self._finished |= dict(places)
+            elif group in self.marks.background:  # it was made before that was known
+                del events[0]
             else:
-                self._retire(mark)
-        self._first = self._queue[0] if self._queue else None
-
-    def _retire(self, mark: Mark) -> None:
-        self.marks.spare.append(mark.event)
-        if mark.ends:
-            self._finished |= {lane.name: number for lane, number in mark.places}
+                break
+            queue.popleft()
+        self._first = Mark(*queue[0]) if queue else None
 
     def _read_stream(self, runtime: cuda.Runtime, progress: int) -> None:
         """Tells whether a busy default stream is hung or working, by whether it gets past an event of ours."""

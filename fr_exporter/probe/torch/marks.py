@@ -14,7 +14,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from threading import get_ident
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from fr_exporter.probe import main_thread
 from fr_exporter.probe.channel import channel
@@ -48,20 +48,19 @@ class GroupCounter:
         self.threads: set[int] = set()
 
 
-Places = tuple[tuple[GroupCounter, int], ...]  # of a replay: its number in each group that its graph holds
+Places = tuple[tuple[str, int], ...]  # of a replay: its number in the lane of each group that its graph holds
 
 
-class Mark:
-    __slots__ = ("called_at", "ends", "event", "lane", "places", "reached", "stream")
+class Mark(NamedTuple):
+    """Marks are kept as plain tuples of these fields, which the garbage collector does not track. Thousands of tracked
+    objects a second would set off a full collection every few seconds."""
 
-    def __init__(
-        self, event: Any, stream: int, called_at: float, places: Places, ends: bool, lane: GroupCounter | None
-    ) -> None:
-        self.event, self.stream, self.places = event, stream, places
-        self.ends = ends  # it follows a graph's replay, whereas all others precede something
-        self.called_at = called_at  # on the recorder's clock
-        self.reached = False
-        self.lane = lane  # of the group whose call it precedes
+    event: Any
+    stream: int
+    called_at: float  # on the recorder's clock
+    places: Places
+    ends: bool  # it follows a graph's replay, whereas all others precede something
+    group: str | None  # the name of the group whose call it precedes
 
 
 class Marks:
@@ -71,7 +70,8 @@ class Marks:
         torch = self._torch = sys.modules["torch"]
         self._binding = torch._C
         self.device: int | None = None
-        self.unread: deque[tuple[Any, ...]] = deque()  # the arguments of each `Mark`, which the reader makes
+        self.unread: deque[tuple[Any, ...]] = deque()
+        self.background: set[str] = set()  # the names of the groups that a background thread uses
         self.spare: list[Any] = []  # events that have been reached
         self.complete_since = 0.0  # every call from this time on has a mark
         self.device_error = ""
@@ -112,13 +112,13 @@ class Marks:
                     self._lanes.pop(lane.name, None)
 
     def set_background(self, names: set[str]) -> None:
-        """Takes the names of the groups that a background thread uses."""
+        self.background = names
         for lane in list(self._lanes.values()):
             if lane.background and lane.name not in names:  # its calls so far have no marks
                 self.complete_since = math.inf
             lane.background = lane.name in names
 
-    def put(self, places: Places = (), ends: bool = False, lane: GroupCounter | None = None) -> bool:
+    def put(self, places: Places = (), ends: bool = False, group: str | None = None) -> bool:
         """Records a mark on the current stream, and returns whether it did. Torch's own call has just emptied the
         processor's caches, so each further function that this calls takes about a microsecond."""
         if self.device is None or self.problem or len(self.unread) >= self.MOST_HELD:
@@ -132,7 +132,7 @@ class Marks:
         event = self._newest = self.spare.pop() if self.spare else cuda.event(self.device, next(self._numbers))
         called_at = time.time()
         event.record(self._streams[raw])
-        self.unread.append((event, raw, called_at, places, ends, lane))
+        self.unread.append((event, raw, called_at, places, ends, group))
         if called_at < self.complete_since:
             self.complete_since = called_at
         return True
@@ -212,7 +212,7 @@ class Marks:
                 return
             if tensors and self.device is None:
                 self.device = tensors[0].get_device()
-        self.put((), False, lane)
+        self.put((), False, lane.name)
 
     def _leave_soon(self, now: float) -> None:
         """Uses `sys.setprofile` to unregister the hook after the collective returns. It does not in a backward pass,

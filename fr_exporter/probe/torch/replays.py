@@ -48,14 +48,14 @@ class Replays:
             return None
         if self._marks.device is None:
             self._marks.device = self._device
-        places = tuple((lane, lane.count) for lane in lanes)
+        places = tuple((lane.name, lane.count) for lane in lanes)
         self._put(places, ends=False)
         return lambda: self._put(places, ends=True)
 
     def _put(self, places: Places, ends: bool) -> None:
         try:
             if self._marks.charged(1, self._marks.put, places, ends) and ends:
-                self.marked = self.marked | {lane.name: count for lane, count in places}
+                self.marked = self.marked | dict(places)
         except Exception as error:
             self._marks.fail(error)
 
