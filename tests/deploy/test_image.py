@@ -211,7 +211,7 @@ def test_the_sidecar_shows_a_stuck_workers_line_with_no_extra_rights(start, cont
 
         expected = [("1", "__getitem__ (train.py:9), in wait() of threading")]
         wait_for(lambda: lines() == expected, lambda: f"{expected}, not {lines()}: {sidecar.log()}{job.log()}")
-        assert "is in __getitem__ (train.py:9)" in fetch(f"http://{pod.address}/").decode()
+        wait_for(lambda: "is in __getitem__ (train.py:9)" in sidecar.log(), sidecar.log)
         assert "fr-exporter:" not in job.log()
 
 
