@@ -65,6 +65,19 @@ def test_a_rank_that_holds_up_a_replay_is_named(launched, queue, cause):
     assert blamed(TestHub(pods).job(NOW).verdict) == {2: cause}
 
 
+@pytest.mark.parametrize(("later_call", "suspects"), [(True, ()), (False, (2,))])
+def test_a_stuck_stream_without_marks_may_be_in_a_later_call_and_not_in_its_replay(later_call, suspects):
+    def own(number, replays, queue):
+        eager = waiting(number).positions if later_call else {}
+        return rank(number, groups=(ALL, GRAPHS), positions=eager | {GRAPHS.label: replays}, gpu=Gpu(queue))
+
+    guessed = Position(8, 7, pending=Pending(8))
+    pods = pods_of(lambda n: own(n, Position(8, 8, 8), Queue.INSIDE), lambda n: own(n, guessed, Queue.UNKNOWN))
+    verdict = TestHub(pods).job(NOW).verdict
+    assert (verdict.state, verdict.culprits) == (State.STALLED, ())
+    assert tuple(n for doubt in verdict.doubts if "replay #8" in doubt.reason for n in doubt.ranks) == suspects
+
+
 @pytest.mark.parametrize(("line", "alike", "suspects"), [(1, (0, 1, 2, 3), ()), (7, (0, 1, 3), (2,))])
 def test_a_standstill_is_of_the_whole_job(line, alike, suspects):
     verdict = TestHub(pods_of(rank, lambda number: rank(number, line=line))).job(NOW).verdict

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fr_exporter.analysis.findings import Finding, Findings
 from fr_exporter.analysis.situation import Situation
 from fr_exporter.analysis.waits import describe
-from fr_exporter.model.gpu import Queue
+from fr_exporter.model.gpu import REPLAY, Queue
 from fr_exporter.model.rank import Rank
 from fr_exporter.model.verdict import Activity, Cause, Culprit, Doubt, Reason, Verdict, Wait
 from fr_exporter.model.world import World
@@ -40,7 +40,7 @@ def find(situation: Situation, found: Findings) -> Iterator[Finding]:
             what = describe(world, wait.group, wait.sequence, wait.op)
             yield Doubt(ahead, Reason.UNCLEAR_CALL, f"shows {what} as finished, while most of the group waits in it")
             continue
-        for number in wait.waiters:
+        for number in (n for n in wait.waiters if not _may_be_past(world, world.ranks[n], wait)):
             pending = world.ranks[number].positions[wait.group].pending
             assert pending
             sequence = pending.first_synchronising
@@ -62,6 +62,12 @@ def is_inside_the_call(world: World, verdict: Verdict, culprit: Culprit) -> bool
     only have much work ahead of it."""
     gpu = world.ranks[culprit.rank].gpu
     return not (gpu and gpu.is_behind)
+
+
+def _may_be_past(world: World, rank: Rank, wait: Wait) -> bool:
+    """Without marks, a stream that is stuck is taken to be in its last replay. It may as well be in a later call."""
+    unmarked = rank.gpu is not None and rank.gpu.queue is Queue.UNKNOWN
+    return world.groups[wait.group].counts == REPLAY and unmarked and (len(rank.pending) > 1 or bool(rank.transfers))
 
 
 def _in_time(world: World, witness: Rank, wait: Wait) -> bool:
