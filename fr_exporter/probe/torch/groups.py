@@ -97,7 +97,7 @@ class Groups:
                 if not (members := self.members(group)):
                     continue
                 parts = list(self._split(group, name, members))
-            known[key] = parts
+            known[key] = [_with_current_timeout(group, part) for part in parts]
             for part in parts:
                 if part.device is not None:
                     calls[part.key] = _sequence_number(group, part.device) - self._bases.get(part.key, 0)
@@ -212,6 +212,14 @@ def _is_numbered(group: Any, device: Any) -> bool:
         return _sequence_number(group, device) >= 0
     except (RuntimeError, AttributeError):
         return False
+
+
+def _with_current_timeout(group: Any, part: GroupBackend) -> GroupBackend:
+    """After `set_timeout`, which torchtitan calls, the entries of a hooked backend still have the first timeout."""
+    if not part.backend.hooked or part.device is None:
+        return part
+    timeout = _timeout(_backend_of(group, part.device)[0])
+    return part if timeout == part.row.get("timeout") else part._replace(row=part.row | {"timeout": timeout})
 
 
 def _timeout(instance: Any) -> float | None:

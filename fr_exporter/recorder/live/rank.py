@@ -181,7 +181,8 @@ def _place(rank: Rank, identity: Identity, pulse: HeartbeatSection, memory: Rank
                 elif unfinished and not (position and position.pending) and label not in rank.background:
                     busy = busy or not exact or group.on_device
         if position and group.comparable:
-            positions[label] = position._replace(timeout=position.timeout or timeout)
+            shortened = backend.hooked and timeout and timeout < (position.timeout or 0.0)  # unlike its entries say
+            positions[label] = position._replace(timeout=timeout if shortened else position.timeout or timeout)
     return replace(
         rank,
         positions=positions,
