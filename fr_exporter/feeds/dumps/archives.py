@@ -3,7 +3,6 @@
 import contextlib
 import io
 import posixpath
-import re
 import stat
 import struct
 import tarfile
@@ -13,10 +12,8 @@ from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
 from fr_exporter.feeds.dumps.scan import MAX_NAMES
-from fr_exporter.recorder.compression import SUFFIX
 from fr_exporter.recorder.refusal import Limits, Refused
 
-ARCHIVE_NAME = re.compile(rf"\.(tar{SUFFIX}|tgz|tbz2?|txz|tzst|zip)$", re.IGNORECASE)
 _PIECE = 1 << 20
 _EXTENDED_TIME = 0x5455  # zip's own time has no zone
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from fr_exporter.feeds.dumps import archives
-from fr_exporter.feeds.dumps.archives import ARCHIVE_NAME, ArchiveMember, Bounded
+from fr_exporter.feeds.dumps.archives import ArchiveMember, Bounded
 from fr_exporter.feeds.dumps.files import DumpFiles
 from fr_exporter.feeds.dumps.scan import DEFAULT_FOLDER, Found, Stamp
 from fr_exporter.feeds.settings import Root, Settings
@@ -20,7 +20,7 @@ from fr_exporter.model.snapshot import Unreadable
 from fr_exporter.model.text import clean
 from fr_exporter.recorder.compression import expanded, is_compressed, refusing_damage
 from fr_exporter.recorder.dumps.decode import is_surely_a_dump
-from fr_exporter.recorder.dumps.names import is_named_like_a_log, is_named_like_an_export, rank_of_log
+from fr_exporter.recorder.dumps.names import ARCHIVE_NAME, is_named_like_a_log, is_named_like_an_export, rank_of_log
 from fr_exporter.recorder.logs import attempts as log_attempts
 from fr_exporter.recorder.logs.reader import read_events
 from fr_exporter.recorder.logs.saved import looks_like_an_export

@@ -2,8 +2,8 @@
 
 import re
 
-from fr_exporter.feeds.dumps.archives import ARCHIVE_NAME
 from fr_exporter.model.text import clean
+from fr_exporter.recorder.dumps.names import ARCHIVE_NAME
 
 _SAYS_NOTHING = re.compile(
     r"((fr|nccl|comm|flight|recorder|debug|job|std|attempt_[0-9]+)[_-]?)*((dump|trace|log|out|output|err)s?)?",

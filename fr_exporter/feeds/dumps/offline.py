@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fr_exporter.feeds.decoding.pool import Pool
-from fr_exporter.feeds.dumps.archives import ARCHIVE_NAME
 from fr_exporter.feeds.dumps.feed import Directories
 from fr_exporter.feeds.dumps.files import Progress
 from fr_exporter.feeds.dumps.intake import STANDARD_INPUT, Intake, may_be_a_log
@@ -16,6 +15,7 @@ from fr_exporter.feeds.dumps.logs import with_logs
 from fr_exporter.feeds.dumps.scan import Found, Scanner
 from fr_exporter.feeds.settings import Root, Settings
 from fr_exporter.model.snapshot import View
+from fr_exporter.recorder.dumps.names import ARCHIVE_NAME
 from fr_exporter.recorder.refusal import Refused
 
 _HALF_WRITTEN_SECONDS = 1.0

@@ -6,14 +6,12 @@ import os
 import shlex
 from collections.abc import Iterable
 
-from fr_exporter.feeds.dumps.archives import ARCHIVE_NAME
-from fr_exporter.feeds.dumps.intake import is_a_log
 from fr_exporter.feeds.dumps.scan import is_below
 from fr_exporter.feeds.settings import Root
 from fr_exporter.files import open_regular
 from fr_exporter.model.snapshot import Skipped
 from fr_exporter.model.text import clean
-from fr_exporter.recorder.dumps.names import is_named_like_a_log, is_named_like_an_export
+from fr_exporter.recorder.dumps.names import ARCHIVE_NAME, is_named_like_a_log, is_named_like_an_export
 
 _MOST_LISTED = 100
 
@@ -46,5 +44,7 @@ def _head_size(path: str) -> int:
 
 @functools.lru_cache(maxsize=1 << 14)
 def _is_an_export(path: str, size: int) -> bool:
+    from fr_exporter.feeds.dumps.intake import is_a_log  # a sidecar has no memory to spare for the readers of logs
+
     with open_regular(path) as file:
         return is_a_log(path, file.read(size) or b"")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from fr_exporter.recorder.compression import SUFFIX
 
+ARCHIVE_NAME = re.compile(rf"\.(tar{SUFFIX}|tgz|tbz2?|txz|tzst|zip)$", re.IGNORECASE)
 _COMPRESSED = re.compile(rf"{SUFFIX}$", re.IGNORECASE)
 _EXTENSION = re.compile(r"(\.(pkl|pickle|json|bin|dump|trace|fr))+$", re.IGNORECASE)
 # PyTorch appends the rank to whatever it is given: to `trace_rank_3.log` too.
