@@ -82,10 +82,11 @@ def test_the_culprit_stays_named_when_its_sidecar_goes():
     assert named(later(hub, 10)) == named(later(hub, 11)) == {(CULPRIT, Cause.ABSENT)}
 
 
-def test_a_declared_pause_is_no_stall_and_needs_no_more_detail():
-    hub = hub_of(lambda rank: seen_at(rank, NOW, pause="checkpoint" * (rank.rank == CULPRIT)))
+@pytest.mark.parametrize(("waited", "sidecars"), [(12.0, 3), (400.0, SIZE // POD)])
+def test_a_declared_pause_is_no_stall_and_only_a_long_one_needs_all_the_detail(waited, sidecars):
+    hub = hub_of(lambda r: replace(seen_at(r, NOW, pause="checkpoint" * (r.rank == CULPRIT)), idle_seconds=waited))
     assert [hub.job(NOW).verdict.state, later(hub, 1).verdict.state] == [State.HEALTHY] * 2
-    assert fetched(hub) == 3
+    assert fetched(hub) == sidecars
 
 
 def test_a_pause_that_holds_nobody_up_does_not_hide_a_hang_among_the_folded_ranks():
