@@ -92,7 +92,7 @@ def view(numbers: range, size: int, hung: bool, now: float, source: str) -> Worl
     verdict = judge(world, Policy())
     due = tuple(replace(culprit, due=True) for culprit in verdict.culprits)
     verdict = replace(verdict, culprits=due, due=hung)
-    return WorldStatus("llama", "w", source, world, verdict, Timings(delays=dict.fromkeys(ranks, 1.0)), "0", now - 3600)
+    return WorldStatus("llama", "w", source, world, verdict, Timings(), "0", now - 3600)
 
 
 def one_pod(first: int, size: int, hung: bool, now: float) -> bytes:
